@@ -10,7 +10,7 @@ keeps the error units that `remove-dead-units` would drop, which changes no weig
 import argparse
 import statistics
 
-from speed import chain
+from speed.cases import chain
 
 import diffpc_compiler as dpc
 from diffpc_compiler.data import load

@@ -79,6 +79,7 @@ class FloatNetwork:
         total = sum(
             c.transpose(c.part(self.weights), errors[c.target], self.winners[c]) / c.divisor
             for c in self.network.out_of(layer.name)
+            if errors[c.target].any()
         )
         return np.asarray(self.slope(layer, states[layer.name], gates) * total)
 
@@ -101,12 +102,14 @@ class FloatNetwork:
         return primed if self.is_fixed else states
 
     def predictions(self, states: Arrays, primed: Arrays) -> Arrays:
-        """Each layer's prediction. One that reads only the input keeps its primed value."""
+        """Each layer's prediction. It keeps its primed value until a layer below has moved."""
+        if self.is_fixed:
+            return {layer.name: primed[layer.name] for layer in self.network.layers[1:]}
+        moved = {n for n, x in states.items() if x is not primed[n] and (x != primed[n]).any()}
         return {
-            layer.name: primed[layer.name]
-            if self.is_fixed
-            or all(c.source == self.network.input.name for c in self.network.into(layer.name))
-            else self.prediction(layer, states)
+            layer.name: self.prediction(layer, states)
+            if any(c.source in moved for c in self.network.into(layer.name))
+            else primed[layer.name]
             for layer in self.network.layers[1:]
         }
 
