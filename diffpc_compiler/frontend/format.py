@@ -33,7 +33,7 @@ def format_network(network: Network, *, defaults: bool = True) -> str:
     values = to_values(network.settings)
     implied = {} if defaults else unsaid(network, values)
     settings = [
-        Setting(Name(keyword), _setting(keyword, values[keyword], implied.get(keyword)))
+        Setting(Name(keyword), setting_arguments(keyword, values[keyword], implied.get(keyword)))
         for keyword in STATEMENTS
         if values[keyword] != implied.get(keyword)
     ]
@@ -66,7 +66,9 @@ def _declaration(network: Network, layer: Layer, defaults: bool) -> Declaration:
     return Declaration(keyword, name, value, options=_named(options))
 
 
-def _setting(keyword: str, values: Values, defaults: Values | None) -> tuple[Argument, ...]:
+def setting_arguments(
+    keyword: str, values: Values, defaults: Values | None
+) -> tuple[Argument, ...]:
     def arguments(signature: Signature) -> tuple[Argument, ...]:
         usual = {} if defaults is None else {**defaults, **signature.defaults}
         return tuple(

@@ -9,17 +9,20 @@ from diffpc_dsl.syntax import Expression, Override
 Overrides: TypeAlias = Mapping[str, object] | Iterable[str]
 
 
-def parse_overrides(overrides: Overrides, report: Report) -> list[Override]:
+def override_text(value: object) -> str:
+    return str(list(value) if isinstance(value, tuple) else value)
+
+
+def override_texts(overrides: Overrides) -> list[str]:
     """Python values are turned into text, so that one parser and one set of checks serve both."""
-    if isinstance(overrides, str):
-        overrides = [overrides]
-    elif isinstance(overrides, Mapping):
-        overrides = [
-            f"{key}={list(value) if isinstance(value, tuple) else value}"
-            for key, value in overrides.items()
-        ]
+    if isinstance(overrides, Mapping):
+        return [f"{key}={override_text(value)}" for key, value in overrides.items()]
+    return [overrides] if isinstance(overrides, str) else list(overrides)
+
+
+def parse_overrides(overrides: Overrides, report: Report) -> list[Override]:
     parsed = []
-    for text in overrides:
+    for text in override_texts(overrides):
         with report.gather():
             parsed.append(parse_override(text))
     return parsed

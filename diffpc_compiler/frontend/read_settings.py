@@ -40,7 +40,7 @@ def read_statement(
     values = DEFAULTS[keyword] | dict.fromkeys(OPEN.get(keyword, ()))
     match form := STATEMENTS[keyword]:
         case Kinds():
-            signature, bound = _read_kind(keyword, form, written, changes, report)
+            signature, bound = read_kind(keyword, form, written, changes, report)
             changes = [(key, value) for key, value in changes if key.word != "kind"]
             values["kind"] = signature.name
         case Fields(signature):
@@ -54,7 +54,7 @@ def read_statement(
     return values | signature.read(bound, report)
 
 
-def _read_kind(
+def read_kind(
     keyword: str,
     form: Kinds,
     written: Setting | None,
