@@ -8,7 +8,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -60,17 +60,8 @@ def write_folder(path: str | Path, files: Mapping[str, bytes]) -> None:
     if outside := [name for name in files if not _stays_inside(name)]:
         raise ValueError(f"{outside[0]!r} is not the name of a file inside the folder")
     with _writing(folder):
-        old = _read_manifest(folder)
         new = {name: [_hash(data)] for name, data in files.items()}
-        found = {name: _hash_on_disk(folder, name) for name in {*old, *new}}
-        ours = {name: [state] for name, state in found.items() if state in old.get(name, [])}
-        changed = [name for name in files if [found[name]] != new[name]]
-        if blocked := [name for name in changed if found[name] != _ABSENT and name not in ours]:
-            listed = ", ".join(f"{n} ({'edited' if n in old else 'not ours'})" for n in blocked)
-            raise DiffPCError(
-                f"writing to {folder} would overwrite {listed}; "
-                "move what you want to keep, delete the rest, or choose another folder"
-            )
+        ours, changed = _survey(folder, new)
 
         # Both versions are listed while we work, so that a kill leaves nothing looking edited.
         _write_manifest(folder, {n: ours.get(n, []) + new.get(n, []) for n in {*ours, *new}})
@@ -79,6 +70,27 @@ def write_folder(path: str | Path, files: Mapping[str, bytes]) -> None:
         for name in ours.keys() - new.keys():
             (folder / name).unlink()
         _write_manifest(folder, new)
+
+
+def check_folder(path: str | Path, names: Iterable[str]) -> None:
+    """Fail now, and not after long work, if `write_folder` would refuse files of these names."""
+    with _writing(path):
+        _survey(Path(path), {name: [] for name in names})
+
+
+def _survey(folder: Path, new: Manifest) -> tuple[Manifest, list[str]]:
+    """The files there that are still as we wrote them, and those of `new` that need writing."""
+    old = _read_manifest(folder)
+    found = {name: _hash_on_disk(folder, name) for name in {*old, *new}}
+    ours = {name: [state] for name, state in found.items() if state in old.get(name, [])}
+    changed = [name for name in new if [found[name]] != new[name]]
+    if blocked := [name for name in changed if found[name] != _ABSENT and name not in ours]:
+        listed = ", ".join(f"{n} ({'edited' if n in old else 'not ours'})" for n in blocked)
+        raise DiffPCError(
+            f"writing to {folder} would overwrite {listed}; "
+            "move what you want to keep, delete the rest, or choose another folder"
+        )
+    return ours, changed
 
 
 @contextmanager

@@ -7,7 +7,14 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-NAMES = {int: "a whole number", float: "a number", str: "text", list: "a list", dict: "an object"}
+NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    list: "a list",
+    dict: "an object",
+}
 _hints = cache(get_type_hints)
 
 

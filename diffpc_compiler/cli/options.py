@@ -5,6 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
+
 NetworkFile = Annotated[Path, Argument(metavar="NET.dpc", help="The network.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model that `train` saved.")]
 Data = Annotated[str, Option(help="A data folder or file, or a name such as `digits`.")]
@@ -19,5 +22,6 @@ Passes = Annotated[
     Option(help="-NAME drops a pass, and +NAME or +FILE.py:CLASS adds one. Separate with commas."),
 ]
 Weights = Annotated[Path | None, Option(help="Start from a model's or a state dict's weights.")]
+Epochs = Annotated[int | None, Option(min=1, help="Default: learn.epochs.")]
 Seed = Annotated[int, Option(min=0, help="Seeds the weights, the order of samples and all else.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

@@ -1,17 +1,10 @@
 """Models to and from other tools: ONNX, NIR and PyTorch's state dicts. See docs/interop.md."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
-from diffpc_compiler.errors import DataError, DiffPCError
+from diffpc_compiler.errors import DataError
 
 NIR_STEPS, NIR_SAMPLES = 500, 200
-
-
-def require(extra: str) -> None:
-    """Explain how to install an optional package, before an import of it fails."""
-    if find_spec(extra) is None:
-        raise DiffPCError(f'this needs the {extra} package. In a clone: pip install ".[{extra}]"')
 
 
 def check_new(*paths: Path) -> None:

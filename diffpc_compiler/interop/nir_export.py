@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from diffpc_compiler.errors import DataError
+from diffpc_compiler.extras import require
 from diffpc_compiler.files import write_atomically
-from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, check_new, require
+from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, check_new
 from diffpc_compiler.interop.probes import Array, activities, probes
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Layer

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from diffpc_compiler.extras import require
 from diffpc_compiler.files import write_atomically
-from diffpc_compiler.interop import check_new, require
+from diffpc_compiler.interop import check_new
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Connection, Layer, Network
 from diffpc_compiler.operators import Conv, Dense

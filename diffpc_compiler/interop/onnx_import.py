@@ -7,8 +7,9 @@ import numpy as np
 
 from diffpc_compiler import api
 from diffpc_compiler.errors import DataError
+from diffpc_compiler.extras import require
 from diffpc_compiler.frontend import parse_network
-from diffpc_compiler.interop import require, terms
+from diffpc_compiler.interop import terms
 from diffpc_compiler.interop.adapting import choose_settings, score_scale
 from diffpc_compiler.interop.probes import Array, activities, probes
 from diffpc_compiler.interop.writing import write_layers

@@ -56,11 +56,17 @@ def check_replaceable(path: str | Path) -> None:
         raise DataError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _page(subject: Subject, title: str) -> Markup:
-    model = subject.model
+def document(title: str, body: Markup) -> Markup:
+    """A page that holds its own style, and loads nothing."""
     style = Markup(
         resources.files("diffpc_compiler.report").joinpath("style.css").read_text("utf-8")
     )
+    head = tag("head", Markup(HEAD), tag("title", title), tag("style", style))
+    return tag("html", head, body, lang="en")
+
+
+def _page(subject: Subject, title: str) -> Markup:
+    model = subject.model
     about = f"A DiffPC model on the {model.target.name} target, with seed {model.seed}."
     if model.formats is None:
         about += " Its graph, formats and spikes are those that its weights would compile to."
@@ -73,8 +79,7 @@ def _page(subject: Subject, title: str) -> Markup:
         tag("nav", (tag("a", name, href=f"#{_anchor(name)}") for name in SECTIONS)),
         (_section(name, section, subject) for name, section in SECTIONS.items()),
     )
-    head = tag("head", Markup(HEAD), tag("title", title), tag("style", style))
-    return tag("html", head, body, lang="en")
+    return document(title, body)
 
 
 def _headlines(subject: Subject) -> dict[str, object]:

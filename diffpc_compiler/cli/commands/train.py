@@ -11,15 +11,12 @@ from diffpc_compiler.cli import options
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.frontend import read_network
 
-HELD_OUT = 0.2
-INTERRUPTED = 130
-
 
 def train(
     file: options.NetworkFile,
     data: options.Data,
     target: options.Target = "numba",
-    epochs: Annotated[int | None, Option(min=1, help="Default: learn.epochs.")] = None,
+    epochs: options.Epochs = None,
     seed: options.Seed = 0,
     output: Annotated[
         Path | None,
@@ -45,8 +42,9 @@ def train(
     if resume and not output:
         raise DataError("--resume needs -o, the file that the run was saving to")
     from diffpc_compiler import api
+    from diffpc_compiler.cli.datasets import training_and_test
     from diffpc_compiler.cli.summaries import describe_training, summarize_training
-    from diffpc_compiler.data import as_inputs, as_targets, load_for, split
+    from diffpc_compiler.data import load_for
     from diffpc_compiler.training.checkpoints import check_output, checkpoint_path
 
     if output:
@@ -54,16 +52,7 @@ def train(
     chosen = {"rule": rule} if rule else {}
     model = api.compile(network, target, seed=seed, passes=passes, weights=weights, **chosen)
     dataset = load_for(model, data, label=label)
-    training, test = dataset.train, dataset.test
-    if training is None:
-        raise DataError(f"{data} has only test data; add a training part")
-    if test is None:
-        training, test = split(training, HELD_OUT, seed=0)
-        print(f"{data} has no test part, so {len(test):,} samples are held out", file=sys.stderr)
-    try:  # now, and not after the training
-        as_targets(test.y, network, len(as_inputs(test.x, network)))
-    except DataError as error:
-        raise DataError(f"in the test part of {data}, {error}") from None
+    training, test = training_and_test(dataset, data, network)
     model.classes, model.columns = (
         dataset.classes or model.classes,
         dataset.columns or model.columns,
@@ -82,7 +71,7 @@ def train(
         except KeyboardInterrupt:
             if output and checkpoint_path(output).exists():
                 print("to go on, run the same command with --resume", file=sys.stderr)
-            raise Exit(INTERRUPTED) from None
+            raise Exit(options.INTERRUPTED) from None
         score = model.evaluate(test.x, test.y)
     summary = summarize_training(model, history, score)
     print(json.dumps(summary) if as_json else describe_training(summary, score))
