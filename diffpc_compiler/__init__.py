@@ -3,12 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from diffpc_compiler.errors import CompileError, DataError, DiffPCError, RunError
+from diffpc_compiler.errors import CompileError, DataError, DiffPCError, RunError, TuneError
 
 if TYPE_CHECKING:
     from diffpc_compiler.api import compile, load
     from diffpc_compiler.model import Model
     from diffpc_compiler.results import Epoch, Run, Score
+    from diffpc_compiler.tuning.api import tune
 
 __all__ = [
     "CompileError",
@@ -19,10 +20,12 @@ __all__ = [
     "Run",
     "RunError",
     "Score",
+    "TuneError",
     "compile",
     "load",
+    "tune",
 ]
-_HOMES = {"compile": "api", "load": "api", "Model": "model"}
+_HOMES = {"compile": "api", "load": "api", "Model": "model", "tune": "tuning.api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,3 +15,7 @@ class CompileError(DiffPCError, ValueError):
 
 class RunError(DiffPCError, ArithmeticError):
     """A run that could not give a right answer: an overflow, a divergence, a short priming."""
+
+
+class TuneError(DiffPCError):
+    """A search that makes no sense, a study that cannot be resumed, or workers out of reach."""

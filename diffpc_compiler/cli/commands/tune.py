@@ -1,0 +1,128 @@
+"""`diffpc tune`"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from diffpc_compiler.cli import options
+from diffpc_compiler.errors import TuneError
+from diffpc_compiler.frontend import read_network
+
+SEARCH, CHOICE, WORKERS = "What to search", "How to choose", "Where to run"
+
+
+def tune(
+    file: options.NetworkFile,
+    data: options.Data,
+    search: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=VALUES",
+            help="A --set key, with a list (4,6,8) or a range (3..8, 2..12:2, 1e-4..1e-2:log). "
+            "Repeat it for more keys. Default: the paper's search of n and a.",
+            rich_help_panel=SEARCH,
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="Draw this many with Optuna. Default: the whole grid, or 30 if there is none.",
+            rich_help_panel=SEARCH,
+        ),
+    ] = None,
+    at_once: Annotated[
+        int, Option(min=1, help="Trials that Optuna draws in a round.", rich_help_panel=SEARCH)
+    ] = 4,
+    validation: Annotated[
+        float,
+        Option(help="The share of the training data that scores trials.", rich_help_panel=CHOICE),
+    ] = 0.2,
+    max_ticks: Annotated[
+        int | None, Option(min=1, help="The most ticks of relaxation.", rich_help_panel=CHOICE)
+    ] = None,
+    max_bits: Annotated[
+        float | None, Option(min=0, help="The most bits a neuron may send.", rich_help_panel=CHOICE)
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        Option(
+            min=0,
+            help="Scores this near the best tie, as in 0.005, and the cheapest wins. "
+            "Default: one standard error.",
+            rich_help_panel=CHOICE,
+        ),
+    ] = None,
+    workers: Annotated[
+        int, Option(min=1, help="Processes on this machine.", rich_help_panel=WORKERS)
+    ] = 1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler.", rich_help_panel=WORKERS)
+    ] = None,
+    wait: Annotated[
+        float,
+        Option(help="Seconds to wait for the scheduler, or for a worker.", rich_help_panel=WORKERS),
+    ] = 30,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="The study's folder, to resume from. Default: NET.tuning."),
+    ] = None,
+    restart: Annotated[
+        bool, Option("--restart", help="Discard the folder's trials, and begin again.")
+    ] = False,
+    target: options.Target = "numba",
+    epochs: options.Epochs = None,
+    seed: options.Seed = 0,
+    label: options.Label = None,
+    passes: options.Passes = None,
+    overrides: options.Set = None,
+    as_json: options.Json = False,
+) -> None:
+    """Search a network's settings on a validation split, and write the chosen .dpc."""
+    network = read_network(file, overrides=overrides or ())
+    from diffpc_compiler.cli.datasets import Untrained, training_and_test
+    from diffpc_compiler.data import load_for
+    from diffpc_compiler.tuning import api
+
+    dataset = load_for(Untrained(network), data, label=label)
+    training, test = training_and_test(dataset, data, network)
+    folder = output or Path(f"{file.stem}.tuning")
+    try:
+        study = api.tune(
+            file,
+            training.x,
+            training.y,
+            test=(test.x, test.y),
+            search=search or (),
+            trials=trials,
+            at_once=at_once,
+            validation=validation,
+            max_ticks=max_ticks,
+            max_bits=max_bits,
+            tolerance=tolerance,
+            folder=folder,
+            restart=restart,
+            workers=workers,
+            scheduler=scheduler,
+            wait=wait,
+            target=target,
+            set=overrides or (),
+            epochs=epochs,
+            seed=seed,
+            passes=passes,
+            progress=True,
+        )
+    except KeyboardInterrupt:
+        again = "the same command without --restart" if restart else "the same command"
+        print(f"stopped. To go on from {folder}, run {again}", file=sys.stderr)
+        raise Exit(options.INTERRUPTED) from None
+    print(json.dumps(study.to_json()) if as_json else study)
+    if not study.chosen:
+        raise TuneError(study.reason)
+    print(f"wrote {folder / api.CHOSEN}, and the plots in {folder / api.PAGE}", file=sys.stderr)
+
+
+COMMANDS = {"tune": tune}

@@ -1,0 +1,159 @@
+"""`tune`: a whole study, from its arguments to its files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from functools import cache, partial
+from numbers import Integral, Real
+from os import PathLike
+from pathlib import Path
+
+from diffpc_compiler.api import find_target
+from diffpc_compiler.data import Samples, as_inputs, as_targets, split_indices
+from diffpc_compiler.errors import TuneError
+from diffpc_compiler.extras import require
+from diffpc_compiler.files import check_folder, write_folder
+from diffpc_compiler.frontend import Overrides, read_network
+from diffpc_compiler.frontend.overrides import override_texts
+from diffpc_compiler.frontend.rewrite import rewrite
+from diffpc_compiler.network import Network
+from diffpc_compiler.passes import Passes, resolve
+from diffpc_compiler.training.progress import say
+from diffpc_compiler.tuning.bench import Bench
+from diffpc_compiler.tuning.choice import Rule
+from diffpc_compiler.tuning.journal import Journal, open_journal
+from diffpc_compiler.tuning.page import study_page
+from diffpc_compiler.tuning.pools import Pool, ThisProcess, run_all
+from diffpc_compiler.tuning.processes import Processes
+from diffpc_compiler.tuning.searches import Search, plan
+from diffpc_compiler.tuning.space import Space, read_space
+from diffpc_compiler.tuning.study import Study
+from diffpc_compiler.tuning.trials import Subject, Trial
+
+CHOSEN, PAGE = "chosen.dpc", "study.html"
+Say = Callable[[object], None]
+
+
+def tune(
+    source: str | PathLike[str],
+    x: object,
+    y: object,
+    *,
+    search: Space = (),
+    trials: int | None = None,
+    at_once: int = 4,
+    validation: float = 0.2,
+    test: tuple[object, object] | None = None,
+    max_ticks: int | None = None,
+    max_bits: float | None = None,
+    tolerance: float | None = None,
+    folder: str | PathLike[str] | None = None,
+    restart: bool = False,
+    workers: int = 1,
+    scheduler: str | None = None,
+    wait: float = 30,
+    target: str = "numba",
+    set: Overrides = (),
+    epochs: int | None = None,
+    seed: int = 0,
+    passes: Passes = None,
+    progress: bool | None = None,
+) -> Study:
+    """Search the settings of a `.dpc` file, or of `.dpc` text if `source` has more than one line.
+
+    Trials learn from `x` and `y`, less the share `validation` that scores them. `test` scores only
+    the chosen one, afterwards. `folder` gets the study's files, and the same call resumes from it.
+    The other keywords are the options of `diffpc tune`.
+    """
+    _check_counts(1, trials=trials, at_once=at_once, workers=workers, epochs=epochs)
+    _check_counts(0, seed=seed)
+    if not (isinstance(wait, Real) and 0 < float(wait) < 1e9):
+        raise TuneError(f"wait must be a number of seconds above 0, not {wait!r}")
+    if scheduler is not None:
+        require("distributed", extra="cluster")
+        if workers > 1:
+            raise TuneError("--workers starts processes here; leave it out to use the scheduler's")
+
+    subject = _subject(source, [*override_texts(set), *[f"learn.epochs={epochs}"] * bool(epochs)])
+    network, rule = subject.network({}), Rule(max_ticks, max_bits, tolerance)
+    proposer = plan(subject, read_space(search, subject), rule, trials, at_once, seed)
+    training, held_back = _samples(network, x, y), test and _samples(network, *test)
+    split_indices(training, validation, seed=0)  # to fail now, and not in every trial
+    find_target(target)
+    resolve(passes)
+    bench = Bench(subject, training, validation, held_back, target, passes, int(seed))
+
+    tell, path = partial(say, shown=progress), None if folder is None else Path(folder)
+    with ExitStack() as stack:
+        recipe = bench.recipe() | {"search": str(proposer)}
+        if path and path.is_dir():
+            check_folder(path, [CHOSEN, PAGE])
+        journal = stack.enter_context(open_journal(path, recipe, restart=restart))
+        tell(
+            f"resuming {proposer}, with {len(journal)} done"
+            if len(journal)
+            else f"running {proposer}"
+        )
+
+        @cache  # a study that is finished already needs no workers
+        def pool() -> Pool:
+            return stack.enter_context(closing(_pool(bench, workers, scheduler, wait, tell)))
+
+        study = _conduct(bench, proposer, rule, partial(_finish, journal, pool, tell))
+        if path:
+            title = f"Tuning {Path(subject.filename).name}"
+            texts = {CHOSEN: study.source, PAGE: study_page(study, title)}
+            write_folder(path, {name: text.encode() for name, text in texts.items() if text})
+    return study
+
+
+def _conduct(
+    bench: Bench, search: Search, rule: Rule, finish: Callable[[Sequence[Trial]], list[Trial]]
+) -> Study:
+    done: list[Trial] = []
+    while points := search.propose(done):
+        done += finish([Trial(number, point) for number, point in enumerate(points, len(done) + 1)])
+    chosen, reason = rule.choose(done)
+    if not chosen:
+        return Study(done, rule, None, reason)
+    source = rewrite(bench.subject.text, bench.subject.overrides_at(chosen.settings))
+    again = Trial(chosen.number, chosen.settings, is_final=True)
+    return Study(done, rule, chosen, reason, source, finish([again])[0] if bench.test else None)
+
+
+def _finish(
+    journal: Journal, pool: Callable[[], Pool], tell: Say, trials: Sequence[Trial]
+) -> list[Trial]:
+    """The trials with their results. Only those that the journal lacks are run."""
+    if new := [trial for trial in trials if trial not in journal]:
+        for trial in run_all(pool(), new, tell):
+            journal.add(trial)
+            tell(trial)  # only now, so that a trial that has been shown is never lost
+    return [journal[trial] for trial in trials]
+
+
+def _pool(bench: Bench, workers: int, scheduler: str | None, wait: float, tell: Say) -> Pool:
+    if scheduler is not None:
+        from diffpc_compiler.tuning.cluster import Cluster
+
+        return Cluster(bench, scheduler, wait, tell)
+    return ThisProcess(bench) if workers == 1 else Processes(bench, workers)
+
+
+def _check_counts(least: int, **counts: object) -> None:
+    for name, count in counts.items():
+        if count is not None and not (isinstance(count, Integral) and int(count) >= least):
+            raise TuneError(f"{name} must be a whole number, {least} or more, not {count!r}")
+
+
+def _subject(source: str | PathLike[str], overrides: Sequence[str]) -> Subject:
+    if isinstance(source, str) and "\n" in source:
+        return Subject(source, "<text>", tuple(overrides))
+    read_network(source, overrides=overrides)  # it has the words for a file that cannot be read
+    return Subject(Path(source).read_bytes().decode(), str(source), tuple(overrides))
+
+
+def _samples(network: Network, x: object, y: object) -> Samples:
+    inputs = as_inputs(x, network)
+    return Samples(inputs, as_targets(y, network, len(inputs)))

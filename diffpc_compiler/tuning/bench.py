@@ -1,0 +1,108 @@
+"""All that a worker needs to run any trial of a study, and the running of one."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from diffpc_compiler import api, plugins
+from diffpc_compiler.data import Samples
+from diffpc_compiler.errors import DiffPCError
+from diffpc_compiler.model_file import crc
+from diffpc_compiler.passes import Pass, Passes, resolve
+from diffpc_compiler.tuning.trials import Outcome, Subject, Trial
+from diffpc_dsl import SourceError, parse, unparse
+
+_PLUGIN = re.compile(r"(?P<lead>(^|,)\s*\+?)(?P<file>[^,]+\.py)(?=:)")
+
+
+@dataclass(frozen=True)
+class Bench:
+    subject: Subject
+    training: Samples
+    validation: float
+    """The share of `training` that scores a trial, and that it does not learn from."""
+    test: Samples | None
+    target: str
+    passes: Passes
+    seed: int
+    """Every trial has the same, so that they differ by their settings alone."""
+
+    def run(self, trial: Trial) -> Trial:
+        """The trial with its outcome, or with the cause of its failure."""
+        began = time.perf_counter()
+        try:
+            trial = replace(trial, outcome=self._train(trial))
+        except Exception as error:
+            trial = replace(trial, error=_cause(error))
+        return replace(trial, seconds=time.perf_counter() - began)
+
+    def recipe(self) -> dict[str, str]:
+        """What decides a trial's outcome, apart from its settings. Comments and layout do not."""
+        files = self.plugin_files()
+        return {
+            "network": unparse(parse(self.subject.text)),
+            "set of overrides": " ".join(self.subject.overrides),
+            "training data": _describe(self.training),
+            "test data": _describe(self.test) if self.test else "",
+            "validation share": str(self.validation),
+            "seed": str(self.seed),
+            "target": self.target,
+            "pipeline": "\n".join(step.spelling for step in resolve(self.passes)),
+            "plug-in": "\n".join(source.decode(errors="replace") for source in files.values()),
+        }
+
+    def plugin_files(self) -> dict[str, bytes]:
+        """The source of each file that the target or a pass names, as in `FILE.py:CLASS`."""
+        names = (name for name in (self.target, *self._items()) if isinstance(name, str))
+        files = (match["file"] for name in names for match in _PLUGIN.finditer(name))
+        return {file: Path(file).read_bytes() for file in files}
+
+    def with_plugins_at(self, places: dict[str, Path]) -> Bench:
+        def moved(name: str) -> str:
+            return _PLUGIN.sub(lambda match: f"{match['lead']}{places[match['file']]}", name)
+
+        passes = [moved(item) if isinstance(item, str) else item for item in self._items()]
+        return replace(self, target=moved(self.target), passes=passes)
+
+    def _items(self) -> Sequence[str | Pass]:
+        return [self.passes] if isinstance(self.passes, str | Pass) else self.passes or ()
+
+    def _train(self, trial: Trial) -> Outcome:
+        network, test = self.subject.network(trial.settings), self.test if trial.is_final else None
+        with api.compile(network, self.target, seed=self.seed, passes=self.passes) as model:
+            last = model.fit(
+                self.training.x,
+                self.training.y,
+                validation=None if test else self.validation,
+                progress=False,
+            )[-1]
+            score = model.evaluate(test.x, test.y) if test else last.validation
+        assert score
+        schedule = network.settings.schedule
+        weights = sum(map(math.prod, network.weight_shapes().values()))
+        return Outcome(
+            score,
+            ticks=schedule.cycles * schedule.n,
+            weight_bits=weights * network.settings.quantize.weights,
+            neurons=last.traffic.neurons,
+            error_spikes_per_neuron=last.traffic.error_spikes_per_neuron,
+            bits_per_neuron=sum(last.traffic.bits_per_neuron.values()),
+        )
+
+
+def _describe(samples: Samples) -> str:
+    assert samples.y is not None
+    return f"{len(samples)} samples (CRC {crc([samples.x, samples.y]):08x})"
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, SourceError):
+        return error.diagnostics[0].message
+    if isinstance(error, DiffPCError):
+        return str(error)
+    return plugins.blame(error) or f"{type(error).__name__}: {error}"

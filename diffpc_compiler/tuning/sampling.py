@@ -1,0 +1,124 @@
+"""Drawing trials with Optuna's tree-structured Parzen estimator.
+
+Each round gets a new Optuna study, made from the trials so far. So our journal is the only state.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from diffpc_compiler.tuning.choice import Rule
+from diffpc_compiler.tuning.space import Axis, Choices, Interval, Steps
+from diffpc_compiler.tuning.trials import Point, Trial
+
+AT_RANDOM = 8
+"""The trials of the first round, which has nothing to learn from."""
+GUIDED_DRAWS, DRAWS = 4, 500
+"""A point that has been tried is drawn again: a few times from the estimator, then at random."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    axes: Sequence[Axis]
+    rule: Rule
+    trials: int
+    at_once: int
+    seed: int
+
+    def __str__(self) -> str:
+        return f"draws from {' '.join(map(str, self.axes))}, {self.at_once} at once"
+
+    def propose(self, done: Sequence[Trial]) -> list[Point]:
+        wanted = min(
+            self.at_once if done else max(self.at_once, AT_RANDOM), self.trials - len(done)
+        )
+        if wanted <= 0:
+            return []
+        seed = int(np.random.SeedSequence([self.seed, len(done)]).generate_state(1)[0])
+        points = [trial.settings for trial in done]
+        with _quiet():
+            sampler = optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=AT_RANDOM, constant_liar=True
+            )
+            guided = optuna.create_study(sampler=sampler)
+            guided.add_trials(self._history(done))
+            blind = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed ^ 1))
+            for _ in range(wanted):
+                draws = (self._draw(guided if k < GUIDED_DRAWS else blind) for k in range(DRAWS))
+                if (point := next((p for p in draws if p not in points), None)) is None:
+                    break  # the space has run out
+                points.append(point)
+        return points[len(done) :]
+
+    def _draw(self, study: optuna.Study) -> Point:
+        drawn = study.ask(self._distributions()).params
+        return {
+            a.key: a.rounded(drawn[a.key]) if isinstance(a, Interval) else a.value(drawn[a.key])
+            for a in self.axes
+        }
+
+    def _distributions(self) -> dict[str, BaseDistribution]:
+        return {axis.key: _distribution(axis) for axis in self.axes}
+
+    def _history(self, done: Sequence[Trial]) -> Iterator[optuna.trial.FrozenTrial]:
+        """The estimator goes by rank, so failures and trials over budget can simply come last."""
+
+        def badness(trial: Trial) -> tuple[float, ...]:
+            if not (outcome := trial.outcome):
+                return (np.inf,)
+            return self.rule.excess(outcome), -outcome.merit, *outcome.cost
+
+        for rank, trial in enumerate(sorted(done, key=badness)):
+            yield optuna.trial.create_trial(
+                params={axis.key: _drawn(axis, trial.settings[axis.key]) for axis in self.axes},
+                distributions=self._distributions(),
+                value=rank,
+            )
+
+
+def _distribution(axis: Axis) -> BaseDistribution:
+    """Lists and steps are drawn by index."""
+    match axis:
+        case Choices():
+            return CategoricalDistribution(range(axis.count))
+        case Steps():
+            return IntDistribution(0, axis.count - 1)
+        case Interval(is_whole=True):
+            return IntDistribution(int(axis.low), int(axis.high), log=axis.is_log)
+    return FloatDistribution(axis.low, axis.high, log=axis.is_log)
+
+
+def _drawn(axis: Axis, value: str) -> Any:
+    """What Optuna would have drawn to give this value."""
+    match axis:
+        case Choices():
+            return axis.values.index(value)
+        case Steps():
+            return round((Decimal(value) - axis.low) / axis.step)
+    return int(value) if axis.is_whole else float(value)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

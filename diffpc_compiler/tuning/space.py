@@ -1,0 +1,195 @@
+"""What to search: `schedule.n=3..8`, `learn.lr=1e-4..1e-2:log`, `quantize.weights=4,6,8`."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import TypeAlias
+
+from diffpc_compiler.errors import TuneError
+from diffpc_compiler.frontend.overrides import override_text, override_texts
+from diffpc_compiler.frontend.statements import STATEMENTS
+from diffpc_compiler.tuning.trials import Point, Subject
+from diffpc_dsl import Source, SourceError, parse_expression, parse_override, unparse
+from diffpc_dsl.syntax import Number, Override
+
+Space: TypeAlias = Mapping[str, object] | Iterable[str]
+"""`KEY=VALUES` texts, or a mapping from each key to such a text of values or to a list of them."""
+
+ORIGIN = "--search"
+DIGITS = 3
+"""A drawn number is rounded to this many digits, as it will stand in somebody's file."""
+_FORMS = "write KEY=A,B,C or KEY=LOW..HIGH, which may end in :STEP or :log"
+_RANGE = re.compile(r"(?P<low>[^,:]+?)\.\.(?P<high>[^,:]+)(:(?P<step>[^,:]+))?")
+
+
+@dataclass(frozen=True)
+class Choices:
+    key: str
+    values: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.key}={','.join(self.values)}"
+
+    @property
+    def count(self) -> int:
+        return len(self.values)
+
+    @property
+    def probes(self) -> Sequence[str]:
+        """The values that stand for all of them in a check."""
+        return self.values
+
+    def value(self, index: int) -> str:
+        return self.values[index]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """`count` evenly spaced numbers. They are decimal, so that three steps of 0.1 make 0.3."""
+
+    key: str
+    low: Decimal
+    step: Decimal
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value(0)}..{self.value(self.count - 1)}:{_text(self.step)}"
+
+    @property
+    def probes(self) -> Sequence[str]:
+        return [self.value(index) for index in (0, 1, self.count - 1)]
+
+    def value(self, index: int) -> str:
+        return _text(self.low + index * self.step)
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Numbers to draw from, which no grid can list."""
+
+    key: str
+    low: float
+    high: float
+    is_log: bool
+    is_whole: bool
+
+    def __str__(self) -> str:
+        return f"{self.key}={'..'.join(self.probes)}{':log' if self.is_log else ''}"
+
+    @property
+    def probes(self) -> Sequence[str]:
+        return [_text(self.low), _text(self.high)]
+
+    def rounded(self, number: float) -> str:
+        if not self.is_whole:
+            scale = number if self.is_log else min(abs(number), self.high - self.low)
+            number = round(number, DIGITS - 1 - math.floor(math.log10(scale or 1)))
+        return _text(min(max(number, self.low), self.high))
+
+
+Axis: TypeAlias = Choices | Steps | Interval
+
+
+def read_space(space: Space, subject: Subject) -> list[Axis]:
+    """Its axes. Raises an error for any value that the network could never take."""
+    if isinstance(space, Mapping):
+        space = [_spelt(key, values) for key, values in space.items()]
+    axes = [_axis(text) for text in ([space] if isinstance(space, str) else space)]
+    keys = [axis.key for axis in axes]
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise TuneError(f"{twice[0]} is searched twice; give all its values in one {ORIGIN}")
+    if fixed := [key for key in keys if key in fixed_keys(subject)]:
+        raise TuneError(f"{fixed[0]} is both searched and set; leave out one or the other")
+
+    settled = []
+    for axis in axes:
+        # A value may need another's, as `schedule.c` needs `schedule.kind=constant_decay`.
+        company = [{}, *({a.key: value} for a in axes if a is not axis for value in a.probes)]
+        for value in axis.probes:
+            if error := _refusal(subject, {axis.key: value}, company):
+                raise error
+        if isinstance(axis, Interval) and axis.low % 1 == axis.high % 1 == 0:
+            # The setting decides, so `learn.warmup=0..1` is not just the two numbers 0 and 1.
+            is_whole = _refusal(subject, {axis.key: _text(axis.low + 0.5)}, company) is not None
+            axis = replace(axis, is_whole=is_whole)
+            if is_whole and not axis.is_log:
+                axis = Steps(axis.key, Decimal(axis.low), Decimal(1), int(axis.high - axis.low) + 1)
+        settled.append(axis)
+    return settled
+
+
+def fixed_keys(subject: Subject) -> set[str]:
+    """The keys that its overrides set."""
+    return {_key(parse_override(text)) for text in subject.overrides}
+
+
+def _spelt(key: str, values: object) -> str:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return f"{key}={values}"
+    return f"{key}={','.join(map(override_text, values))}"
+
+
+def _axis(text: str) -> Axis:
+    name, _, values = (part.strip() for part in text.partition("="))
+    if not name or not values:
+        raise TuneError(f"{ORIGIN} {text}: a key and its values are needed; {_FORMS}")
+    if ".." not in values:
+        listed = parse_override(text, ORIGIN)
+        return Choices(_key(listed), tuple(dict.fromkeys(map(unparse, listed.arguments))))
+    if "..." in values or not (match := _RANGE.fullmatch(values)):
+        raise TuneError(f"{ORIGIN} {text}: this is not a range; {_FORMS}")
+
+    key, step = _key(parse_override(f"{name}=0", ORIGIN)), (match["step"] or "").strip().lower()
+    low, high = _number(match["low"], text), _number(match["high"], text)
+    if low >= high:
+        raise TuneError(f"{ORIGIN} {text}: a range must rise; put the lower end first")
+    if step == "log" and low <= 0:
+        raise TuneError(f"{ORIGIN} {text}: a log range must lie above 0; raise its lower end")
+    if step in ("", "log"):
+        return Interval(key, float(low), float(high), is_log=bool(step), is_whole=False)
+    if not 0 < (size := _number(step, text)) <= high - low:
+        raise TuneError(f"{ORIGIN} {text}: the step must be above 0, and no longer than the range")
+    return Steps(key, low, size, int((high - low) / size) + 1)
+
+
+def _number(part: str, text: str) -> Decimal:
+    try:
+        if isinstance(node := parse_expression(part), Number):
+            return Decimal(repr(node.value))
+    except SourceError:
+        pass
+    raise TuneError(f"{ORIGIN} {text}: '{part.strip()}' is not a number; {_FORMS}")
+
+
+def _text(number: float | Decimal) -> str:
+    return str(int(number) if number == int(number) else float(number))
+
+
+def _key(override: Override) -> str:
+    """One spelling for each key. Only layers' names mind their letter case."""
+    subject = override.subject
+    rest = (name.word for name in (override.term, override.key) if name)
+    return ".".join([subject.word if subject.word in STATEMENTS else subject.text, *rest])
+
+
+def _refusal(subject: Subject, point: Point, company: Sequence[Point]) -> SourceError | None:
+    """Why the network cannot take `point` by itself, unless it can in some company."""
+    errors = []
+    for others in company:
+        try:
+            subject.network(others | point)
+            return None
+        except SourceError as error:
+            errors.append(error)
+    (text,) = override_texts(point)
+    source = Source(ORIGIN, text)
+    return SourceError(
+        *(
+            replace(d, span=replace(d.span, source=source)) if d.span.source.text == text else d
+            for d in errors[0].diagnostics
+        )
+    )

@@ -1,0 +1,84 @@
+"""A trial: some settings for a network, and what came of training with them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from diffpc_compiler.frontend import parse_network
+from diffpc_compiler.frontend.overrides import override_texts
+from diffpc_compiler.network import Network
+from diffpc_compiler.results import Score
+
+Point: TypeAlias = dict[str, str]
+"""A value for each searched key, as `--set` would take it."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The text that is being tuned, and the overrides that hold in every trial."""
+
+    text: str
+    filename: str
+    overrides: tuple[str, ...]
+
+    def overrides_at(self, point: Point) -> list[str]:
+        return [*self.overrides, *override_texts(point)]
+
+    def network(self, point: Point) -> Network:
+        return parse_network(self.text, filename=self.filename, overrides=self.overrides_at(point))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A trained network's score on samples that it has not seen, and its last epoch's costs."""
+
+    score: Score
+    ticks: int
+    """Those of one relaxation."""
+    weight_bits: int
+    """The size of all its weights."""
+    neurons: int
+    error_spikes_per_neuron: float
+    bits_per_neuron: float
+    """Of priming, activity and errors together."""
+
+    @property
+    def merit(self) -> float:
+        """More is better: the accuracy or, for regression, the loss negated."""
+        return -self.score.loss if self.score.accuracy is None else self.score.accuracy
+
+    @property
+    def noise(self) -> float:
+        """The standard error of `merit`. For a loss, it takes the residuals to be Gaussian."""
+        share = self.score.accuracy
+        variance = 2 * self.score.loss**2 if share is None else share * (1 - share)
+        return math.sqrt(variance / self.score.samples)
+
+    @property
+    def cost(self) -> tuple[float, ...]:
+        return self.ticks, self.weight_bits, self.bits_per_neuron * self.neurons
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Once it has run, it has either an outcome or an error."""
+
+    number: int
+    settings: Point
+    is_final: bool = False
+    """The chosen trial runs again on all the training data, and is scored on the test data."""
+    outcome: Outcome | None = None
+    error: str | None = None
+    seconds: float = field(default=0.0, compare=False)
+
+    def __str__(self) -> str:
+        if not self.outcome:
+            return f"{self.title} failed: {self.error}" if self.error else self.title
+        data = "test" if self.is_final else "validation"
+        return f"{self.title}: {data} {self.outcome.score}; {self.seconds:.2f} s"
+
+    @property
+    def title(self) -> str:
+        return f"trial {self.number} ({' '.join(override_texts(self.settings))})"
