@@ -163,7 +163,7 @@ class Model:
 
     def predict(self, x: object) -> NDArray[np.float64]:
         """The outputs, `[N, outputs]`."""
-        outputs = self._predict(self._data(x))
+        outputs = self.engine.predict_all(self._data(x))
         return outputs.reshape(-1, *self.network.output.shape)
 
     def evaluate(self, x: object, y: object) -> Score:
@@ -172,7 +172,7 @@ class Model:
     def score(self, data: Batch) -> Score:
         """`evaluate`, on data that has been checked."""
         assert data.y is not None
-        return Score.of(self._predict(data), data.y[data.rows])
+        return Score.of(self.engine.predict_all(data), data.y[data.rows])
 
     def relax(self, x: object, y: object) -> Run:
         """One iteration towards `y`, with no learning."""
@@ -288,7 +288,4 @@ class Model:
         return replace(data, rows=rest), replace(data, rows=held_out)
 
     def _batches(self, data: Batch) -> Iterator[Batch]:
-        return (Batch(data.x, data.y, data.rows[part]) for part in chunks(self.network, len(data)))
-
-    def _predict(self, data: Batch) -> NDArray[np.float64]:
-        return np.concatenate([self.engine.predict(batch) for batch in self._batches(data)])
+        return (data[part] for part in chunks(self.network, len(data)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -15,6 +15,7 @@ from diffpc_compiler.formats import Formats
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Pass
 from diffpc_compiler.results import Run, Traffic
+from diffpc_compiler.standalone.feeding import chunks
 from diffpc_compiler.standalone.preparation import Preparation
 from diffpc_compiler.training.batches import Batch, Feeder
 from diffpc_compiler.training.optimizer import Optimizer
@@ -64,6 +65,10 @@ class Engine(ABC):
     @abstractmethod
     def predict(self, batch: Batch) -> NDArray[np.float64]: ...
 
+    def predict_all(self, data: Batch) -> NDArray[np.float64]:
+        """`predict`, for any number of samples."""
+        return np.concatenate([self.predict(data[p]) for p in chunks(self.network, len(data))])
+
     @abstractmethod
     def relax(self, batch: Batch) -> Run: ...
 
@@ -80,6 +85,13 @@ class Engine(ABC):
         predictions = self.differentiate(batch, optimizer.gradients)
         optimizer.step(rate)
         return predictions
+
+    def learn_span(
+        self, span: Batch, optimizer: Optimizer, rates: Sequence[float]
+    ) -> list[NDArray[np.float64]]:
+        """`learn` one batch for each rate. They are of one size, and make up the span."""
+        size = len(span) // len(rates)
+        return [self.learn(span[k * size :][:size], optimizer, r) for k, r in enumerate(rates)]
 
     @abstractmethod
     def predicted(self) -> NDArray[Any]:

@@ -1,7 +1,8 @@
 """Running any fixed-point machine on real values: formats, rounding, and widening on overflow."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -9,17 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.engines.engine import Engine, Setup, Target
-from diffpc_compiler.engines.machine import Integers, Machine, Name, Overflow, Spikes
+from diffpc_compiler.engines.machine import Integers, Machine, Name, Overflow, Predict, Spikes
 from diffpc_compiler.errors import CompileError, RunError
-from diffpc_compiler.formats import GAIN_FRACTION, Formats
+from diffpc_compiler.formats import Formats
 from diffpc_compiler.formats.choose import Family, choose_formats, widen
 from diffpc_compiler.formats.weights import quantize
 from diffpc_compiler.ir import INFERENCE, PHASES, Graph, Phase
 from diffpc_compiler.network import Bias, Connection
 from diffpc_compiler.passes import lower
-from diffpc_compiler.passes.rule import dropout_gain
 from diffpc_compiler.results import TERNARY_BITS, Run, Traffic
-from diffpc_compiler.standalone.feeding import feed_targets
+from diffpc_compiler.standalone.feeding import feed_targets, predict_in_parts
 from diffpc_compiler.training.batches import Batch
 from diffpc_compiler.training.optimizer import Optimizer
 from diffpc_compiler.training.parameters import LARGEST, Tensors
@@ -30,6 +30,14 @@ STATES = ("x_F", "x_T", "x_A", "e_T", "e_A", "y", "y_P", "carried")
 FAMILIES: dict[str, Family] = {"e_B": "feedback", **dict.fromkeys(STATES, "state")}
 
 
+class Trainer(ABC):
+    """A target's own way to learn many batches, to the same bits as `Engine.learn`."""
+
+    @abstractmethod
+    def learn(self, span: Batch, rates: Sequence[float]) -> NDArray[np.float64]:
+        """As `Engine.learn_span`, but it stops before a batch that fails."""
+
+
 class FixedPointTarget(Target):
     """A target that runs the IR. It needs only `machine`."""
 
@@ -38,6 +46,10 @@ class FixedPointTarget(Target):
 
     def check(self, graph: Graph) -> None:
         """Raise `CompileError` if this target cannot run the graph."""
+
+    def trainer(self, engine: "FixedPointEngine", optimizer: Optimizer) -> Trainer | None:
+        """One for the engine's present machine, if this target has any."""
+        return None
 
     def package(self, graph: Graph) -> dict[str, str]:
         """The source files of a package that runs by itself: see `diffpc_compiler.emit`."""
@@ -63,6 +75,7 @@ class FixedPointEngine(Engine):
         self.headroom: dict[tuple[str, Family], int] = {}
         self.traffic = super().take_traffic()
         self._optimizer: Optimizer | None = None
+        self._trainer: Trainer | None = None
         self._dropping = [layer for layer in self.network.layers if layer.dropout]
         self.adopt(setup.formats or self._choose())
         self._quantize()
@@ -84,6 +97,22 @@ class FixedPointEngine(Engine):
         self.run(batch, INFERENCE)
         return self.predicted()
 
+    def predict_all(self, data: Batch) -> NDArray[np.float64]:
+        if self._predictor is None:
+            return super().predict_all(data)
+        try:
+            outputs = predict_in_parts(self._predictor, data.x, data.rows)
+        except Overflow as overflow:
+            if not self._widen(overflow):
+                raise
+            return self.predict_all(data)
+        self.traffic.samples += len(outputs)
+        return outputs
+
+    @cached_property
+    def _predictor(self) -> Predict | None:
+        return self.machine.predictor(self.formats, self.setup.preparation)
+
     def predicted(self) -> NDArray[np.float64]:
         return self.real(self.network.output.name, "y_P")
 
@@ -104,29 +133,59 @@ class FixedPointEngine(Engine):
 
     def differentiate(self, batch: Batch, out: Mapping[str, NDArray[Any]]) -> NDArray[np.float64]:
         self.run(batch, PHASES)
-        if self._factors[0] != len(batch):
-            self._factors = len(batch), {k: -v / len(batch) for k, v in self.update_steps.items()}
-        self.machine.sum_updates(self._factors[1], out)
+        self.machine.sum_updates(self.mean_factors(len(batch)), out)
         return self.predicted()
+
+    def mean_factors(self, samples: int) -> Mapping[Connection | Bias, float]:
+        """What turns each sum of integer products into a mean gradient."""
+        if self._factors[0] != samples:
+            self._factors = samples, {k: -v / samples for k, v in self.update_steps.items()}
+        return self._factors[1]
 
     def learn(self, batch: Batch, optimizer: Optimizer, rate: float) -> NDArray[np.float64]:
         predictions = self.differentiate(batch, optimizer.gradients)
-        if self._optimizer is not optimizer:
-            optimizer.round_into(self.integers, self.formats.weights)
-            self._optimizer = optimizer
+        self._follow(optimizer)
         optimizer.step(rate)
         self.machine.load(self.integers)
         return predictions
 
+    def learn_span(
+        self, span: Batch, optimizer: Optimizer, rates: Sequence[float]
+    ) -> list[NDArray[np.float64]]:
+        self._follow(optimizer)
+        if self._trainer is None:
+            return super().learn_span(span, optimizer, rates)
+        size, outputs = len(span) // len(rates), np.zeros((0, self.network.output.size))
+        with suppress(Overflow):  # of a target, before anything is learnt
+            outputs = self._trainer.learn(span, rates)
+        self.traffic.samples += len(outputs)
+        if len(outputs) == len(span):
+            return [outputs]
+        self.close()  # the machine may hold sums from the failed batch, which `run` now deals with
+        return [
+            outputs,
+            *super().learn_span(span[len(outputs) :], optimizer, rates[len(outputs) // size :]),
+        ]
+
+    def _follow(self, optimizer: Optimizer) -> None:
+        if self._optimizer is not optimizer:
+            optimizer.round_into(self.integers, self.formats.weights)
+            self._optimizer, self._trainer = optimizer, self.target.trainer(self, optimizer)
+
     def energies(self, batch: Batch) -> tuple[float, float]:
-        def energy(errors: NDArray[np.float64]) -> float:
-            return float(np.einsum("ij,ij", errors, errors))
+        def energy(errors: NDArray[Any]) -> float:
+            return float(np.einsum("ij,ij", errors, errors, dtype=np.float64))
+
+        def of(layer: str) -> float:
+            return (
+                energy(self.machine.read(layer, "e_T")) * self.formats.layers[layer].state.step ** 2
+            )
 
         output, schedule = self.network.output, self.network.settings.schedule
         before = energy(batch.targets(output.size) - self.predicted())
         # An error below a threshold is beyond what the spikes can resolve.
         noise = len(batch) * output.size * schedule.thresholds(1)[-1] ** 2
-        after = sum(energy(self.real(layer.name, "e_T")) for layer in self.network.layers[1:])
+        after = sum(of(layer.name) for layer in self.network.layers[1:])
         return before + noise, after
 
     def take_traffic(self) -> Traffic:
@@ -140,6 +199,8 @@ class FixedPointEngine(Engine):
         self._quantize()
 
     def close(self) -> None:
+        self._optimizer = self._trainer = None
+        vars(self).pop("_predictor", None)
         if "machine" in vars(self):
             self._collect()
             vars(self).pop("machine").close()
@@ -150,11 +211,7 @@ class FixedPointEngine(Engine):
         fraction = self.formats.layers[network.input.name].state.fraction
         self.feeder.inputs(batch, registers[network.input.name, "x_T"], fraction)
         for layer in self._dropping:
-            gains: Any = registers[layer.name, "gain"]
-            if batch.keys is None:
-                gains[...] = 1 << GAIN_FRACTION
-            else:
-                self.feeder.gains(batch, layer, gains, dropout_gain(layer))
+            self.feeder.gains(batch, layer, registers[layer.name, "gain"])
         if "relax" in phases:
             assert batch.y is not None
             output, y = network.output.name, batch.y[batch.rows]
@@ -198,7 +255,7 @@ class FixedPointEngine(Engine):
         graph = lower(self.network, formats, self.setup.passes, verify_each=is_first)
         self.target.check(graph)
         self.close()
-        self.formats, self.graph, self._optimizer = formats, graph, None
+        self.formats, self.graph = formats, graph
         layers = formats.layers
         self.update_steps: dict[Connection | Bias, float] = {
             c: layers[c.source].pre.step * layers[c.target].post.step / c.divisor

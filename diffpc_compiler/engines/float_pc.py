@@ -228,8 +228,8 @@ class FloatEngine(Engine):
         for layer in self.network.layers:
             if layer.dropout and batch.keys is not None:
                 kept = np.empty((len(batch), layer.size), np.int32)
-                self.feeder.gains(batch, layer, kept, 1)
-                gains[layer.name] = kept.astype(dtype) / (1 - layer.dropout)
+                self.feeder.gains(batch, layer, kept)
+                gains[layer.name] = (kept != 0).astype(dtype) / (1 - layer.dropout)
         weights = {name: w.astype(dtype, copy=False) for name, w in self.parameters.items()}
         network = FloatNetwork(self.network, weights, gains)
         primed = network.forward(x.astype(dtype))

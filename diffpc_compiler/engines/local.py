@@ -1,5 +1,7 @@
 """`learn local`: the machine changes its own weights, and the host only reads them back."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +14,11 @@ from diffpc_compiler.ir.expr import evaluate
 from diffpc_compiler.standalone.noise import RATE_BITS
 from diffpc_compiler.training.batches import Batch
 from diffpc_compiler.training.optimizer import Optimizer
+
+
+def plastic_rate(rate: float, optimizer: Optimizer) -> int:
+    """The learning rate as a plasticity rule reads it."""
+    return round((1 << RATE_BITS) * rate / optimizer.settings.lr)
 
 
 class LocalEngine(FixedPointEngine):
@@ -32,8 +39,14 @@ class LocalEngine(FixedPointEngine):
         self.run(batch, PHASES)
         predictions = self.predicted()
         self._is_ahead = True
-        self.machine.adapt(int(batch.keys[0]), round(2**RATE_BITS * rate / optimizer.settings.lr))
+        self.machine.adapt(int(batch.keys[0]), plastic_rate(rate, optimizer))
         return predictions
+
+    def learn_span(
+        self, span: Batch, optimizer: Optimizer, rates: Sequence[float]
+    ) -> list[NDArray[np.float64]]:
+        self._is_ahead = True
+        return super().learn_span(span, optimizer, rates)
 
     def flush(self) -> None:
         if self._is_ahead:

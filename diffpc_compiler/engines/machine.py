@@ -1,20 +1,24 @@
 """What a fixed-point target supplies: a machine that runs the IR on a batch of integers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.errors import CompileError, RunError
+from diffpc_compiler.formats import Formats
 from diffpc_compiler.network import Bias, Connection, Layer, Network
 from diffpc_compiler.operators import Identity, Winners
 from diffpc_compiler.phases import Phase
+from diffpc_compiler.standalone.preparation import Preparation
 
 Name: TypeAlias = tuple[str, str]
 """A layer, and one of its registers or ports."""
 Integers: TypeAlias = NDArray[np.signedinteger[Any]]
+Predict: TypeAlias = Callable[[NDArray[Any], NDArray[np.int64]], NDArray[np.float64]]
+"""From inputs as `as_inputs` gives them, and some row numbers, to those rows' outputs."""
 
 
 class Overflow(RunError):
@@ -80,6 +84,10 @@ class Machine(ABC):
         """`run`, showing as many of its ticks as this machine can."""
         self.run(count, phases)
         yield from ()
+
+    def predictor(self, formats: Formats, preparation: Preparation) -> Predict | None:
+        """A quicker way to predict than `inputs`, `run` and `read`, if it has one."""
+        return None
 
     def winners(self, connection: Connection) -> Winners:
         """The winners of the connection's max-pool in the last run, or None if it has none."""

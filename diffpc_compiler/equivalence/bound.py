@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.engines.float_pc import Arrays, Cycle, FloatNetwork
 from diffpc_compiler.equivalence.thresholds import remaining, threshold_rows
-from diffpc_compiler.formats import GAIN_FRACTION, Formats, reciprocal
+from diffpc_compiler.formats import GAIN_FRACTION, Formats, dropout_gain, reciprocal
 from diffpc_compiler.network import Connection, Layer
-from diffpc_compiler.passes.rule import GAMMA_FRACTION, dropout_gain
+from diffpc_compiler.passes.rule import GAMMA_FRACTION
 
 FLOAT32 = 2.0**-23
 """The relative error of rounding a sum to float32 and scaling it."""

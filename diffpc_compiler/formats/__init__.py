@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count
 
-from diffpc_compiler.network import Connection
+from diffpc_compiler.network import Connection, Layer
 
 MAX_BITS = 60
 """The widest register. Sums of a few such values still fit 64-bit arithmetic."""
@@ -87,3 +87,8 @@ def reciprocal(divisor: int, bits: int) -> tuple[int, int]:
     """The shortest `(factor, fraction)` within a relative 2**-bits of 1 / divisor."""
     candidates = ((round(2**fraction / divisor), fraction) for fraction in count())
     return next((f, k) for f, k in candidates if abs(f * divisor - 2**k) << bits <= 2**k)
+
+
+def dropout_gain(layer: Layer) -> int:
+    """What dropout multiplies the layer's kept neurons by, with `GAIN_FRACTION` fraction bits."""
+    return round((1 << GAIN_FRACTION) / (1 - layer.dropout))

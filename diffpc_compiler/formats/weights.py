@@ -30,7 +30,7 @@ UNWEIGHTED = WeightScale(Format(2, 0), 1.0, 1.0)
 
 def quantize(values: NDArray[Any], format: Format) -> NDArray[Any]:
     """The nearest integers of the format, still as floats. Values past its range are clipped."""
-    integers: NDArray[Any] = np.ldexp(values, format.fraction)
+    integers: NDArray[Any] = values * 2.0**format.fraction  # many times faster than ldexp
     np.rint(integers, out=integers)
     return np.clip(integers, -format.float_limit, format.float_limit, out=integers)
 

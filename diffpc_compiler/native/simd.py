@@ -168,6 +168,24 @@ def lane_numbers(e: Emitter) -> Any:
     return e.llvm(e.result)(list(range(LANES)))
 
 
+@primitive(lambda vector: types.int64)
+def lanes_of(e: Emitter, vector: Value) -> Any:
+    return ir.IntType(64)(vector.type.lanes)
+
+
+@primitive(lambda count: types.int64)
+def opaque(e: Emitter, count: Value) -> Any:
+    """The same number, which LLVM cannot see through. A loop that counts so is not unrolled."""
+    word = ir.IntType(64)
+    return e.builder.asm(ir.FunctionType(word, [word]), "", "=r,0", [count.ir], False)
+
+
+@primitive(lambda word: VectorType(types.uint16, 4))
+def quarters(e: Emitter, word: Value) -> Any:
+    """A 64-bit word in four parts, the lowest first. Numba runs only on little-endian CPUs."""
+    return e.builder.bitcast(word.ir, e.llvm(e.result))
+
+
 def _whole_or_part(e: Emitter, count: Value, lanes: int) -> Any:
     whole = e.builder.icmp_signed(">=", e.scalar(count, types.int64), ir.IntType(64)(lanes))
     return e.builder.if_else(whole, likely=True)
@@ -177,16 +195,20 @@ def _masked_name(kind: str, vector: Any) -> str:
     return f"llvm.masked.{kind}.v{vector.count}{vector.element.intrinsic_name}.p0"
 
 
-@primitive(lambda pointer, index, count: VectorType(pointer.dtype, LANES))
-def load_first(e: Emitter, pointer: Value, index: Value, count: Value) -> Any:
-    """`load_first(pointer, index, count)` reads at most `count` lanes. The rest are 0."""
-    b, vector = e.builder, e.llvm(e.result)
+@primitive(
+    lambda pointer, index, count, like=None: VectorType(
+        pointer.dtype, like.lanes if like else LANES
+    )
+)
+def load_first(e: Emitter, pointer: Value, index: Value, count: Value, like: Any = None) -> Any:
+    """`load_first(pointer, index, count[, like])` reads at most `count` lanes. The rest are 0."""
+    b, vector, lanes = e.builder, e.llvm(e.result), e.result.lanes
     address = e.address(pointer, index, vector)
-    with _whole_or_part(e, count, LANES) as (whole, part):
+    with _whole_or_part(e, count, lanes) as (whole, part):
         with whole:
             everything = b.load(address, align=1), b.block
         with part:
-            arguments = address, ir.IntType(32)(1), _first(e, count, LANES), vector(None)
+            arguments = address, ir.IntType(32)(1), _first(e, count, lanes), vector(None)
             some = e.call(_masked_name("load", vector), vector, *arguments), b.block
     result = b.phi(vector)
     result.add_incoming(*everything)

@@ -10,7 +10,7 @@ from numba import from_dtype, types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, lower_getattr_generic, models, register_model
 
-from diffpc_compiler.native.primitive import Emitter, Value, extend
+from diffpc_compiler.native.primitive import Emitter, Value, extend, primitive
 
 T = TypeVar("T", bound=np.generic)
 
@@ -34,12 +34,15 @@ class Struct:
     """
 
     _kinds: ClassVar[dict[str, tuple[int, Any]]]
+    _open: ClassVar[list[str]]
+    """The fields whose types depend on their values."""
 
     def __init_subclass__(cls) -> None:
         cls._kinds = {
             name: (slot, _field_type(kind))
             for slot, (name, kind) in enumerate(cls.__annotations__.items())
         }
+        cls._open = [n for n, (_, kind) in cls._kinds.items() if kind is None or kind is Struct]
 
     def __init__(self, **fields: Any) -> None:
         self._slots = np.zeros(len(self._kinds) + 1, np.int64)
@@ -75,34 +78,32 @@ def address_of(struct: Struct) -> int:
 
 def type_of(struct: Struct) -> "StructType":
     """Its Numba type. A nested struct or a `Pointer[Any]` that is not set is left out."""
-    fields = {}
-    for name, (slot, kind) in struct._kinds.items():
-        value: Any = struct._values.get(name)
-        if isinstance(kind, types.Type):
-            fields[name] = slot, kind
-        elif isinstance(value, Struct):
-            fields[name] = slot, type_of(value)
-        elif kind is not Struct and (kind is not None or value is not None):
-            fields[name] = slot, _pointer_to(kind if value is None else value.dtype)
-    return StructType(type(struct).__name__, fields)
+    values = (struct._values.get(name) for name in struct._open)
+    given = (type_of(v) if isinstance(v, Struct) else getattr(v, "dtype", None) for v in values)
+    return _type_given(type(struct), *given)
 
 
 @cache
-def _pointer_to(dtype: np.dtype[Any]) -> Any:
-    return types.CPointer(from_dtype(dtype))
+def _type_given(struct: type[Struct], *given: Any) -> "StructType":
+    fields, chosen = {}, dict(zip(struct._open, given, strict=True))
+    for name, (slot, declared) in struct._kinds.items():
+        if (kind := chosen.get(name, declared)) is not None:
+            is_pointer = isinstance(kind, np.dtype)
+            fields[name] = slot, types.CPointer(from_dtype(kind)) if is_pointer else kind
+    return StructType(struct.__name__, fields)
 
 
 class StructType(types.Type):  # type: ignore[misc]
     def __init__(self, name: str, fields: dict[str, tuple[int, Any]]) -> None:
-        self.fields = fields
+        self.fields, self._key = fields, f"{name}{fields}"
         super().__init__(name)
 
     def __repr__(self) -> str:
-        return f"{self.name}{self.fields}"
+        return self._key
 
     @property
-    def key(self) -> Any:
-        return self.name, tuple(self.fields.items())
+    def key(self) -> str:
+        return self._key
 
 
 def _field_type(annotation: Any) -> Any:
@@ -128,6 +129,12 @@ def _read_field(context: Any, builder: Any, struct: StructType, address: Any, na
     # No store in a kernel changes a field, so LLVM may lift this load out of any loop.
     value.set_metadata("invariant.load", builder.module.add_metadata([]))
     return builder.fptrunc(value, ir.FloatType()) if kind is types.float32 else value
+
+
+@primitive(lambda address, dtype: types.CPointer(dtype.instance_type))
+def pointer_to(e: Emitter, address: Value, dtype: Value) -> Any:
+    """`pointer_to(address, dtype)`, for an address that a table holds."""
+    return e.builder.inttoptr(address.ir, e.llvm(e.result))
 
 
 def _advance(e: Emitter, pointer: Value, elements: Value) -> Any:

@@ -58,19 +58,29 @@ class Step:
 
 
 def in_order(steps: Sequence[Step], tile: int = 1 << 62) -> Step:
-    """A step that takes `tile` items at a time through all of these steps."""
+    """A step that takes `tile` items at a time through all of these steps.
+
+    Its own tick is added to theirs, as is that of `in_parallel`.
+    """
+    return Step(_in_order, Steps(table=table_of(steps), count=len(steps), tile=tile))
+
+
+class _Table(np.ndarray[Any, Any]):
+    owned: Sequence[Step]
+
+
+def table_of(steps: Sequence[Step]) -> Any:
+    """The steps in the form that `run_step` takes. The table keeps them alive."""
     rows = cache(lambda kernel, arguments: Step(kernel, arguments).row()[:2])
     table = np.array([(*rows(step.kernel, step.arguments), step.tick) for step in steps], np.int64)
-    sequence = Steps(table=table, count=len(steps), tile=tile)
-    sequence.owned = steps  # type: ignore[attr-defined]
-    return Step(_in_order, sequence)
+    owner = table.view(_Table)
+    owner.owned = steps
+    return owner
 
 
 def in_parallel(step: Step, tile: int, count: int = 0) -> Step:
     """A step that shares `count` items, or else the launch's, among the threads by tiles."""
-    job = Job(step=np.array(step.row(), np.int64), count=count, tile=tile, threads=THREADS)
-    job.set(board=_team.board)
-    job.owned = step  # type: ignore[attr-defined]
+    job = Job(board=_team.board, step=table_of([step]), count=count, tile=tile, threads=THREADS)
     return Step(_in_parallel, job)
 
 
@@ -130,13 +140,18 @@ def _pause(e: Emitter) -> None:
         e.call("llvm.aarch64.isb", ir.VoidType(), ir.IntType(32)(15))
 
 
+@inline
+def run_step(table: Any, index: int, start: int, stop: int, tick: int, thread: int) -> None:
+    step = table + 3 * index
+    _call(step[0], step[1], start, stop, step[2] + tick, thread)
+
+
 @Kernel
 def _in_order(steps: Steps, start: int, stop: int, tick: int, thread: int) -> None:
     while start < stop:
         end = min(start + steps.tile, stop)
         for index in range(steps.count):
-            step = steps.table + 3 * index
-            _call(step[0], step[1], start, end, step[2], thread)
+            run_step(steps.table, index, start, end, tick, thread)
         start = end
 
 
@@ -177,10 +192,10 @@ def _in_parallel(job: Job, start: int, stop: int, tick: int, thread: int) -> Non
     # A fixed count keeps its tiles, which a kernel may rely on. A launch's is spread thin.
     tile = job.tile if job.count else min(job.tile, -(-count // job.threads))
     if count <= tile:
-        _call(job.step[0], job.step[1], 0, count, job.step[2], 0)
+        run_step(job.step, 0, 0, count, tick, 0)
         return
     parts = -(-count // tile)
-    board[FUNCTION], board[ARGUMENTS], board[TICK] = job.step[0], job.step[1], job.step[2]
+    board[FUNCTION], board[ARGUMENTS], board[TICK] = job.step[0], job.step[1], job.step[2] + tick
     board[COUNT], board[TILE], board[PARTS], board[DONE] = count, tile, parts, 0
     for owner in range(job.threads):
         share = parts * (owner + 1) // job.threads - parts * owner // job.threads

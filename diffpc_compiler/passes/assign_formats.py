@@ -7,11 +7,11 @@ import math
 from dataclasses import dataclass, replace
 
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.formats import GAIN_FRACTION, Format, LayerFormats
+from diffpc_compiler.formats import GAIN_FRACTION, Format, LayerFormats, dropout_gain
 from diffpc_compiler.ir import Graph, Synapse, Table, Unit
 from diffpc_compiler.network import Layer
 from diffpc_compiler.passes.base import Pass
-from diffpc_compiler.passes.rule import GAMMA_FRACTION, dropout_gain
+from diffpc_compiler.passes.rule import GAMMA_FRACTION
 
 
 @dataclass(frozen=True)

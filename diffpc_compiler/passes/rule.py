@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import and_
 
-from diffpc_compiler.formats import GAIN_FRACTION
 from diffpc_compiler.ir import Assign, Block, Const, Expr, Ref, Send, When
-from diffpc_compiler.network import Layer
 
 GAMMA_FRACTION = 15
 """With no more fraction bits than this, multiplying by any γ fits 32-bit arithmetic."""
@@ -14,11 +12,6 @@ GAMMA_FRACTION = 15
 x_F, x_T, x_A = Ref("x_F"), Ref("x_T"), Ref("x_A")
 e_B, e_T, e_A = Ref("e_B"), Ref("e_T"), Ref("e_A")
 T_A, T_e = Ref("T_A"), Ref("T_e")
-
-
-def dropout_gain(layer: Layer) -> int:
-    """What dropout multiplies the layer's kept neurons by, with `GAIN_FRACTION` fraction bits."""
-    return round((1 << GAIN_FRACTION) / (1 - layer.dropout))
 
 
 def track(

@@ -12,7 +12,7 @@ from diffpc_compiler.engines.machine import Machine, Overflow
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.formats import GAIN_FRACTION, Formats
 from diffpc_compiler.phases import INFERENCE, PHASES, Phase
-from diffpc_compiler.standalone.feeding import chunks, feed_targets
+from diffpc_compiler.standalone.feeding import chunks, feed_targets, predict_in_parts
 from diffpc_compiler.standalone.preparation import Preparation
 
 
@@ -22,6 +22,7 @@ class Simulation:
         with np.load(weights, allow_pickle=False) as arrays:
             self.preparation = Preparation.from_arrays(self.network, arrays)
             machine.load({name: arrays[name] for name in formats.weights})
+        self._predictor = machine.predictor(formats, self.preparation)
 
     def __enter__(self) -> "Simulation":
         return self
@@ -31,8 +32,16 @@ class Simulation:
 
     def predict(self, x: object) -> NDArray[np.float64]:
         """The outputs, `[N, outputs]`."""
-        output = self.network.output.name
-        return self._run(as_inputs(x, self.network), None, INFERENCE, [output], "y_P")[output]
+        inputs, output = as_inputs(x, self.network), self.network.output
+        if self._predictor is None:
+            return self._run(inputs, None, INFERENCE, [output.name], "y_P")[output.name]
+        try:
+            outputs = predict_in_parts(
+                self._predictor, inputs, np.arange(len(inputs), dtype=np.int64)
+            )
+        except Overflow as error:
+            raise _too_narrow(error) from None
+        return outputs.reshape(-1, *output.shape)
 
     def relax(self, x: object, y: object) -> dict[str, NDArray[np.float64]]:
         """Each layer's x_T after one iteration towards the labels or targets `y`."""
@@ -60,10 +69,14 @@ class Simulation:
             try:
                 self.machine.run(count, phases)
             except Overflow as error:
-                raise RunError(
-                    f"{error.register} of layer '{error.layer}' overflowed its format. Compile "
-                    "again with a larger quantize.state, or from a model that has run these inputs"
-                ) from None
+                raise _too_narrow(error) from None
             for name, result in results.items():
                 result[part] = self.machine.read(name, register) * formats[name].state.step
         return {n: result.reshape(-1, *network.layer(n).shape) for n, result in results.items()}
+
+
+def _too_narrow(error: Overflow) -> RunError:
+    return RunError(
+        f"{error.register} of layer '{error.layer}' overflowed its format. Compile "
+        "again with a larger quantize.state, or from a model that has run these inputs"
+    )

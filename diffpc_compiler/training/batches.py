@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from diffpc_compiler.formats import GAIN_FRACTION, dropout_gain
 from diffpc_compiler.native.kernel import Kernel, callable_in_kernels, inline
 from diffpc_compiler.native.memory import aligned_zeros
 from diffpc_compiler.native.simd import (
@@ -18,8 +19,11 @@ from diffpc_compiler.native.simd import (
     minimum,
     per_cache_line,
     prefetch,
+    quarters,
     rint,
+    splat,
     store_first,
+    where,
 )
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import THREADS, Step, in_parallel, launch
@@ -45,22 +49,32 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __getitem__(self, part: slice) -> "Batch":
+        keys = None if self.keys is None else self.keys[part]
+        return Batch(self.x, self.y, self.rows[part], keys)
+
     def targets(self, outputs: int) -> NDArray[np.float64]:
         assert self.y is not None
         return one_hot(self.y[self.rows], outputs)
 
 
+class Chosen(Struct):
+    """A `Batch`. A kernel writes its sample `tick + row` to a row."""
+
+    rows: Pointer[np.int64]
+    keys: Pointer[np.uint64]
+    has_keys: int
+
+
 class Gather(Struct):
     """From uint8 or float32 samples to int32 or, at resolution 0, to float32."""
 
+    chosen: Chosen
     source: Pointer[Any]
     unit: float
-    rows: Pointer[np.int64]
-    keys: Pointer[np.uint64]
     size: int
     height: int
     width: int
-    augment: int
     shift: int
     flip: int
     background: float
@@ -74,7 +88,7 @@ class Gather(Struct):
 
 
 class Dropout(Struct):
-    keys: Pointer[np.uint64]
+    chosen: Chosen
     stream: int
     size: int
     chance: int
@@ -90,9 +104,10 @@ class Feeder:
         shape, size, augment = network.input.shape, network.input.size, network.settings.augment
         height, width = shape[-2:] if len(shape) > 1 else (math.isqrt(size),) * 2
         low, high = network.input_range
-        self._network, self._augments = network, bool(augment.shift or augment.flip)
+        self._network, self._chosen = network, Chosen()
         self._gather = partial(
             Gather,
+            chosen=self._chosen,
             size=size,
             height=height,
             width=width,
@@ -104,47 +119,50 @@ class Feeder:
             offset=preparation.offset,
             peak=preparation.peak,
         )
-        self._dropout = Dropout()
-        self._gatherings: dict[object, tuple[Gather, Step]] = {}
-        self._dropping: Step | None = None
+        self._gatherings: dict[object, tuple[Struct, Step]] = {}
+
+    def choose(self, batch: Batch) -> None:
+        """Make this the batch that the steps of `gathering` and `dropping` take."""
+        self._chosen.set(rows=batch.rows, has_keys=batch.keys is not None)
+        if batch.keys is not None:
+            self._chosen.set(keys=batch.keys)
+
+    def gathering(self, x: NDArray[Any], out: NDArray[Any], fraction: int | None) -> Step:
+        """A step that writes prepared inputs. Its `source` may be set to others of this type."""
+        unit = BYTE if x.dtype == np.uint8 else 1
+        return Step(_gather, self._gather(source=x, unit=unit, **_destination(out, fraction)))
+
+    def dropping(self, layer: Layer, out: NDArray[Any]) -> Step:
+        """A step that writes each neuron's gain, which is 0 if dropout silences it."""
+        dropout = Dropout(
+            chosen=self._chosen,
+            stream=self._network.layers.index(layer),
+            size=layer.size,
+            chance=round(layer.dropout * 2**16),
+            kept=dropout_gain(layer),
+            gains=out,
+            stride=out.strides[0] // out.itemsize,
+        )
+        return Step(_drop, dropout)
 
     def inputs(self, batch: Batch, out: NDArray[Any], fraction: int | None = None) -> None:
         """Prepared inputs, as float32 or, given `fraction` bits, as int32."""
         if (kind := (batch.x.dtype, out.dtype)) not in self._gatherings:
-            gather = self._gather(
-                source=batch.x, unit=BYTE if batch.x.dtype == np.uint8 else 1, out=out
-            )
-            self._gatherings[kind] = gather, in_parallel(Step(_gather, gather), ROWS)
+            step = self.gathering(batch.x, out, fraction)
+            self._gatherings[kind] = step.arguments, in_parallel(step, ROWS)
         gather, step = self._gatherings[kind]
-        if augment := self._augments and batch.keys is not None:
-            gather.set(keys=batch.keys)
-        resolution, stride = (
-            0 if fraction is None else 2.0**fraction,
-            out.strides[0] // out.itemsize,
-        )
-        gather.set(
-            source=batch.x,
-            rows=batch.rows,
-            out=out,
-            augment=augment,
-            resolution=resolution,
-            stride=stride,
-        )
+        gather.set(source=batch.x, **_destination(out, fraction))
+        self.choose(batch)
         launch(step, len(batch), helpers=len(batch) > 1)
 
-    def gains(self, batch: Batch, layer: Layer, out: NDArray[np.int32], kept: int) -> None:
-        """`kept` for the layer's neurons that dropout keeps, and 0 for the rest."""
-        self._dropping = self._dropping or in_parallel(Step(_drop, self._dropout), ROWS)
-        self._dropout.set(
-            keys=batch.keys,
-            stream=self._network.layers.index(layer),
-            size=layer.size,
-            chance=round(layer.dropout * 2**16),
-            kept=kept,
-            gains=out,
-            stride=out.strides[0] // out.itemsize,
-        )
-        launch(self._dropping, len(batch))
+    def gains(self, batch: Batch, layer: Layer, out: NDArray[Any]) -> None:
+        self.choose(batch)
+        launch(in_parallel(self.dropping(layer, out), ROWS), len(batch))
+
+
+def _destination(out: NDArray[Any], fraction: int | None) -> dict[str, Any]:
+    resolution = 0 if fraction is None else 2.0**fraction
+    return {"out": out, "stride": out.strides[0] // out.itemsize, "resolution": resolution}
 
 
 @inline
@@ -180,17 +198,17 @@ def _move(g: Gather, image: Pointer[np.float32], moved: Pointer[np.float32], key
 
 @Kernel
 def _gather(g: Gather, start: int, stop: int, tick: int, thread: int) -> None:
-    image = g.scratch + 2 * thread * g.size
+    image, rows = g.scratch + 2 * thread * g.size, g.chosen.rows + tick
     for row in range(start, stop):
-        source = g.source + g.rows[row] * g.size
-        upcoming = g.rows[min(row + 1, stop - 1)] * g.size  # shuffled rows defeat the hardware
+        source = g.source + rows[row] * g.size
+        upcoming = rows[min(row + 2, stop - 1)] * g.size  # shuffled rows defeat the hardware
         for i in range(0, min(g.size, 64 * LANES), per_cache_line(source)):
             prefetch(g.source, upcoming + i)
-        if g.augment:
+        if g.chosen.has_keys and (g.shift or g.flip):
             for i in range(0, g.size, LANES):
                 values = cast(load_first(source, i, g.size - i), np.float32) * g.unit
                 store_first(image, i, values, g.size - i)
-            _move(g, image, image + g.size, g.keys[row])
+            _move(g, image, image + g.size, g.chosen.keys[tick + row])
             _prepare(g, image + g.size, np.float32(1), row)
         else:
             _prepare(g, source, g.unit, row)
@@ -199,8 +217,13 @@ def _gather(g: Gather, start: int, stop: int, tick: int, thread: int) -> None:
 @Kernel
 def _drop(d: Dropout, start: int, stop: int, tick: int, thread: int) -> None:
     for row in range(start, stop):
-        key, gains = mix(d.keys[row], np.uint64(d.stream)), d.gains + row * d.stride
+        gains = d.gains + row * d.stride
+        if not d.chosen.has_keys:
+            for i in range(d.size):
+                gains[i] = 1 << GAIN_FRACTION
+            continue
+        key = mix(d.chosen.keys[tick + row], np.uint64(d.stream))
         for i in range(0, d.size, 4):  # one random word is four draws of 16 bits
-            bits = np.int64(mix(key, np.uint64(i)))
-            for j in range(min(4, d.size - i)):
-                gains[i + j] = d.kept if (bits >> 16 * j) & 0xFFFF >= d.chance else 0
+            draws = cast(quarters(mix(key, np.uint64(i))), np.int32)
+            kept = where(draws >= d.chance, splat(d.kept, np.int32, 4), 0)
+            store_first(gains, i, kept, d.size - i)

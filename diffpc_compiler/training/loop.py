@@ -20,7 +20,10 @@ from diffpc_compiler.training.optimizer import Optimizer
 WATCH = 32
 """Every this many batches, the loop checks for divergence and scores its predictions."""
 REVIEW = 1024
-"""Formats are reviewed after steps 4, 16, 64, 256, and then every this many."""
+EARLY_REVIEWS = (4, 16, 64, 256)
+"""Formats are reviewed after these steps, and then after every `REVIEW`."""
+PATIENCE = 0.2
+"""A span of batches cannot be interrupted, so it is kept to about this many seconds."""
 WORSE, WORSE_AT_THE_END = 1000, 20
 """How many times its first value the loss may be. Early steps overshoot, and then recover."""
 
@@ -39,14 +42,19 @@ class Course:
     unscored: list[NDArray[Any]] = field(default_factory=list)
     """The predictions since the last look. Scoring them early would round the loss differently."""
     first_loss: float = 0.0
+    span: int = 1
+    """The most batches to give the engine at once. No result depends on it."""
 
     @property
     def total(self) -> int:
         return self.epochs * self.batches
 
-    def rate(self, settings: Learn) -> float:
-        rising = min(1, (self.done + 1) / (settings.warmup * self.total + 1))
-        return rising * decayed_rate(settings, self.done / self.total)
+    def rate(self, settings: Learn, ahead: int = 0) -> float:
+        """The learning rate of the next batch, or of one this far after it."""
+        done, total = self.done + ahead, self.total
+        return min(1, (done + 1) / (settings.warmup * total + 1)) * decayed_rate(
+            settings, done / total
+        )
 
 
 def decayed_rate(settings: Learn, progress: float) -> float:
@@ -65,28 +73,33 @@ def train_epoch(
     seed: int,
     should_stop: Callable[[], bool],
 ) -> None:
-    """Learn what remains of `course.epoch`, or until `should_stop` says so after a batch."""
+    """Learn what remains of `course.epoch`, or until `should_stop` says so after a span."""
     assert data.y is not None
-    began, size, epoch = time.perf_counter(), optimizer.settings.batch, course.epoch
+    began, settings, epoch = time.perf_counter(), optimizer.settings, course.epoch
     keys = sample_keys(seed, epoch.number - 1, data.rows)
     order = np.argsort(keys)  # no two keys are equal, so every sort agrees
-    rows, keys = data.rows[order], keys[order]
-    score, unscored = epoch.train, course.unscored
+    shuffled, size = Batch(data.x, data.y, data.rows[order], keys[order]), settings.batch
+    score, unscored, index = epoch.train, course.unscored, course.done % course.batches
     engine.take_traffic()
-    for index in range(course.done % course.batches, course.batches):
-        part = slice(index * size, (index + 1) * size)
-        batch = Batch(data.x, data.y, rows[part], keys[part])
-        unscored.append(engine.learn(batch, optimizer, course.rate(optimizer.settings)))
-        course.done += 1
-        if index % WATCH == 0 or index == course.batches - 1:
-            engine.check_convergence(batch)
+    while index < course.batches:
+        whole = max(1, len(data) // size - index)  # a last, smaller batch is a span by itself
+        count = min(course.span, whole, -index % WATCH + 1)
+        if settings.kind != "local":
+            count = min(count, _until_review(optimizer.steps))
+        span, started = shuffled[index * size : (index + count) * size], time.perf_counter()
+        unscored += engine.learn_span(
+            span, optimizer, [course.rate(settings, k) for k in range(count)]
+        )
+        course.span = 1 + int(count * PATIENCE / (time.perf_counter() - started + 1e-6))
+        course.done, index = course.done + count, index + count
+        if (index - 1) % WATCH == 0 or index == course.batches:
+            engine.check_convergence(span[(count - 1) * size :])
             outputs = np.ascontiguousarray(np.concatenate(unscored))
-            targets = data.y[rows[: part.stop][-len(outputs) :]]
+            targets = data.y[shuffled.rows[: index * size][-len(outputs) :]]
             score += (recent := Score.of(outputs, targets))
             unscored.clear()
-            _check_loss(course, recent, Score.of(np.zeros_like(outputs), targets))
-        steps = optimizer.steps  # it stays 0 if learning is local
-        if steps in (4, 16, 64, 256) or (steps and steps % REVIEW == 0):
+            _check_loss(course, recent, targets)
+        if optimizer.steps and _until_review(optimizer.steps - 1) == 1:  # local learning takes none
             engine.review()
         if should_stop():
             break
@@ -95,11 +108,16 @@ def train_epoch(
     course.epoch = replace(epoch, train=score, traffic=traffic, seconds=seconds)
 
 
-def _check_loss(course: Course, recent: Score, silent: Score) -> None:
+def _until_review(steps: int) -> int:
+    return next((due - steps for due in EARLY_REVIEWS if due > steps), REVIEW - steps % REVIEW)
+
+
+def _check_loss(course: Course, recent: Score, targets: NDArray[Any]) -> None:
     """Stop if the loss is far above both its first value and that of predicting nothing."""
     course.first_loss = course.first_loss or recent.loss
     slack = WORSE_AT_THE_END if course.done == course.total else WORSE
-    if not recent.loss <= slack * max(course.first_loss, silent.loss) < math.inf:
+    silent = np.square(targets, dtype=np.float64).sum() / len(targets) if targets.ndim > 1 else 1.0
+    if not recent.loss <= slack * max(course.first_loss, silent / 2) < math.inf:
         raise RunError(
             f"training diverged: the loss rose from {course.first_loss:.3g} to {recent.loss:.3g}. "
             "Lower learn.lr"

@@ -5,18 +5,19 @@ give the same bits on any CPU and any number of threads.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from diffpc_compiler.formats import Format
-from diffpc_compiler.native.kernel import Kernel, inline
+from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.simd import (
     LANES,
-    Vector,
     load,
+    load_first,
     maximum,
     minimum,
     rint,
@@ -39,13 +40,12 @@ TINY = 1e-20
 
 
 class Rates(Struct):
-    """What all weights share in one step."""
+    """What all weights share."""
 
     adam: int
     momentum: float
-    rate: float
-    epsilon: float
-    retained: float
+    schedule: Pointer[np.float32]
+    """For each step to come: its rate, its ε, and the share of a weight that decay leaves."""
     clip: float
     clipping: Pointer[np.float32]
     squares: Pointer[np.float32]
@@ -57,7 +57,11 @@ class Segment(Struct):
 
     rates: Rates
     master: Pointer[np.float32]
+    unit: int
+    """The number of weights in one item of work."""
     gradient: Pointer[np.float32]
+    window: int
+    """Unless this is 0, each thread has this much of `gradient`, for only the items in hand."""
     first: Pointer[np.float32]
     second: Pointer[np.float32]
     squares: Pointer[np.float32]
@@ -88,6 +92,7 @@ class Optimizer:
             name: {
                 "rates": self._rates,
                 "master": parameters.flat[name],
+                "unit": 1,
                 "gradient": self.gradients.flat[name],
                 "first": self.first.flat[name],
                 "second": self.second.flat[name],
@@ -111,11 +116,25 @@ class Optimizer:
         }
         vars(self).pop("_step", None)
 
-    @cached_property
-    def _step(self) -> Step:
-        segments = [
-            Segment(**fields, **self._rounding[name]) for name, fields in self._fields.items()
-        ]
+    def step(self, rate: float) -> None:
+        self.schedule([rate])
+        self.steps += 1
+        launch(self._step)
+
+    def schedule(self, rates: Sequence[float]) -> None:
+        """Get ready for the next steps. A kernel's tick says which of them it is taking."""
+        settings, table = self.settings, list[float]()
+        for step, rate in enumerate(rates, self.steps + 1):
+            size, correction = rate, 1.0
+            if settings.kind == "adamw":  # with Adam's two bias corrections folded in
+                correction = math.sqrt(1 - BETA_2**step)
+                size *= correction * (1 - settings.momentum) / (1 - settings.momentum**step)
+            table += size, EPSILON * correction, 1 - rate * settings.weight_decay
+        self._rates.set(schedule=np.array(table, np.float32))
+
+    def stepping(self, names: Iterable[str]) -> Step:
+        """One step of these tensors, which must be all of them if there is a `clip`."""
+        segments = [Segment(**self._fields[name], **self._rounding[name]) for name in names]
 
         def over_all(kernel: Kernel) -> list[Step]:
             return [in_parallel(Step(kernel, s), BLOCK, s.get("master").size) for s in segments]
@@ -126,16 +145,17 @@ class Optimizer:
             [*over_all(_sum_squares), Step(_find_clipping, self._rates), *over_all(_update)]
         )
 
-    def step(self, rate: float) -> None:
-        self.steps += 1
-        settings, retained = self.settings, 1 - rate * self.settings.weight_decay
-        epsilon = EPSILON
-        if settings.kind == "adamw":  # with Adam's two bias corrections folded in
-            correction = math.sqrt(1 - BETA_2**self.steps)
-            rate *= correction * (1 - settings.momentum) / (1 - settings.momentum**self.steps)
-            epsilon *= correction
-        self._rates.set(rate=rate, epsilon=epsilon, retained=retained)
-        launch(self._step)
+    def stepping_rows(self, name: str, windows: NDArray[np.float32]) -> Step:
+        """One step of some inputs' weights, whose gradients a thread has in its row of `windows`.
+
+        The first input must be a multiple of `LANES`. There must be no `clip`.
+        """
+        own = {"gradient": windows, "window": windows.shape[1], "unit": len(self.first[name])}
+        return Step(_update, Segment(**self._fields[name] | own, **self._rounding[name]))
+
+    @cached_property
+    def _step(self) -> Step:
+        return self.stepping(self._fields)
 
 
 @Kernel
@@ -155,27 +175,33 @@ def _find_clipping(rates: Rates, start: int, stop: int, tick: int, thread: int) 
     rates.clipping[0] = min(1.0, rates.clip / (math.sqrt(square) + 1e-6))
 
 
-@inline
-def _direction(segment: Segment, i: int, gradient: Vector) -> Vector:
-    """Update the moments. The first is a plain sum, which Adam's rate makes a mean."""
-    rates = segment.rates
-    first = load(segment.first, i) * rates.momentum + gradient + TINY - TINY
-    store(segment.first, i, first)
-    if not rates.adam:
-        return first
-    second = load(segment.second, i) * BETA_2 + (gradient * gradient * (1 - BETA_2) + TINY**1.5)
-    store(segment.second, i, second)
-    return first / (sqrt(second) + rates.epsilon)
-
-
 @Kernel
-def _update(segment: Segment, start: int, stop: int, tick: int, thread: int) -> None:
-    rates = segment.rates
-    clipping = rates.clipping[0]
-    for i in range(start, stop, LANES):
-        direction = _direction(segment, i, load(segment.gradient, i) * clipping)
-        weight = load(segment.master, i) * rates.retained - direction * rates.rate
-        store(segment.master, i, weight)
-        if segment.resolution:
-            integer = rint(weight * segment.resolution)
-            store(segment.integers, i, minimum(maximum(integer, -segment.limit), segment.limit))
+def _update(s: Segment, start: int, stop: int, tick: int, thread: int) -> None:
+    """A weight's step is one long chain of slow operations, too long for the CPU to overlap with
+    the next. So each turn of the loop takes the last, middle and first links of three chains."""
+    now, clipping, momentum = s.rates.schedule + 3 * tick, s.rates.clipping[0], s.rates.momentum
+    rate, epsilon, retained, is_adam = now[0], now[1], now[2], s.rates.adam
+    start, stop = start * s.unit, stop * s.unit
+    gradients = s.gradient + (thread * s.window - start if s.window else 0)
+    master, firsts, seconds, integers = s.master, s.first, s.second, s.integers
+    resolution, limit = s.resolution, s.limit
+    first = root = direction = splat(0, np.float32)
+    for i in range(start, stop + 2 * LANES, LANES):
+        done = i - 2 * LANES
+        if done >= start:
+            weight = load(master, done) * retained - direction * rate
+            store(master, done, weight)
+            if resolution:
+                store(integers, done, minimum(maximum(rint(weight * resolution), -limit), limit))
+        direction = first / (root + epsilon) if is_adam else first
+        if i < stop:
+            # The first moment is a plain sum, which Adam's rate makes a mean.
+            gradient = load_first(gradients, i, stop - i) * clipping
+            first = load(firsts, i) * momentum + gradient + TINY - TINY
+            store(firsts, i, first)
+            if is_adam:
+                second = load(seconds, i) * BETA_2 + (
+                    gradient * gradient * (1 - BETA_2) + TINY**1.5
+                )
+                store(seconds, i, second)
+                root = sqrt(second)

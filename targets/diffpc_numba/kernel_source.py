@@ -30,22 +30,13 @@ from diffpc_compiler.ir.expr import rewrite
 from diffpc_compiler.ir.ranges import always_fits, working_bits
 from diffpc_compiler.ir.text import indent
 from diffpc_numba.runtime.plans import field
-from diffpc_numba.waking import independent_parts, waking_condition
+from diffpc_numba.waking import Waker, independent_parts, waker_of
 
 RESERVED = {
-    *("LANES", "add_to_tally", "any_of", "append", "cast", "first_lanes", "np", "range"),
-    *(
-        "load",
-        "load_first",
-        "noise_of",
-        "store_first",
-        "changed",
-        "report",
-        "splat",
-        "store",
-        "total",
-    ),
-    *("at", "i", "layer", "live", "row", "start", "stop", "t", "thread", "tick", "zero"),
+    *("LANES", "MOVING", "add_to_tally", "any_of", "append", "cast", "first_lanes", "np", "range"),
+    *("load", "load_first", "noise_of", "report", "splat", "store", "store_first", "total"),
+    *("at", "changed", "i", "layer", "live", "moving", "row", "size", "start", "stop", "t"),
+    *("thread", "tick", "zero"),
 }
 """The names that generated code imports, and its own variables."""
 
@@ -59,27 +50,33 @@ class KernelPrinter:
         self.lane = f"np.{storage(bits).__name__}"
         self.taken = {*RESERVED, *core.registers, *core.constants, *core.tables}
         self.locals: dict[object, str] = {}
-        self.least: dict[str, Expr] = {}
         self.checks: dict[tuple[str, str], str] = {}
         """What can go wrong, each with the variable that shows whether it did."""
         self.wakes = self.waking_parts()
         is_plain = all(isinstance(statement, Assign) for statement in program.on_cycle)
-        self.may_rest = fused and is_plain and bool(self.wakes)
+        self.may_rest = fused and is_plain and bool(self.wakes or not program.on_tick)
         """A cycle that changes nothing, and that no spike follows, need not be run again."""
         self.state = (
             _needed(program.on_cycle) & writes(program.on_cycle) if self.may_rest else set()
         )
 
-    def waking_parts(self) -> list[tuple[Expr, Block]]:
+    @property
+    def coasting(self) -> tuple[list[str], list[str]] | None:
+        """The registers that it reads and writes, if it can run on packed neurons."""
+        statements, registers = self.program.statements, self.core.registers
+        written = writes(statements)
+        read = (_needed(statements) & registers.keys()) | writes(self.program.on_tick)
+        if not self.may_rest or any(registers[name].source == "bias" for name in read):
+            return None
+        return sorted(read), sorted(written)
+
+    def waking_parts(self) -> list[Waker]:
         """`on_tick` in parts, each with a test for whether it can do anything, if all have one."""
         on_cycle, on_tick, core = self.program.on_cycle, self.program.on_tick, self.core
         parts = independent_parts(on_tick)
-        wakes = [
-            waking_condition(part, core.registers, core.tables, self.least_of) for part in parts
-        ]
-        pairs = [(wake, part) for wake, part in zip(wakes, parts, strict=True) if wake is not None]
+        wakers = [w for part in parts if (w := waker_of(part, core.registers, core.tables))]
         shares_a_message = sends(on_cycle).keys() & sends(on_tick).keys()
-        return pairs if len(pairs) == len(parts) and not shares_a_message else []
+        return wakers if len(wakers) == len(parts) and not shares_a_message else []
 
     def kernel(self, name: str, struct: str) -> list[str]:
         vectors = self.vector_loop()
@@ -91,13 +88,16 @@ class KernelPrinter:
             *indent([*silence, "continue"]),
         ]
         row = [
-            *([*resting, "changed = zero"] if self.may_rest else []),
-            "at = row * layer.stride",
+            *([*resting, "moving = zero"] if self.may_rest else []),
+            "at, size = layer.rows.starts[row], layer.rows.sizes[row]"
+            if self.may_rest
+            else "at, size = row * layer.stride, layer.size",
             *(f"{count} = 0" for count in counts),
             *(f"{tally} = zero" for tally in tallies),
-            "for i in range(0, layer.size, LANES):",
+            *(line for waker in self.wakes for line in self.skipping_all(waker)),
+            "for i in range(0, size, LANES):",
             *indent(vectors),
-            *["layer.restless[row] = any_of(changed != 0)"] * self.may_rest,
+            *["layer.restless[row] = MOVING * any_of(moving != 0)"] * self.may_rest,
             *(
                 f"layer.{field(p)}.count[row] = {n}"
                 for p, n in zip(self.ports, counts, strict=True)
@@ -117,33 +117,74 @@ class KernelPrinter:
         for name in self.core.constants:
             if name in used:
                 yield f"{variable(name)} = splat(layer.{field(name)}, {self.lane})"
-        if self.least:
+        least = {self.low(t, "least"): self.text(t) for w in self.wakes for t in w.thresholds}
+        if least:
             yield from self.tables(self.program.on_tick, "tick")
-            yield from (f"{name} = {self.text(value)}" for name, value in self.least.items())
+            yield from (f"{name} = {value}" for name, value in least.items())
             yield f"for t in {self.ticks()}:"
-            lows = [f"{n} = minimum({n}, {self.text(value)})" for n, value in self.least.items()]
+            lows = [f"{name} = minimum({name}, {value})" for name, value in least.items()]
             yield from indent([*self.tables(self.program.on_tick, "t"), *lows])
         yield from (f"{peak} = zero" for peak in self.checks.values())
 
     def vector_loop(self) -> list[str]:
         on_cycle, on_tick = self.program.on_cycle, self.program.on_tick
-        if not self.wakes:
+        if not (self.wakes or self.may_rest):
             return self.section(self.program.statements, self.body(on_cycle, on_tick), set())
         lines = self.section(on_cycle, self.body(on_cycle, ()), set())
         known = reads(on_cycle) | writes(on_cycle)
-        for wake, part in self.wakes:
-            lines += [*self.loads(names(wake) - known), f"if any_of({self.text(wake)}):"]
-            known |= names(wake)
-            woken = self.section(part, self.body((), part), known)
-            lines += indent(["changed |= 1"] * self.may_rest + woken)
-        return lines
+        for waker in self.wakes:
+            wake = self.waking(waker, "least")
+            lines += [*self.loads(names(waker.condition) - known), f"if any_of({wake}):"]
+            known |= names(waker.condition)
+            first = self.local("first", "tick", waker) if self.skips(waker) else "tick"
+            woken = self.section(waker.block, self.body((), waker.block, first), known)
+            lines += indent(
+                [f"changed |= {wake}"] * self.may_rest + self.skipping_fewer(waker) + woken
+            )
+        if not self.may_rest:
+            return lines
+        flag = "changed" if self.lane == "np.int32" else "changed != 0"
+        marks = [f"store(layer.rows.changed, at + i, {flag})", "moving |= changed"]
+        return ["changed = zero", *lines, *marks]
+
+    def skips(self, waker: Waker) -> bool:
+        return self.fused and bool(waker.thresholds)
+
+    def skipping_all(self, waker: Waker) -> Iterator[str]:
+        """A sample's ticks start at the first on which any of its neurons so far could fire."""
+        if self.skips(waker):
+            yield f"{self.local('first', 'tick', waker)} = {self.end()}"
+            for t in waker.thresholds:
+                yield f"{self.low(t, 'skipped', waker)} = {self.low(t, 'least')}"
+
+    def skipping_fewer(self, waker: Waker) -> list[str]:
+        if not self.skips(waker):
+            return []
+        first, lows = self.local("first", "tick", waker), {}
+        for t in waker.thresholds:
+            lows[self.low(t, "skipped", waker)] = self.text(t)
+        search = [
+            *self.tables(waker.block, first),
+            f"if any_of({self.text(waker.condition)}):",
+            "    break",
+            *(f"{name} = minimum({name}, {value})" for name, value in lows.items()),
+            f"{first} += 1",
+        ]
+        start = [
+            f"{first} = tick",
+            *(f"{n} = splat(np.iinfo({self.lane}).max, {self.lane})" for n in lows),
+        ]
+        return [
+            f"if any_of({self.waking(waker, 'skipped', waker)}):",
+            *indent([*start, f"while {first} < {self.end()}:", *indent(search)]),
+        ]
 
     def section(self, block: Block, body: list[str], loaded: set[str]) -> list[str]:
         """The body, between the loads that it needs and the stores and spikes that it makes."""
         ports = sorted(sends(block))
         lines = self.loads(_needed(block) - loaded)
         if ports or any(isinstance(statement, Require) for statement in flatten(block)):
-            lines.append("live = first_lanes(layer.size - i)")
+            lines.append("live = first_lanes(size - i)")
         for port in ports:
             lines.append(f"{self.local(port, 'sent')} = {self.local(port, 'spikes')} = zero")
         lines += body
@@ -159,11 +200,11 @@ class KernelPrinter:
                 lines.append(f"{self.local(port, 'tally')} += {spikes}")
         return lines
 
-    def body(self, on_cycle: Block, on_tick: Block) -> list[str]:
+    def body(self, on_cycle: Block, on_tick: Block, first: str = "tick") -> list[str]:
         lines = [*self.tables(on_cycle, "tick"), *self.block(on_cycle, None, 0)]
         if on_tick and self.fused:
             each = [*self.tables(on_tick, "t"), *self.block(on_tick, None, 0)]
-            return [*lines, f"for t in {self.ticks()}:", *indent(each)]
+            return [*lines, f"for t in {self.ticks(first)}:", *indent(each)]
         return [*lines, *self.tables(on_tick, "tick"), *self.block(on_tick, None, 0)]
 
     def block(self, block: Block, mask: str | None, depth: int) -> Iterator[str]:
@@ -217,14 +258,19 @@ class KernelPrinter:
         for name in sorted(reads(block) & self.core.tables.keys()):
             yield f"{variable(name)} = splat(layer.{field(name)}[{tick}], {self.lane})"
 
-    def ticks(self) -> str:
-        length = f"layer.{field(self.phase, 'ticks')}" if self.fused else "1"
-        return f"range(tick, tick + {length})"
+    def ticks(self, first: str = "tick") -> str:
+        return f"range({first}, {self.end()})"
 
-    def least_of(self, value: Expr) -> Expr:
-        name = self.local(min(names(value) & self.core.tables.keys()), "least", value)
-        self.least[name] = value
-        return Ref(name)
+    def end(self) -> str:
+        """The tick after the last one that the kernel covers."""
+        return f"tick + layer.{field(self.phase, 'ticks')}" if self.fused else "tick + 1"
+
+    def low(self, threshold: Expr, role: str, key: object = None) -> str:
+        """The variable for a threshold's least value over some ticks."""
+        return self.local(min(names(threshold) & self.core.tables.keys()), role, (threshold, key))
+
+    def waking(self, waker: Waker, role: str, key: object = None) -> str:
+        return self.text(waker.given(lambda threshold: Ref(self.low(threshold, role, key))))
 
     def check(self, kind: str, detail: str, stem: str) -> str:
         name = self.local(stem, "peak" if kind == "overflow" else "failed", detail)

@@ -18,7 +18,8 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.simd import any_of, cast, maximum, minimum, round_shift, scale
 from diffpc_compiler.native.simd import store, total, where
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_numba.runtime.neurons import LANES, first_lanes, load, splat
+from diffpc_numba.runtime.coasting import Rows
+from diffpc_numba.runtime.neurons import LANES, MOVING, first_lanes, load, splat
 from diffpc_numba.runtime.ports import Port, add_to_tally, append, report
 '''
 
@@ -44,13 +45,14 @@ def _kernel(printer: KernelPrinter, name: str) -> list[str]:
     kernel = "\n".join(printer.kernel(name, struct))
     members = _fields(printer.core, kernel)
     members += [f"faults = {list(printer.checks)!r}"] if printer.checks else []
+    members += [f"coasts = {printer.coasting!r}"] if printer.coasting else []
     return ["\n".join([f"class {struct}(Struct):", *indent(members)]), kernel]
 
 
 def _fields(core: Core, kernel: str) -> list[str]:
     """What the kernel reads of the layer."""
     kinds = dict.fromkeys(("restless", "alarm"), "Pointer[np.int32]")
-    kinds["fault"] = "Pointer[np.int64]"
+    kinds |= {"fault": "Pointer[np.int64]", "rows": "Rows"}
     kinds |= {field(n): f"Pointer[np.{storage(f.bits).__name__}]" for n, f in core.formats.items()}
     kinds |= {field(name): "Pointer[np.int64]" for name in core.tables}
     kinds |= {field(port): "Port" for port in core.ports()}

@@ -1,10 +1,12 @@
 """Running the generated code in this process, or packing it to run by itself."""
 
 from diffpc_compiler.emit import Code, literal_module, load_module
-from diffpc_compiler.engines.fixed_point import FixedPointTarget
+from diffpc_compiler.engines.fixed_point import FixedPointEngine, FixedPointTarget, Trainer
 from diffpc_compiler.engines.machine import Machine
 from diffpc_compiler.ir import Graph
+from diffpc_compiler.training.optimizer import Optimizer
 from diffpc_numba.runtime.simulator import Simulator
+from diffpc_numba.trainer import NumbaTrainer
 from diffpc_numba.wiring import generate
 
 CACHE_FOLDER = '''"""Where compiled kernels are kept."""
@@ -33,6 +35,13 @@ class NumbaTarget(FixedPointTarget):
     def machine(self, graph: Graph) -> Machine:
         wiring, sources = generate(graph)
         return Simulator(graph.network, wiring, {n: load_module(s) for n, s in sources.items()})
+
+    def trainer(self, engine: FixedPointEngine, optimizer: Optimizer) -> Trainer | None:
+        simulator = engine.machine
+        if not isinstance(simulator, Simulator) or not simulator.has_plain_ends:
+            return None
+        is_checked = simulator.unproved(optimizer.settings.batch)  # by `sum_updates`, each batch
+        return None if is_checked else NumbaTrainer(engine, simulator, optimizer)
 
     def package(self, graph: Graph) -> dict[str, str]:
         wiring, sources = generate(graph)

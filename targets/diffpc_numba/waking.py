@@ -7,9 +7,10 @@ Until a neuron fires, its registers stay as they are and only the thresholds cha
 from collections.abc import Callable, Collection
 from functools import reduce
 from operator import and_, or_
+from typing import NamedTuple
 
 from diffpc_compiler.ir import Block, Expr, Op, When, names, reads, sends, writes
-from diffpc_compiler.ir.expr import operands
+from diffpc_compiler.ir.expr import operands, rewrite
 
 
 def independent_parts(block: Block) -> list[Block]:
@@ -25,33 +26,43 @@ def independent_parts(block: Block) -> list[Block]:
     return [block] if block else []
 
 
-def waking_condition(
-    on_tick: Block,
-    registers: Collection[str],
-    tables: Collection[str],
-    least: Callable[[Expr], Expr],
-) -> Expr | None:
-    """A condition without which the block does nothing all cycle, or None if there is none.
+class Waker(NamedTuple):
+    """A block, and a condition without which it does nothing on a tick."""
 
-    `least` gives a name for the least value of an expression over the cycle's ticks.
-    """
+    block: Block
+    condition: Expr
+    thresholds: tuple[Expr, ...]
+    """All that the condition takes from tables. Lowering any of them can only make it true."""
 
-    def weakened(condition: Expr) -> Expr | None:
-        if names(condition).isdisjoint(tables):
-            return condition
+    def given(self, value: Callable[[Expr], Expr]) -> Expr:
+        """The condition, with another value in place of each threshold."""
+
+        def replaced(expr: Expr) -> Expr:
+            match expr:
+                case Op("gt" | "ge" as name, (left, right)) if right in self.thresholds:
+                    return Op(name, (left, value(right)))
+            return expr
+
+        return rewrite(self.condition, replaced)
+
+
+def waker_of(on_tick: Block, registers: Collection[str], tables: Collection[str]) -> Waker | None:
+    guards, thresholds = [], list[Expr]()
+
+    def is_usable(condition: Expr) -> bool:
         match condition:
-            case Op("gt" | "ge" as name, (left, right)) if names(left).isdisjoint(tables) and names(
-                right
-            ).isdisjoint(registers):
-                return Op(name, (left, least(right)))
-        return None
+            case _ if names(condition).isdisjoint(tables):
+                return True
+            case Op("gt" | "ge", (left, right)) if names(left).isdisjoint(tables):
+                if names(right).isdisjoint(registers):
+                    thresholds.append(right)
+                    return True
+        return False
 
-    guards = []
     for statement in on_tick:
         if not isinstance(statement, When):
             return None
-        parts = [p for p in map(weakened, operands(statement.condition, "and")) if p is not None]
-        if not parts:
+        if not (parts := list(filter(is_usable, operands(statement.condition, "and")))):
             return None
         guards.append(reduce(and_, parts))
-    return reduce(or_, guards) if guards else None
+    return Waker(on_tick, reduce(or_, guards), tuple(dict.fromkeys(thresholds)))

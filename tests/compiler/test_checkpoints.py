@@ -42,12 +42,13 @@ def interrupt(monkeypatch):
     def arm(batch, presses=1):
         calls = count(1)
 
-        def pressing(course, settings):
+        def pressing(*arguments):
             for _ in range(presses if next(calls) == batch else 0):
                 signal.raise_signal(signal.SIGINT)
-            return rate(course, settings)
+            return rate(*arguments)
 
         monkeypatch.setattr(Course, "rate", pressing)
+        monkeypatch.setattr("diffpc_compiler.training.loop.PATIENCE", 0)  # so spans are one batch
         return pytest.raises(KeyboardInterrupt)
 
     yield arm

@@ -193,7 +193,7 @@ def test_overrides_reach_a_network_object_and_saved_standardising_is_kept(tmp_pa
 
 
 def test_ctrl_c_between_a_step_and_its_loading_leaves_one_consistent_model(monkeypatch):
-    model = dpc.compile(NET)
+    model = dpc.compile(NET, "reference")
     step = model.optimizer.step
 
     def interrupted(rate):

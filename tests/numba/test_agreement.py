@@ -181,7 +181,7 @@ def test_running_out_of_memory_while_a_batch_grows_does_no_harm(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("diffpc_numba.runtime.layers.new_port", Mock(side_effect=MemoryError))
         with pytest.raises(MemoryError):
-            model.predict(x)
+            model.relax(x, np.zeros(len(x)))
     twin = dpc.compile(CHAIN, "reference")
     twin.set_weights(model.weights)
     np.testing.assert_array_equal(model.predict(x), twin.predict(x))

@@ -10,9 +10,8 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.memory import aligned_zeros
 from diffpc_compiler.native.simd import LANES, cast, load, splat, store
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS, Step, in_parallel
+from diffpc_compiler.native.team import THREADS, Step
 from diffpc_compiler.network import Bias, Layer
-from diffpc_numba.runtime.dense_kernels import MOST_ROWS
 from diffpc_numba.runtime.links import Places, Summing
 
 
@@ -57,7 +56,7 @@ def bias_placing(
     return [Step(_place, placing) for placing in placings]
 
 
-def bias_summing(bias: Bias, places: Places, post: NDArray[Any]) -> Summing:
+def bias_summing(bias: Bias, places: Places, post: NDArray[Any], out: NDArray[Any]) -> Summing:
     stride = post.shape[1]
     update = BiasUpdate(
         post=post,
@@ -67,9 +66,9 @@ def bias_summing(bias: Bias, places: Places, post: NDArray[Any]) -> Summing:
         places=places[bias.neurons],
         channels=bias.channels,
         repeat=bias.repeat,
+        out=out,
     )
-    by_neuron = in_parallel(Step(_sum_samples, update), MOST_ROWS)
-    return Summing(update, [], [by_neuron, Step(_sum_channels, update)])
+    return Summing(update, [Step(_sum_samples, update)], [Step(_sum_channels, update)])
 
 
 @Kernel
@@ -85,9 +84,11 @@ def _place(b: BiasPlacing, start: int, stop: int, tick: int, thread: int) -> Non
 def _sum_samples(u: BiasUpdate, start: int, stop: int, tick: int, thread: int) -> None:
     """Each thread sums the samples that it has just relaxed, which are in its cache."""
     sums = u.sums + thread * u.stride
-    for row in range(start, stop):
-        for i in range(0, u.stride, LANES):
-            store(sums, i, load(sums, i) + cast(load(u.post, row * u.stride + i), np.int64))
+    for i in range(0, u.stride, LANES):
+        total = load(sums, i)
+        for row in range(start, stop):
+            total += cast(load(u.post, row * u.stride + i), np.int64)
+        store(sums, i, total)
 
 
 @Kernel

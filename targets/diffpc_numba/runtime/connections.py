@@ -13,7 +13,7 @@ from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.conv import ConvLink
 from diffpc_numba.runtime.dense import DenseLink
 from diffpc_numba.runtime.layers import places_of
-from diffpc_numba.runtime.links import IdentityLink, Link, Summing, WeightedLink, channels_last
+from diffpc_numba.runtime.links import IdentityLink, Link, WeightedLink, channels_last
 from diffpc_numba.runtime.pools import PoolMemory
 from diffpc_numba.runtime.ports import Port
 
@@ -35,7 +35,7 @@ class Path:
             shape = network.weight_shapes()[connection.weight or ""]
             self.link = ConvLink(*ends, limit, shape=shape, both_ways=both_ways)
         self._pool: PoolMemory | None = None
-        self._shares_weight = any(
+        self.shares_weight = any(
             other.weight == connection.weight and other != connection
             for other in network.connections
         )
@@ -70,10 +70,11 @@ class Path:
         pooling = self._pool.pooling(port, accumulator, is_priming=is_priming)
         return [pooling, self.link.delivery(self._pool.port, accumulator, transposed=False)]
 
-    def summing(self, pre: NDArray[Any], post: NDArray[Any], blamed: Accumulator) -> Summing:
-        assert isinstance(self.link, WeightedLink)
-        seen = self._pool.pooled_pre if self._pool else pre
-        summing = self.link.summing(seen, post, accumulates=self._shares_weight)
-        if self._pool:
-            summing.per_sample.insert(0, self._pool.pooling_pre(pre, blamed))
-        return summing
+    def seen(self, pre: NDArray[Any]) -> NDArray[Any]:
+        """The source's `pre` as the link sees it, once `pooling_pre` has run."""
+        return self._pool.pooled_pre if self._pool else pre
+
+    def pooling_pre(self, pre: NDArray[Any], blamed: Accumulator) -> list[Step]:
+        if self._pool and self.connection.weight:
+            return [self._pool.pooling_pre(pre, blamed)]
+        return []

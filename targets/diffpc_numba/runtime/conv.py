@@ -33,6 +33,7 @@ from diffpc_numba.runtime.conv_tables import (
 )
 from diffpc_numba.runtime.links import (
     NOWHERE,
+    Array,
     Places,
     Summing,
     WeightedLink,
@@ -76,7 +77,7 @@ class ConvLink(WeightedLink):
         fields = self._fields[transposed]
         return Step(convolve, Convolution(port=port, accumulator=accumulator, **fields))
 
-    def summing(self, pre: NDArray[Any], post: NDArray[Any], *, accumulates: bool) -> Summing:
+    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> Summing:
         conv, direction = self._conv, forward(self._conv, self._numbers)
         positions, filters = conv.window.positions, conv.filters // conv.groups
         lanes, rows = lanes_for(filters), padded(conv.fan_in, TILE)
@@ -120,10 +121,11 @@ class ConvLink(WeightedLink):
             sums_stride=weights.size,
             threads=THREADS,
             weights=weights.reshape(conv.groups, rows, blocks, lanes).swapaxes(1, 2).copy(),
+            out=out,
             accumulates=accumulates,
         )
         writing = in_parallel(Step(write_update, update), BLOCK, weights.size)
-        return Summing(update, [], [in_parallel(Step(correlate, update), 8), writing])
+        return Summing(update, [Step(correlate, update)], [writing])
 
     def _direction(self, *, transposed: bool) -> dict[str, Any]:
         """The fields of a `Convolution`, but for its two ends."""

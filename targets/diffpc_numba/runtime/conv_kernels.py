@@ -22,6 +22,7 @@ from diffpc_compiler.native.simd import (
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.accumulators import Accumulator, add, add_one, add_widely
 from diffpc_numba.runtime.links import NOWHERE
+from diffpc_numba.runtime.neurons import HEARD
 from diffpc_numba.runtime.ports import Port
 from diffpc_numba.runtime.products import add_pair_products, greatest_magnitude
 
@@ -191,7 +192,7 @@ def convolve(c: Convolution, start: int, stop: int, tick: int, thread: int) -> N
         count, at = port.count[row], row * a.stride
         if count == 0:
             continue
-        a.restless[row] = 1
+        a.restless[row] = HEARD
         peak, shift = greatest_magnitude(port.values + row * port.stride, count), 0
         is_short = peak >> c.bits == 0
         while peak >> shift:

@@ -1,30 +1,22 @@
 """A dense connection."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.native.memory import aligned_zeros, padded
+from diffpc_compiler.native.memory import CACHE_LINE, aligned_zeros
 from diffpc_compiler.native.simd import LANES
-from diffpc_compiler.native.team import THREADS, Step, in_parallel
+from diffpc_compiler.native.team import THREADS, Step, in_order, in_parallel
 from diffpc_compiler.network import Connection
 from diffpc_numba.runtime.accumulators import Accumulator
-from diffpc_numba.runtime.dense_kernels import (
-    MOST_ROWS,
-    Packing,
-    Panels,
-    Synapse,
-    Update,
-    deliver,
-    pack,
-    repack,
-    shorten_factors,
-    sum_update,
-)
-from diffpc_numba.runtime.links import Places, Summing, WeightedLink, by_place
-from diffpc_numba.runtime.ports import Port, new_port
-from diffpc_numba.runtime.products import PANEL
+from diffpc_numba.runtime.crowds import new_crowd
+from diffpc_numba.runtime.dense_kernels import Packing, Synapse, deliver, pack, repack
+from diffpc_numba.runtime.dense_update import keep_factors, new_factor, new_update, sum_update
+from diffpc_numba.runtime.links import Array, Places, Summing, WeightedLink, by_place
+from diffpc_numba.runtime.panels import new_panels
+from diffpc_numba.runtime.ports import MOST_ROWS, Port
 
 
 class DenseLink(WeightedLink):
@@ -37,12 +29,14 @@ class DenseLink(WeightedLink):
         super().__init__(connection, source, target)
         self._limit = limit
         self._inputs = by_place(source, connection.first_input + np.arange(len(source)))
+        self.is_in_order = np.array_equal(self._inputs, np.arange(len(source)))
+        """Whether each place of the source has the weight's row of the same number."""
         dtype = np.int8 if limit < 128 else np.int16
-        self._forward = _new_panels(len(source), len(target), dtype)
-        self._backward = _new_panels(len(target) if both_ways else 0, len(source), dtype)
+        self._forward = new_panels(len(source), len(target), dtype)
+        self._backward = new_panels(len(target) if both_ways else 0, len(source), dtype)
 
     def packing(self, weight: NDArray[Any]) -> Step:
-        return in_parallel(Step(pack, self._packing(weight)), 2 * LANES, len(self.source))
+        return in_parallel(Step(pack, self._packing(weight)), MOST_ROWS, len(self.source))
 
     def repacking(self, weight: NDArray[Any], changed: NDArray[np.uint8]) -> Step:
         """`packing`, for only the inputs that are marked when it runs."""
@@ -62,33 +56,38 @@ class DenseLink(WeightedLink):
         )
 
     def delivery(self, port: Port, accumulator: Accumulator, *, transposed: bool) -> Step:
-        matrix, budget = self._backward if transposed else self._forward, (2**31 - 1) // self._limit
-        return Step(
-            deliver, Synapse(port=port, matrix=matrix, accumulator=accumulator, budget=budget)
+        matrix = self._backward if transposed else self._forward
+        scratch = {
+            "crowd": new_crowd(matrix),
+            "wide": aligned_zeros((THREADS, CACHE_LINE), np.int64),
+        }
+        synapse = Synapse(
+            port=port, matrix=matrix, peak=self._limit, accumulator=accumulator, **scratch
         )
+        return Step(deliver, synapse)
 
-    def summing(self, pre: NDArray[Any], post: NDArray[Any], *, accumulates: bool) -> Summing:
-        outputs = self.connection.operator.outputs
-        update = Update(
-            pre=pre,
-            pre_stride=pre.shape[1],
-            post=post[:, self.connection.offset :],
-            post_stride=post.shape[1],
-            short_post=_new_panels(len(post), outputs),
-            inputs_size=len(self.source),
-            short_pre=_new_panels(len(pre), len(self.source)),
-            pre_peaks=aligned_zeros(len(pre), np.int32),
-            post_peaks=aligned_zeros(len(post), np.int32),
-            lists=new_port(THREADS * MOST_ROWS, len(pre)),
-            block=aligned_zeros((THREADS, LANES, LANES), np.int16),
+    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> Summing:
+        return self._summing(pre, post, [], out=out, accumulates=accumulates)
+
+    def descending(
+        self, pre: Array, post: Array, stepping: Callable[[Array], Step], weight: Array
+    ) -> Summing:
+        """Sum a few inputs' updates, step their weights and pack them, while all are in cache.
+
+        `stepping` is given the memory that holds each thread's sums. The link must be in order.
+        """
+        windows = aligned_zeros((THREADS, MOST_ROWS * len(weight)), np.float32)
+        after = [stepping(windows), Step(pack, self._packing(weight))]
+        return self._summing(pre, post, after, out=windows, window=windows.shape[1])
+
+    def _summing(self, pre: Array, post: Array, after: list[Step], **fields: Any) -> Summing:
+        connection = self.connection
+        update = new_update(
+            new_factor(pre, len(self.source)),
+            new_factor(post[:, connection.offset :], connection.operator.outputs),
             inputs=self._inputs,
-            outputs=outputs,
-            accumulates=accumulates,
+            **fields,
         )
-        summing = in_parallel(Step(sum_update, update), MOST_ROWS, len(self.source))
-        return Summing(update, [Step(shorten_factors, update)], [summing])
-
-
-def _new_panels(rows: int, columns: int, dtype: Any = np.int16) -> Panels:
-    rows = padded(rows, LANES)
-    return Panels(values=aligned_zeros(rows * padded(columns, PANEL), dtype), rows=rows)
+        each = in_order([Step(sum_update, update), *after])
+        summing = in_parallel(each, MOST_ROWS, len(self.source))
+        return Summing(update, [Step(keep_factors, update)], [summing])

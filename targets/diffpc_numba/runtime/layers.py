@@ -20,6 +20,7 @@ from diffpc_compiler.operators import Conv
 from diffpc_compiler.phases import PHASES, Phase
 from diffpc_numba.runtime.accumulators import Accumulator, new_accumulator
 from diffpc_numba.runtime.biases import bias_placing
+from diffpc_numba.runtime.coasting import FEWEST_CYCLES, FEWEST_NEURONS, coasting_steps, new_rows
 from diffpc_numba.runtime.links import Places, channels_last
 from diffpc_numba.runtime.plans import LayerPlan, Wiring, field
 from diffpc_numba.runtime.ports import new_port
@@ -70,10 +71,15 @@ class LayerMemory:
         self.places, self._faults = places_of(network, name), faults
         self.is_reordered = not np.array_equal(self.places, np.arange(layer.size))
         stride = padded(layer.size, LANES)
-        self.registers = {
-            name: aligned_zeros((1 if r.source == "bias" else rows, stride), storage(r.bits))
+        coasting = (
+            _coasting(modules[plan.module], wiring, name) if layer.size >= FEWEST_NEURONS else {}
+        )
+        height = 2 * rows if coasting else rows
+        memory = {
+            name: aligned_zeros((1 if r.source == "bias" else height, stride), storage(r.bits))
             for name, r in plan.registers.items()
         }
+        self.registers = {name: values[:rows] for name, values in memory.items()}
         fed = {
             n: self.registers[n][:, : layer.size]
             for n, r in plan.registers.items()
@@ -87,7 +93,9 @@ class LayerMemory:
         self._biases = [
             self.registers[n][0] for n, r in plan.registers.items() if r.source == "bias"
         ]
-        self.ports = {p: new_port(rows, layer.size) for ports in plan.sends.values() for p in ports}
+        self.ports = {
+            p: new_port(rows, layer.size, height) for ports in plan.sends.values() for p in ports
+        }
         self._restless = aligned_zeros(rows, np.int32)
         lengths = {phase: wiring.stages[phase].cycles * wiring.stages[phase].n for phase in PHASES}
         tables = {
@@ -100,9 +108,22 @@ class LayerMemory:
         fields |= {field(phase, "ticks"): stage.n for phase, stage in wiring.stages.items()}
         fields |= {"size": layer.size, "stride": stride, "fault": faults.cell}
         fields |= {"restless": self._restless, "alarm": _alarms(plan, wiring, lengths)}
+        fields["rows"] = new_rows(rows, layer.size, stride, height)
         self._steps = {
             phase: [self._bind(kernel, fields) for kernel in kernels]
             for phase, kernels in modules[plan.module].KERNELS.items()
+        }
+        self._coasting = {
+            phase: coasting_steps(
+                self._steps[phase][0],
+                [memory[name] for name in read],
+                [memory[name] for name in written],
+                [self.ports[port] for port in plan.sends[phase]],
+                last_chance=sum(lengths[p] for p in PHASES[: PHASES.index(phase) + 1])
+                - FEWEST_CYCLES * wiring.stages[phase].n,
+                **{key: fields[key] for key in ("rows", "size", "stride", "restless", "alarm")},
+            )
+            for phase, (read, written) in coasting.items()
         }
 
     def _bind(self, kernel: Kernel, fields: dict[str, Any]) -> Step:
@@ -135,10 +156,14 @@ class LayerMemory:
 
     def step(self, phase: Phase, cycle: int, offset: int, tick: int) -> Step | None:
         """What the layer does on this tick of a cycle, which is `tick` of the whole iteration."""
-        steps = self._steps.get(phase, [])[bool(offset) :]
+        steps = (self._coasting.get(phase) or self._steps.get(phase, []))[bool(offset) :]
         if steps and self.plan.only_cycle.get(phase, cycle) == cycle:
             return replace(steps[0], tick=tick)
         return None
+
+    def landing(self, phase: Phase) -> list[Step]:
+        """What brings the registers up to date after any cycle of this phase."""
+        return list(self._coasting.get(phase, ())[1:])
 
     def accumulator(self, register: str, factor: int) -> Accumulator:
         code = self._faults.add(self.layer.name, [("overflow", register)])
@@ -147,6 +172,19 @@ class LayerMemory:
 
     def limit(self, register: str) -> int:
         return Format(self.plan.registers[register].bits, 0).limit
+
+
+def _coasting(module: ModuleType, wiring: Wiring, layer: str) -> dict[Phase, Any]:
+    """The phases in which the layer coasts, each with the registers that it reads and writes."""
+    found = {}
+    for phase, (kernel, *_) in module.KERNELS.items():
+        names = getattr(kernel.function.__annotations__["layer"], "coasts", None)
+        if names and wiring.stages[phase].cycles > FEWEST_CYCLES:
+            # Unpacking would write over whatever a synapse had added meanwhile.
+            written = {(layer, register) for register in names[1]}
+            if written.isdisjoint(synapse.register for synapse in wiring.synapses):
+                found[phase] = names
+    return found
 
 
 def _alarms(plan: LayerPlan, wiring: Wiring, lengths: Mapping[Phase, int]) -> NDArray[np.int32]:

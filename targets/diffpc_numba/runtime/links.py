@@ -14,8 +14,10 @@ from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import Step
 from diffpc_compiler.network import Connection
 from diffpc_numba.runtime.accumulators import Accumulator, add_one
+from diffpc_numba.runtime.neurons import HEARD
 from diffpc_numba.runtime.ports import Port
 
+Array = NDArray[Any]
 Places = NDArray[np.int32]
 NOWHERE = -1
 
@@ -24,9 +26,9 @@ class Summing(NamedTuple):
     """How a weight's or a bias's update is summed."""
 
     arguments: Struct
-    """It has the fields `samples`, `out` and `factor`."""
+    """It has the fields `samples` and `factor`."""
     per_sample: list[Step]
-    """To run on each sample as its iteration ends."""
+    """These take what they need of rows that have run. Row r holds sample `tick + r`."""
     per_batch: list[Step]
 
 
@@ -47,7 +49,7 @@ class WeightedLink(Link):
     def packing(self, weight: NDArray[Any]) -> Step: ...
 
     @abstractmethod
-    def summing(self, pre: NDArray[Any], post: NDArray[Any], *, accumulates: bool) -> Summing: ...
+    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> Summing: ...
 
 
 def channels_last(channels: int, pixels: int) -> Places:
@@ -86,5 +88,5 @@ def _relay(r: Relay, start: int, stop: int, tick: int, thread: int) -> None:
         for k in range(row * port.stride, row * port.stride + port.count[row]):
             place = r.destinations[port.places[k]]
             if place != NOWHERE:
-                a.restless[row] = 1
+                a.restless[row] = HEARD
                 add_one(a, row * a.stride + place, port.values[k])

@@ -5,7 +5,17 @@ from typing import NamedTuple
 from diffpc_compiler.engines.machine import Name
 from diffpc_compiler.phases import Phase
 
-OWN_FIELDS = ("size", "stride", "fault", "first_fault", "faults", "restless", "alarm")
+OWN_FIELDS = (
+    "size",
+    "stride",
+    "fault",
+    "first_fault",
+    "faults",
+    "restless",
+    "alarm",
+    "rows",
+    "coasts",
+)
 
 
 class StagePlan(NamedTuple):

@@ -1,17 +1,18 @@
 """Weights that learn locally: their stored integers, and the generated kernels that change them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from diffpc_compiler.engines.machine import Integers
 from diffpc_compiler.native.kernel import Kernel, callable_in_kernels, inline
 from diffpc_compiler.native.memory import aligned_zeros, padded
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import Step, in_order, in_parallel, launch
+from diffpc_compiler.native.team import Step, in_order, in_parallel
 from diffpc_compiler.standalone.noise import mix, neuron_noise
 from diffpc_numba.runtime.layers import LayerMemory
 from diffpc_numba.runtime.plans import PlasticityPlan
@@ -20,15 +21,17 @@ callable_in_kernels(mix)
 callable_in_kernels(neuron_noise)
 
 
-class Sample(Struct):
-    key: int
-    rate: int
+class Samples(Struct):
+    """A kernel's tick says which of them has just run."""
+
+    keys: Pointer[np.uint64]
+    rates: Pointer[np.int64]
 
 
 class Synapses(Struct):
     """`stored` and `used` are `[inputs, outputs]`. A bias has one input."""
 
-    sample: Sample
+    samples: Samples
     number: int
     outputs: int
     stored: Pointer[np.int64]
@@ -39,16 +42,16 @@ class Synapses(Struct):
 
 
 @inline
-def noise_of(s: Synapses, end: int, neuron: int) -> int:
+def noise_of(s: Synapses, sample: int, end: int, neuron: int) -> int:
     """As `synapse_noise` has it, where end 0 is postsynaptic."""
     stream = np.uint64(2 * s.number + end)
-    return int(np.int64(neuron_noise(np.uint64(s.sample.key), stream, np.uint64(neuron))))
+    return int(np.int64(neuron_noise(s.samples.keys[sample], stream, np.uint64(neuron))))
 
 
 @Kernel
 def _draw(s: Synapses, start: int, stop: int, tick: int, thread: int) -> None:
     for neuron in range(s.outputs):
-        s.post_noise[neuron] = noise_of(s, 0, neuron)
+        s.post_noise[neuron] = noise_of(s, tick, 0, neuron)
 
 
 class PlasticWeights:
@@ -59,7 +62,7 @@ class PlasticWeights:
         used: Mapping[str, Integers],
         stored: Mapping[str, Integers],
     ) -> None:
-        self._plans, self._modules, self._sample = plans, modules, Sample()
+        self._plans, self._modules, self._samples = plans, modules, Samples()
         self.stored = {name: np.array(stored[name], np.int64, order="F") for name in plans}
         self.used: dict[str, Any] = {
             name: np.array(values, np.int16 if values.ndim > 1 else np.int64, order="F")
@@ -67,7 +70,11 @@ class PlasticWeights:
         }
         self._bound: tuple[object, Step] | None = None
 
-    def adapt(self, layers: Mapping[str, LayerMemory], key: int, rate: int) -> None:
+    def schedule(self, keys: NDArray[np.uint64], rates: Sequence[int]) -> None:
+        self._samples.set(keys=keys, rates=np.array(rates, np.int64))
+
+    def adapting(self, layers: Mapping[str, LayerMemory]) -> Step:
+        """A step that applies the rules to the sample in these layers' first row."""
         if self._bound is None or self._bound[0] is not layers:
             steps = [
                 s
@@ -75,13 +82,12 @@ class PlasticWeights:
                 for s in self._steps(layers, number, name)
             ]
             self._bound = layers, in_order(steps)
-        self._sample.set(key=key - (key >> 63 << 64), rate=rate)
-        launch(self._bound[1])
+        return self._bound[1]
 
     def _steps(self, layers: Mapping[str, LayerMemory], number: int, name: str) -> list[Step]:
         plan, stored = self._plans[name], self.stored[name]
         synapses = Synapses(
-            sample=self._sample,
+            samples=self._samples,
             number=number,
             outputs=len(stored),
             stored=stored,

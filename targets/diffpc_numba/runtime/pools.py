@@ -25,6 +25,7 @@ from diffpc_compiler.operators import Pool, Winners
 from diffpc_compiler.windows import OUTSIDE
 from diffpc_numba.runtime.accumulators import Accumulator, add_one, add_roomily, new_accumulator
 from diffpc_numba.runtime.links import Places, by_place, channels_last
+from diffpc_numba.runtime.neurons import HEARD
 from diffpc_numba.runtime.ports import Port, append, new_port, report
 
 LEAST = -(2**31)
@@ -251,7 +252,7 @@ def _unpool(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
     for row in range(start, stop):
         if not p.has_back[row]:
             continue
-        p.has_back[row], a.restless[row] = 0, 1
+        p.has_back[row], a.restless[row] = 0, HEARD
         back, at = p.back + row * (p.stride - LANES), row * a.stride
         if p.is_in_place and a.is_roomy and a.most < 2**31:
             _unpool_in_place(p, a, row, back)

@@ -8,12 +8,17 @@ from diffpc_compiler.native.simd import LANES, Vector, cast, load, store
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.shuffles import compress
 
+MOST_ROWS = 32
+"""The most lists that a product takes at once."""
+
 
 class Port(Struct):
     count: Pointer[np.int32]
     places: Pointer[np.int32]
     values: Pointer[np.int32]
     pairs: Pointer[np.int16]
+    factors: Pointer[np.int64]
+    """The values in 16 bits, and their sum, once a product has wanted them."""
     stride: int
     primed: Pointer[np.int64]
     """Spikes before relaxation, for each sample."""
@@ -21,16 +26,17 @@ class Port(Struct):
     """Spikes during relaxation, laid out as a register."""
 
 
-def new_port(rows: int, size: int) -> Port:
+def new_port(rows: int, size: int, tallied: int = 0) -> Port:
     stride = padded(size, LANES) + LANES
     return Port(
         count=aligned_zeros(rows, np.int32),
         places=aligned_zeros((rows, stride), np.int32),
         values=aligned_zeros((rows, stride), np.int32),
         pairs=aligned_zeros((rows, stride), np.int16),
+        factors=aligned_zeros(rows, np.int64),
         stride=stride,
         primed=aligned_zeros(rows, np.int64),
-        tally=aligned_zeros((rows, padded(size, LANES)), np.int32),
+        tally=aligned_zeros((tallied, padded(size, LANES)), np.int32),
     )
 
 
@@ -38,7 +44,7 @@ def new_port(rows: int, size: int) -> Port:
 def append(port: Port, row: int, count: int, first: int, sent: Vector) -> int:
     """Add the non-zero lanes to the sample's `count` events, and return how many there are."""
     at = row * port.stride
-    return compress(port.places + at, port.values + at, count, first, sent)  # type: ignore[no-any-return]
+    return compress(port.places + at, port.values + at, count, first, sent, sent != 0)  # type: ignore[no-any-return]
 
 
 @inline

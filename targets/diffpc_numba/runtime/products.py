@@ -1,7 +1,6 @@
-"""Integer products. Dense connections use one for everything: a weighted sum of a few rows.
+"""Integer products on 16-bit multiply-add: a weighted sum of a few rows, and pairs of columns.
 
-Its cost follows the number of events, so zero pixels, silent neurons and absent spikes are free.
-A matrix is stored as panels of `PANEL` columns, and a panel's sums stay in registers.
+A row is one cache line of 8-bit or 16-bit values, and its sums stay in registers.
 """
 
 from collections.abc import Iterable
@@ -16,29 +15,26 @@ from diffpc_compiler.native.primitive import Emitter, Value, VectorType, primiti
 from diffpc_compiler.native.simd import (
     LANES,
     Vector,
-    cast,
     first_lanes,
     largest,
     load,
     maximum,
+    opaque,
+    per_cache_line,
     splat,
-    store,
-    total,
     where,
 )
 from diffpc_compiler.native.structs import Pointer
-from diffpc_numba.runtime.shuffles import interleave
+from diffpc_numba.runtime.panels import zero_row
+from diffpc_numba.runtime.shuffles import BIAS, flip_bias, interleave
 
-PANEL = 64
 SHORT = 2**15 - 1
 """The largest value that the fast, 16-bit product takes."""
-UNFIT = 2**62
 MULTIPLY_ADD = {
     "avx512bw": (32, "llvm.x86.avx512.pmaddw.d.512"),
     "avx2": (16, "llvm.x86.avx2.pmadd.wd"),
     "": (8, "llvm.x86.sse2.pmadd.wd"),
 }
-MULTIPLY_ADD_BYTES = {32: "llvm.x86.avx512.pmaddubs.w.512", 16: "llvm.x86.avx2.pmadd.ub.sw"}
 
 
 def _multiply_add(e: Emitter, lanes: int) -> tuple[int, str] | None:
@@ -76,24 +72,24 @@ def _repeated_pair(e: Emitter, pairs: Value, index: Value, width: int) -> Any:
     return e.builder.bitcast(repeated, ir.VectorType(ir.IntType(16), width))
 
 
-def _byte_splitter(e: Emitter, dtype: Any, lanes: int) -> str | None:
-    """For 8-bit rows that fill a register, the instruction that widens their even columns.
+def _takes_words(e: Emitter, dtype: Any, lanes: int) -> bool:
+    """Whether two 8-bit columns are taken as one word, 256 · odd + even + `BIAS`.
 
-    Taking two columns as one 16-bit lane halves the loads and the shuffles.
+    The sums of the words, and those of their high bytes, then give both columns' sums. Nothing
+    is widened, and the shuffles are halved.
     """
-    width, _ = _multiply_add(e, lanes) or (0, "")
-    return MULTIPLY_ADD_BYTES.get(width) if dtype == types.int8 and lanes >= 2 * width else None
+    return dtype == types.int8 and lanes > LANES and _multiply_add(e, lanes) is not None
 
 
 @primitive(lambda sums, *args: sums)
 def _add_two_rows(e: Emitter, sums: Value, a: Value, b: Value, pairs: Value, index: Value) -> Any:
-    """sums + a · pairs[index] + b · pairs[index + 1], in an order that `_in_order` undoes."""
+    """sums + a · pairs[index] + b · pairs[index + 1], in a form that `_in_order` undoes."""
     build, lanes = e.builder, sums.type.lanes
-    instruction, splitter = _multiply_add(e, lanes), _byte_splitter(e, a.type.dtype, lanes)
+    takes_words, instruction = _takes_words(e, a.type.dtype, lanes), _multiply_add(e, lanes)
     rows = [
         build.bitcast(row.ir, ir.VectorType(ir.IntType(16), lanes // 2))
-        if splitter
-        else e.vector(row, VectorType(types.int16, lanes))
+        if takes_words
+        else e.vector(Value(row.type, flip_bias(e, row.ir)), VectorType(types.int16, lanes))
         for row in (a, b)
     ]
     if instruction is None:
@@ -104,11 +100,8 @@ def _add_two_rows(e: Emitter, sums: Value, a: Value, b: Value, pairs: Value, ind
         for start in range(0, rows[0].type.count, width)
         for part in interleave(e, [e.shuffle(r, r, range(start, start + width)) for r in rows], 8)
     ]
-    if splitter:
-        picks = ir.VectorType(ir.IntType(8), 2 * width)([1, 0] * width)
-        evens = [e.call(splitter, z.type, picks, build.bitcast(z, picks.type)) for z in parts]
-        odds = [build.ashr(z, z.type([8] * width)) for z in parts]
-        parts = [part for both in zip(evens, odds, strict=True) for part in both]
+    if takes_words:
+        parts += [build.ashr(words, words.type([8] * width)) for words in parts]
     factors, result = (
         _repeated_pair(e, pairs, index, width),
         ir.VectorType(ir.IntType(32), width // 2),
@@ -135,18 +128,22 @@ def add_pair_products(e: Emitter, sums: Value, row: Value, pairs: Value, index: 
     return build.add(sums.ir, _join(e, [e.call(name, result, part, factors) for part in parts]))
 
 
-@primitive(lambda sums, panel: sums)
-def _in_order(e: Emitter, sums: Value, panel: Value) -> Any:
-    lanes = sums.type.lanes
+@primitive(lambda sums, *args: sums)
+def _in_order(e: Emitter, sums: Value, panel: Value, factors: Value) -> Any:
+    """The sum of each column. `factors` is the total of all that multiplied the rows."""
+    build, lanes = e.builder, sums.type.lanes
     width, _ = _multiply_add(e, lanes) or (8, "")
-    per_word = 2 if _byte_splitter(e, panel.type.dtype, lanes) else 1
 
-    def lane(column: int) -> int:
-        word, parity = divmod(column, per_word)
-        part = (word // width * 2 + word // 4 % 2) * per_word + parity
-        return part * (width // 2) + word % width // 8 * 4 + word % 4
+    def lane(word: int) -> int:
+        return (word // width * 2 + word // 4 % 2) * (width // 2) + word % width // 8 * 4 + word % 4
 
-    return e.shuffle(sums.ir, sums.ir, [lane(column) for column in range(lanes)])
+    if not _takes_words(e, panel.type.dtype, lanes):
+        return e.shuffle(sums.ir, sums.ir, [lane(column) for column in range(lanes)])
+    half = lanes // 2
+    words, odd = (e.shuffle(sums.ir, sums.ir, range(k, k + half)) for k in (0, half))
+    bias = build.mul(e.vector(factors, VectorType(types.int32, half)), odd.type([BIAS] * half))
+    even = build.sub(build.sub(words, bias), build.shl(odd, odd.type([8] * half)))
+    return e.shuffle(even, odd, [lane(column // 2) + column % 2 * half for column in range(lanes)])
 
 
 @inline
@@ -158,40 +155,46 @@ def greatest_magnitude(values: Pointer[np.int32], count: int) -> int:
 
 
 @inline
-def shorten(values: Pointer[np.int32], count: int, pairs: Pointer[np.int16]) -> int:
-    """Copy events' values to 16 bits, and return Σ|value|, or `UNFIT` if one is too large."""
-    size, peak = 0, splat(0, np.int32)
-    for k in range(0, count, LANES):
-        value = where(first_lanes(count - k), load(values, k), 0)
-        store(pairs, k, value)
-        peak |= abs(value)
-        size += total(abs(value))
-    return size if largest(peak) <= SHORT else UNFIT
-
-
-@inline
 def sum_rows(
     zero: Vector,
     panel: Pointer[Any],
     places: Pointer[np.int32],
     pairs: Pointer[np.int16],
     count: int,
+    factors: int,
 ) -> Vector:
-    """Σ pairs[k] · (row places[k] of the panel), for as many columns as `zero` has int32 lanes."""
-    sums, k = zero, 0
+    """Σ pairs[k] · (row places[k] of the panel), for as many columns as `zero` has int32 lanes.
+
+    `factors` is Σ pairs[k].
+    """
+    sums, k, stride = zero, 0, per_cache_line(panel)
     while k < count:
-        a, b = load(panel, places[k] * PANEL, zero), load(panel, places[k + 1] * PANEL, zero)
+        a, b = load(panel, places[k] * stride, zero), load(panel, places[k + 1] * stride, zero)
         sums = _add_two_rows(sums, a, b, pairs, k)
-        k += 2
-    return _in_order(sums, panel)
+        k = opaque(k + 2)  # unrolling would spill the sums
+    return _in_order(sums, panel, factors)
 
 
 @inline
-def sum_rows_widely(
-    rows: Any, stride: int, places: Pointer[np.int32], values: Pointer[np.int32], count: int
-) -> Vector:
-    """`sum_rows` for 16 columns, with 32-bit factors and 64-bit sums."""
-    sums = splat(0, np.int64)
-    for k in range(count):
-        sums += cast(load(rows, places[k] * stride), np.int64) * values[k]
-    return sums
+def sum_rows_twice(
+    panel: Pointer[np.int16],
+    places: Pointer[np.int32],
+    first: Pointer[np.int16],
+    second: Pointer[np.int16],
+    count: int,
+) -> tuple[Vector, Vector]:
+    """`sum_rows` for two lists of factors, which share each load and shuffle."""
+    one = other = zero = zero_row(panel, np.int32)
+    k, stride = 0, per_cache_line(panel)
+    while k < count:
+        a, b = load(panel, places[k] * stride, zero), load(panel, places[k + 1] * stride, zero)
+        one, other = _add_two_rows(one, a, b, first, k), _add_two_rows(other, a, b, second, k)
+        k = opaque(k + 2)
+    return _in_order(one, panel, 0), _in_order(other, panel, 0)
+
+
+@inline
+def digit(value: Vector, shift: int, bits: int) -> Vector:
+    """These bits of each magnitude, with its sign."""
+    part = abs(value) >> shift & (1 << bits) - 1
+    return where(value < 0, -part, part)

@@ -11,6 +11,8 @@ from diffpc_compiler.native.primitive import Emitter, Value, VectorType, primiti
 from diffpc_compiler.native.simd import LANES
 
 GROUP = 8
+BIAS = 128
+"""An 8-bit matrix is stored with this added to its even columns, which makes them unsigned."""
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -26,11 +28,12 @@ def _set_bits_table(module: Any) -> Any:
 
 @primitive(lambda *args: types.int64)
 def compress(
-    e: Emitter, places: Value, values: Value, count: Value, first: Value, vector: Value
+    e: Emitter, places: Value, values: Value, count: Value, first: Value, vector: Value, mask: Value
 ) -> Any:
-    """`compress(places, values, count, first, vector)` adds the non-zero lanes to two lists.
+    """`compress(places, values, count, first, vector, mask)` adds the masked lanes to two lists.
 
     Lane k's place is `first + k`. It returns the new count, and may write 8 entries past that.
+    With None for `values`, it lists only the places.
     """
     b, group = e.builder, VectorType(types.int32, GROUP)
     lanes, length = (
@@ -41,17 +44,20 @@ def compress(
     table = b.bitcast(_set_bits_table(b.module), row.as_pointer())
     for start in range(0, vector.type.lanes, GROUP):
         part = e.shuffle(lanes, lanes, range(start, start + GROUP))
-        byte = b.zext(b.bitcast(b.icmp_signed("!=", part, part.type(None)), ir.IntType(8)), INT64)
+        byte = b.zext(
+            b.bitcast(e.shuffle(mask.ir, mask.ir, range(start, start + GROUP)), ir.IntType(8)),
+            INT64,
+        )
         order = b.zext(b.load(b.gep(table, [byte]), align=1), part.type)
-        packed = part.type(ir.Undefined)
-        for k in map(INT32, range(GROUP)):  # LLVM makes one variable shuffle of this
-            packed = b.insert_element(
-                packed, b.extract_element(part, b.extract_element(order, k)), k
-            )
         origin = b.add(e.vector(first, group), part.type([start] * GROUP))
         at = Value(types.int64, length)
         b.store(b.add(order, origin), e.address(places, at, part.type), align=1)
-        b.store(packed, e.address(values, at, part.type), align=1)
+        if values.type != types.none:
+            packed = part.type(ir.Undefined)
+            for k in map(INT32, range(GROUP)):  # LLVM makes one variable shuffle of this
+                lane = b.extract_element(part, b.extract_element(order, k))
+                packed = b.insert_element(packed, lane, k)
+            b.store(packed, e.address(values, at, part.type), align=1)
         length = b.add(length, b.ctpop(byte))
     return length
 
@@ -75,13 +81,27 @@ def transpose(
             b.load(address(source, source_stride, k, left, per_lane), align=1) for k in range(LANES)
         ]
         joined = (e.shuffle(halves[k], halves[k + per_lane], range(LANES)) for k in range(per_lane))
-        rows = [e.vector(Value(stored, row), short) for row in joined]
+        rows = [e.vector(Value(stored, flip_bias(e, row)), short) for row in joined]
         for _ in range(3):
             pairs = zip(rows[: per_lane // 2], rows[per_lane // 2 :], strict=True)
             rows = [z for pair in pairs for z in interleave(e, pair, per_lane)]
         for k, row in enumerate(rows):
             value = e.vector(Value(short, row), VectorType(target.type.dtype, LANES))
-            b.store(value, address(target, stride, left + k, 0, LANES), align=1)
+            b.store(flip_bias(e, value), address(target, stride, left + k, 0, LANES), align=1)
+
+
+@primitive(lambda a, b: VectorType(a.dtype, 2 * a.lanes))
+def zipped(e: Emitter, a: Value, b: Value) -> Any:
+    """a[0], b[0], a[1], b[1], …"""
+    lanes = a.type.lanes
+    return e.shuffle(a.ir, b.ir, [k + side for k in range(lanes) for side in (0, lanes)])
+
+
+def flip_bias(e: Emitter, row: Any) -> Any:
+    """Part of a matrix's row, from its values to how they are stored, or back."""
+    if row.type.element.width != 8:
+        return row
+    return e.builder.xor(row, row.type([-BIAS, 0] * (row.type.count // 2)))
 
 
 def interleave(e: Emitter, pair: Sequence[Any], per_lane: int) -> list[Any]:

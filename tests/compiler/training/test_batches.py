@@ -70,7 +70,7 @@ def test_dropout_drops_its_share_of_each_neuron_and_each_sample():
     net, rows = network("[2]"), np.arange(1000)
     gains = np.empty((1000, 1001), np.int32)
     batch = Batch(np.zeros((1000, 2)), None, rows, sample_keys(0, 0, rows))
-    Feeder(net, Preparation.identity(net)).gains(batch, net.layer("h"), gains, 7)
-    assert set(np.unique(gains)) == {0, 7}
+    Feeder(net, Preparation.identity(net)).gains(batch, net.layer("h"), gains)
+    assert set(np.unique(gains)) == {0, round(4096 / 0.7)}
     for axis in (0, 1):
         np.testing.assert_allclose((gains == 0).mean(axis=axis), 0.3, atol=0.07)

@@ -1,0 +1,182 @@
+"""Relaxing only the neurons that are still moving.
+
+A neuron that one cycle left unchanged will be left unchanged by the next, until its layer hears a
+spike or gets new thresholds. Most rectified neurons never move at all. So in the quiet cycles
+between spikes, the others are packed side by side in a spare row, and the kernel runs on that.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.native.kernel import Kernel, inline
+from diffpc_compiler.native.memory import aligned_zeros
+from diffpc_compiler.native.simd import HALF, LANES, any_of, first_lanes, load, splat, store
+from diffpc_compiler.native.structs import Pointer, Struct, pointer_to
+from diffpc_compiler.native.team import Step, run_step, table_of
+from diffpc_numba.runtime.neurons import HEARD, MOVING
+from diffpc_numba.runtime.ports import Port
+from diffpc_numba.runtime.shuffles import compress
+
+FEWEST_NEURONS, FEWEST_CYCLES = 48, 4
+"""Packing and unpacking cost about one whole cycle, which less than this would not repay."""
+
+
+class Rows(Struct):
+    """For each sample: where in the registers its kernel runs, and on how many neurons."""
+
+    starts: Pointer[np.int64]
+    sizes: Pointer[np.int64]
+    changed: Pointer[np.int32]
+    """Laid out as a register: whether the last cycle changed each neuron."""
+
+
+class Coasting(Struct):
+    kernel: Pointer[np.int64]
+    rows: Rows
+    size: int
+    stride: int
+    spare: int
+    """How far past its own row a sample's packed one is."""
+    restless: Pointer[np.int32]
+    alarm: Pointer[np.int32]
+    last_chance: int
+    neurons: Pointer[np.int32]
+    """The place of each packed neuron."""
+    registers: Pointer[np.int64]
+    """The address and item size of each register that is read, and then of each that is written."""
+    read: int
+    written: int
+    ports: Pointer[np.int64]
+    """The addresses of each port's counts, places and tally."""
+    port_count: int
+    port_stride: int
+
+
+def new_rows(count: int, size: int, stride: int, height: int) -> Rows:
+    return Rows(
+        starts=np.arange(count, dtype=np.int64) * stride,
+        sizes=np.full(count, size, np.int64),
+        changed=aligned_zeros((height, stride), np.int32),
+    )
+
+
+def coasting_steps(
+    kernel: Step,
+    read: Sequence[NDArray[Any]],
+    written: Sequence[NDArray[Any]],
+    ports: Sequence[Port],
+    **fields: Any,
+) -> tuple[Step, Step]:
+    """A step to run in the kernel's place, and one that unpacks what is left when it is done."""
+    count, size, stride = len(fields["restless"]), fields["size"], fields["stride"]
+    registers = [(memory.ctypes.data, memory.itemsize) for memory in (*read, *written)]
+    lists = [
+        [port.get(name).ctypes.data for name in ("count", "places", "tally")] for port in ports
+    ]
+    coasting = Coasting(
+        kernel=table_of([kernel]),
+        spare=count * stride,
+        neurons=aligned_zeros((count, stride + 2 * LANES), np.int32),
+        registers=np.array(registers, np.int64),
+        read=len(read),
+        written=len(written),
+        ports=np.array(lists, np.int64),
+        port_count=len(ports),
+        port_stride=ports[0].get("stride") if ports else size,
+        **fields,
+    )
+    return Step(_coast, coasting), Step(_land, coasting)
+
+
+@inline
+def _gather(register: Any, own: int, packed: int, neurons: Pointer[np.int32], count: int) -> None:
+    source, target = register + own, register + packed
+    for k in range(0, count, 4):
+        a, b, c, d = neurons[k], neurons[k + 1], neurons[k + 2], neurons[k + 3]
+        target[k], target[k + 1], target[k + 2], target[k + 3] = (
+            source[a],
+            source[b],
+            source[c],
+            source[d],
+        )
+
+
+@inline
+def _scatter(register: Any, own: int, packed: int, neurons: Pointer[np.int32], count: int) -> None:
+    source, target = register + packed, register + own
+    for k in range(count):
+        target[neurons[k]] = source[k]
+
+
+@inline
+def _pack(c: Coasting, row: int) -> None:
+    own, neurons, count = row * c.stride, c.neurons + row * (c.stride + 2 * LANES), 0
+    for i in range(0, c.size, LANES):
+        changed = load(c.rows.changed, own + i)
+        count = compress(neurons, None, count, i, changed, (changed != 0) & first_lanes(c.size - i))
+    if not 0 < count <= 0.7 * c.size:
+        return
+    store(
+        neurons, count, splat(neurons[0], np.int32)
+    )  # so that a last vector's spare lanes are sane
+    for k in range(c.read):
+        address, whole = c.registers[2 * k], count + LANES - 1 & -LANES
+        if c.registers[2 * k + 1] == 4:
+            _gather(pointer_to(address, np.int32), own, own + c.spare, neurons, whole)
+        else:
+            _gather(pointer_to(address, np.int64), own, own + c.spare, neurons, whole)
+    c.rows.starts[row], c.rows.sizes[row] = own + c.spare, count
+
+
+@inline
+def _unpack(c: Coasting, row: int) -> None:
+    own, neurons, count = (
+        row * c.stride,
+        c.neurons + row * (c.stride + 2 * LANES),
+        c.rows.sizes[row],
+    )
+    for k in range(c.read, c.read + c.written):
+        if c.registers[2 * k + 1] == 4:
+            _scatter(pointer_to(c.registers[2 * k], np.int32), own, own + c.spare, neurons, count)
+        else:
+            _scatter(pointer_to(c.registers[2 * k], np.int64), own, own + c.spare, neurons, count)
+    for k in range(c.port_count):
+        tally = pointer_to(c.ports[3 * k + 2], np.int32) + own
+        for i in range(0, count, HALF):
+            if any_of(load(tally, c.spare + i, HALF) != 0):
+                for j in range(i, i + HALF):
+                    tally[neurons[j]] += tally[c.spare + j]
+                store(tally, c.spare + i, splat(0, np.int32, HALF))
+    c.rows.starts[row], c.rows.sizes[row] = own, c.size
+
+
+@Kernel
+def _coast(c: Coasting, start: int, stop: int, tick: int, thread: int) -> None:
+    for row in range(start, stop):
+        is_packed = c.rows.sizes[row] != c.size
+        if c.alarm[tick] or c.restless[row] == HEARD:
+            if is_packed:
+                _unpack(c, row)
+        elif c.restless[row] == MOVING and not is_packed and tick <= c.last_chance:
+            _pack(c, row)
+    run_step(c.kernel, 0, start, stop, tick, thread)
+    for k in range(c.port_count):
+        counts, places = (
+            pointer_to(c.ports[3 * k], np.int32),
+            pointer_to(c.ports[3 * k + 1], np.int32),
+        )
+        for row in range(start, stop):
+            if counts[row] and c.rows.sizes[row] != c.size:
+                neurons = c.neurons + row * (c.stride + 2 * LANES)
+                for at in range(row * c.port_stride, row * c.port_stride + counts[row]):
+                    places[at] = neurons[places[at]]
+
+
+@Kernel
+def _land(c: Coasting, start: int, stop: int, tick: int, thread: int) -> None:
+    for row in range(start, stop):
+        if c.rows.sizes[row] != c.size:
+            _unpack(c, row)

@@ -1,0 +1,179 @@
+"""A dense connection's update, Σ post · preᵀ.
+
+Each presynaptic neuron's row of it is a weighted sum of the samples' `post`. So the samples in
+which the neuron was active are a list of events, much as in a delivery. Neighbouring pixels are
+active together, so each two neurons share one list of samples.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.native.kernel import Kernel, inline
+from diffpc_compiler.native.memory import aligned_zeros
+from diffpc_compiler.native.simd import (
+    LANES,
+    Vector,
+    cast,
+    claim,
+    largest,
+    load,
+    load_first,
+    maximum,
+    splat,
+    store,
+    store_first,
+)
+from diffpc_compiler.native.structs import Pointer, Struct
+from diffpc_compiler.native.team import THREADS
+from diffpc_numba.runtime.panels import DIGIT, Panels, fetch, new_planes, place_of
+from diffpc_numba.runtime.ports import MOST_ROWS, Port, new_port
+from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_rows_twice
+from diffpc_numba.runtime.shuffles import compress, transpose
+from diffpc_numba.runtime.wide_products import is_short, sum_widely
+
+LINE = 32
+"""The columns in a panel of 16-bit values."""
+
+
+class Factor(Struct):
+    """A register, and the copy of it that is kept until the whole batch has run."""
+
+    register: Pointer[np.int32]
+    stride: int
+    size: int
+    kept: Panels
+    peaks: Pointer[np.int32]
+
+
+class Update(Struct):
+    samples: int
+    pre: Factor
+    post: Factor
+    lists: Port
+    """`MOST_ROWS` for each thread."""
+    block: Pointer[np.int16]
+    """16 × 16 entries of each plane, for each thread."""
+    inputs: Pointer[np.int32]
+    out: Pointer[np.float32]
+    window: int
+    """Unless this is 0, each thread has this much of `out`, for only the neurons in hand."""
+    factor: float
+    accumulates: int
+
+
+def new_factor(register: NDArray[Any], size: int) -> Factor:
+    return Factor(
+        register=register,
+        stride=register.strides[0] // register.itemsize,
+        size=size,
+        kept=new_planes(len(register), size),
+        peaks=aligned_zeros(len(register), np.int32),
+    )
+
+
+def new_update(pre: Factor, post: Factor, **fields: Any) -> Update:
+    lists = new_port(THREADS * MOST_ROWS, len(pre.get("peaks")))
+    block = aligned_zeros((THREADS, 3, LANES, LANES), np.int16)
+    return Update(pre=pre, post=post, lists=lists, block=block, **fields)
+
+
+@inline
+def _keep(f: Factor, row: int, sample: int) -> None:
+    """Other threads read it next, so give them half the bytes, and in their order."""
+    values, peaks = f.register + row * f.stride, splat(0, np.int32)
+    for column in range(0, f.size, LANES):
+        part = load_first(values, column, f.size - column)
+        store(place_of(f.kept, sample, column), 0, part)
+        claim(place_of(f.kept, sample + 2, column), 0)
+        peaks = maximum(peaks, abs(part))
+    peak = largest(peaks)
+    either = max(peak, f.peaks[sample])  # planes that it used last time must be cleared
+    for plane in range(0 if either <= SHORT else 3 if either >> 2 * DIGIT else 2):
+        for column in range(0, f.size, LANES):
+            part = digit(load_first(values, column, f.size - column), plane * DIGIT, DIGIT)
+            store(place_of(f.kept, sample, column), plane * f.kept.plane, part)
+    f.peaks[sample] = peak
+
+
+@Kernel
+def keep_factors(u: Update, start: int, stop: int, tick: int, thread: int) -> None:
+    for row in range(start, stop):
+        sample = (tick + row) % u.samples
+        _keep(u.post, row, sample)
+        if u.post.peaks[sample]:
+            _keep(u.pre, row, sample)
+
+
+@inline
+def _across_samples(block: Pointer[np.int16], planes: int, neuron: int) -> Vector:
+    pre = cast(load(block, neuron * LANES), np.int32)
+    for plane in range(1, planes):
+        pre += cast(load(block, (plane * LANES + neuron) * LANES), np.int32) << plane * DIGIT
+    return pre
+
+
+@inline
+def _list_samples(u: Update, start: int, stop: int, thread: int) -> None:
+    """List the samples in which either of two neurons was active, and the layer above erred."""
+    lists, block, kept = u.lists, u.block + thread * 3 * LANES * LANES, u.pre.kept
+    planes = 1 if greatest_magnitude(u.pre.peaks, u.samples) <= SHORT else 3
+    for neuron in range(start, stop, LANES):
+        first = thread * MOST_ROWS + neuron - start
+        store(lists.count, first, splat(0, np.int32))
+        for sample in range(0, u.samples, LANES):
+            if stop < u.pre.size and neuron == start:
+                fetch(kept, stop, sample, sample + LANES)
+            for plane in range(planes):
+                source = place_of(kept, sample, neuron) + plane * kept.plane
+                transpose(source, LINE, block + plane * LANES * LANES, LANES)
+            erring = load_first(u.post.peaks, sample, u.samples - sample) != 0
+            for k in range(0, LANES, 2):
+                one, other = (
+                    _across_samples(block, planes, k),
+                    _across_samples(block, planes, k + 1),
+                )
+                active, row = erring & (one | other != 0), first + k
+                count, at = lists.count[row], row * lists.stride
+                compress(lists.places + at, lists.values + at, count, sample, one, active)
+                at += lists.stride
+                count = compress(lists.places + at, lists.values + at, count, sample, other, active)
+                lists.count[row] = lists.count[row + 1] = count
+
+
+@inline
+def _write(u: Update, start: int, neuron: int, column: int, sums: Vector, thread: int) -> None:
+    outputs, gradient = u.post.size, cast(sums, np.float32) * u.factor
+    at = thread * u.window + (neuron - start) * outputs if u.window else u.inputs[neuron] * outputs
+    if u.accumulates:
+        gradient += load_first(u.out, at + column, outputs - column, sums)
+    store_first(u.out, at + column, gradient, outputs - column)
+
+
+@Kernel
+def sum_update(u: Update, start: int, stop: int, tick: int, thread: int) -> None:
+    _list_samples(u, start, stop, thread)
+    lists, base, post = u.lists, thread * MOST_ROWS - start, u.post.kept
+    peak, short = max(1, greatest_magnitude(u.post.peaks, u.samples)), 0
+    for neuron in range(start, stop, 2):
+        if is_short(lists, base + neuron, peak) and is_short(lists, base + neuron + 1, peak):
+            short |= 1 << neuron - start
+    share = 2 * (u.samples // MOST_ROWS + 1)
+    for column in range(0, u.post.size, LINE):
+        panel = place_of(post, 0, column)
+        for neuron in range(start, stop, 2):
+            if column + LINE < u.post.size:
+                first = (neuron - start) // 2 * share
+                fetch(post, column + LINE, first, first + share)
+            if not short >> neuron - start & 1:
+                for each in range(neuron, min(neuron + 2, stop)):
+                    wide = sum_widely(lists, base + each, post, column, peak)
+                    _write(u, start, each, column, wide, thread)
+                continue
+            at, count = (base + neuron) * lists.stride, lists.count[base + neuron]
+            pairs = lists.pairs + at
+            sums = sum_rows_twice(panel, lists.places + at, pairs, pairs + lists.stride, count)
+            _write(u, start, neuron, column, sums[0], thread)
+            if neuron + 1 < stop:
+                _write(u, start, neuron + 1, column, sums[1], thread)

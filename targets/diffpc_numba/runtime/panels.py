@@ -1,0 +1,72 @@
+"""A matrix stored as panels of columns, so that a row of a panel is one cache line."""
+
+from typing import Any
+
+import numpy as np
+
+from diffpc_compiler.native.kernel import inline
+from diffpc_compiler.native.memory import CACHE_LINE, aligned_zeros, padded
+from diffpc_compiler.native.primitive import Emitter, Value, VectorType, primitive
+from diffpc_compiler.native.simd import LANES, opaque, per_cache_line, prefetch
+from diffpc_compiler.native.structs import Pointer, Struct
+from diffpc_numba.runtime.shuffles import BIAS, flip_bias
+
+DIGIT = 15
+"""A matrix of 32-bit values is three of 16-bit ones. Each of these planes has this many bits."""
+
+
+class Panels(Struct):
+    """8-bit or 16-bit values."""
+
+    values: Pointer[Any]
+    rows: int
+    plane: int
+    """The distance from one plane to the next."""
+
+
+def new_panels(rows: int, columns: int, dtype: Any, planes: int = 1) -> Panels:
+    rows, size = padded(rows, LANES), np.dtype(dtype).itemsize
+    plane = rows * padded(columns, CACHE_LINE // size)
+    values = aligned_zeros(planes * plane, dtype)
+    if size == 1:
+        values[::2] = -BIAS
+    return Panels(values=values, rows=rows, plane=plane)
+
+
+def new_planes(rows: int, columns: int) -> Panels:
+    return new_panels(rows, columns, np.int16, 3)
+
+
+@primitive(lambda panel, dtype: VectorType(dtype.instance_type, 512 // panel.dtype.bitwidth))
+def zero_row(e: Emitter, panel: Value, dtype: Value) -> Any:
+    """`zero_row(panel, dtype)`: a lane for each of its columns."""
+    return e.llvm(e.result)(None)
+
+
+@primitive(lambda panel, values: VectorType(panel.dtype, values.lanes))
+def recoded(e: Emitter, panel: Value, values: Value) -> Any:
+    """`recoded(panel, values)`: values from an even column on as it stores them, or the reverse."""
+    return flip_bias(e, e.vector(values, e.result))
+
+
+@inline
+def stored_as(matrix: Panels, column: int, value: int) -> int:
+    return (
+        value ^ -BIAS if per_cache_line(matrix.values) == CACHE_LINE and column % 2 == 0 else value
+    )
+
+
+@inline
+def place_of(matrix: Panels, row: int, column: int) -> Pointer[Any]:
+    width = per_cache_line(matrix.values)
+    return matrix.values + ((column & -width) * matrix.rows + row * width + (column & width - 1))
+
+
+@inline
+def fetch(matrix: Panels, column: int, first: int, last: int) -> None:
+    """Start to load these rows of a column's panel. Events touch rows in no order that the
+    hardware could foresee, and another core may have written them."""
+    row, panel = first, place_of(matrix, 0, column)
+    while row < min(last, matrix.rows):
+        prefetch(panel, row * per_cache_line(panel))
+        row = opaque(row + 1)

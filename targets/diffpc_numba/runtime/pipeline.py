@@ -1,0 +1,134 @@
+"""Running samples from the user's data to the user's outputs with no Python between.
+
+A thread takes every tile of samples through the same few rows of the registers. Those stay in its
+cache, where a whole batch would not.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.formats import Formats
+from diffpc_compiler.native.kernel import Kernel
+from diffpc_compiler.native.structs import Pointer, Struct
+from diffpc_compiler.native.team import (
+    THREADS,
+    Step,
+    in_order,
+    in_parallel,
+    run_step,
+    table_of,
+)
+from diffpc_compiler.phases import INFERENCE, Phase
+from diffpc_compiler.standalone.preparation import Preparation
+from diffpc_compiler.training.batches import Batch, Feeder
+
+if TYPE_CHECKING:
+    from diffpc_numba.runtime.simulator import Simulator
+
+NO_BATCH = -1
+
+
+class Tiles(Struct):
+    steps: Pointer[np.int64]
+    """What fills rows from their samples, what runs them, and what takes their results."""
+    tile: int
+    shown: int
+    """The batch that starts at this sample has a row for each, so that it can be read later."""
+
+
+class Transfer(Struct):
+    """Between a register's rows and an array with a row for each sample."""
+
+    register: Pointer[Any]
+    stride: int
+    samples: Pointer[Any]
+    size: int
+    step: Pointer[np.float64]
+
+
+class Pipeline:
+    """The steps that feed, run and read the simulator, for samples of the type of `x`."""
+
+    def __init__(
+        self, simulator: "Simulator", formats: Formats, preparation: Preparation, x: NDArray[Any]
+    ) -> None:
+        network, self.simulator = simulator.network, simulator
+        self.layers, self._feeder = simulator.layers, Feeder(network, preparation)
+        fraction, self._outputs = formats.layers[network.input.name].state.fraction, network.output
+        inputs = self.layers[network.input.name].inputs["x_T"]
+        self._gathering = self._feeder.gathering(x, inputs, fraction)
+        self._dropping = [
+            self._feeder.dropping(each, self.layers[each.name].inputs["gain"])
+            for each in network.layers
+            if each.dropout
+        ]
+        step = np.array([formats.layers[network.output.name].state.step])
+        self._reading = self.transfer("y_P", np.empty(0), step=step)
+
+    def transfer(self, register: str, samples: NDArray[Any], **more: Any) -> Transfer:
+        memory = self.layers[self._outputs.name].registers[register]
+        shape = {"stride": memory.shape[1], "size": self._outputs.size}
+        return Transfer(register=memory, samples=samples, **shape, **more)
+
+    def running(
+        self, phases: Sequence[Phase], before: Sequence[Step] = (), after: Sequence[Step] = ()
+    ) -> tuple[Step, Tiles]:
+        """A step for one batch, whose tick is the number of its first sample."""
+        feeding = in_order([self._gathering, *self._dropping, *before])
+        taking = in_order([Step(read_reals, self._reading), *after])
+        steps, tile = table_of([feeding, self.simulator.plan(phases), taking]), self.simulator.tile
+        tiles = Tiles(steps=steps, tile=tile, shown=NO_BATCH)
+        return in_parallel(Step(_run_tile, tiles), tile), tiles
+
+    def choose(self, batch: Batch) -> NDArray[np.float64]:
+        """Make these the samples to run, and return the array that will get their outputs."""
+        outputs = np.empty((len(batch.rows), self._outputs.size))
+        self._feeder.choose(batch)
+        self._gathering.arguments.set(source=batch.x)
+        self._reading.set(samples=outputs)
+        return outputs
+
+
+class Predictor:
+    """See `Machine.predictor`."""
+
+    def __init__(self, simulator: "Simulator", formats: Formats, preparation: Preparation) -> None:
+        self._simulator, self._formats, self._preparation = simulator, formats, preparation
+        self._built: dict[object, tuple[Pipeline, Step]] = {}
+
+    def __call__(self, x: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        simulator, built = self._simulator, self._built.get(x.dtype)
+        if built is None or built[0].layers is not simulator.layers:
+            simulator.reserve(THREADS * simulator.tile)
+            pipeline = Pipeline(simulator, self._formats, self._preparation, x)
+            built = self._built[x.dtype] = pipeline, pipeline.running(INFERENCE)[0]
+        outputs = built[0].choose(Batch(x, None, rows))
+        simulator.launch(built[1], len(rows))
+        return outputs
+
+
+@Kernel
+def _run_tile(t: Tiles, start: int, stop: int, tick: int, thread: int) -> None:
+    first = start if tick == t.shown else thread * t.tile
+    last, origin = first + stop - start, tick + start - first
+    run_step(t.steps, 0, first, last, origin, thread)
+    run_step(t.steps, 1, first, last, 0, thread)
+    run_step(t.steps, 2, first, last, origin, thread)
+
+
+@Kernel
+def write_integers(t: Transfer, start: int, stop: int, tick: int, thread: int) -> None:
+    for row in range(start, stop):
+        for i in range(t.size):
+            t.register[row * t.stride + i] = t.samples[(tick + row) * t.size + i]
+
+
+@Kernel
+def read_reals(t: Transfer, start: int, stop: int, tick: int, thread: int) -> None:
+    step = t.step[0]
+    for row in range(start, stop):
+        for i in range(t.size):
+            t.samples[(tick + row) * t.size + i] = t.register[row * t.stride + i] * step

@@ -1,0 +1,75 @@
+"""The steps that sum a batch's weight updates."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from diffpc_compiler.native.kernel import Kernel
+from diffpc_compiler.native.structs import Pointer, Struct
+from diffpc_compiler.native.team import Step, in_order, in_parallel
+from diffpc_compiler.network import Bias, Connection
+from diffpc_numba.runtime.biases import bias_summing
+from diffpc_numba.runtime.connections import Path
+from diffpc_numba.runtime.layers import LayerMemory
+from diffpc_numba.runtime.links import Array, Summing, WeightedLink
+
+Factors = Mapping[Connection | Bias, float]
+BLOCK = 1 << 15
+
+
+class Sums:
+    """Each update whose key is in `wanted` goes to `out`, unless it has a summing of its `own`."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        layers: Mapping[str, LayerMemory],
+        wanted: Factors,
+        out: Mapping[str, Array],
+        own: Mapping[Connection, Summing] | None = None,
+    ) -> None:
+        self._summings: dict[Connection | Bias, Summing] = {}
+        shared: dict[str, Array] = {}
+        for path in paths:
+            c = path.connection
+            if own and c in own:
+                self._summings[c] = own[c]
+            elif c in wanted and c.weight and isinstance(path.link, WeightedLink):
+                assert out[c.weight].flags.f_contiguous
+                self._summings[c] = path.link.summing(
+                    *factors_of(path, layers), out[c.weight], accumulates=path.shares_weight
+                )
+                shared |= {c.weight: out[c.weight]} if path.shares_weight else {}
+        for memory in layers.values():
+            for bias in memory.layer.biases:
+                post = memory.registers["post"]
+                self._summings[bias] = bias_summing(bias, memory.places, post, out[bias.name])
+        clearing = [in_parallel(Step(_clear, Sum(out=a)), BLOCK, a.size) for a in shared.values()]
+        summings = self._summings.values()
+        self.per_sample = in_order([step for each in summings for step in each.per_sample])
+        self.per_batch = in_order(clearing + [step for each in summings for step in each.per_batch])
+        self._scale: tuple[object, int] = None, 0
+
+    def scale(self, factors: Factors, samples: int) -> None:
+        """Say what multiplies each sum, and how many samples a batch has."""
+        if factors is not self._scale[0] or samples != self._scale[1]:
+            for key, summing in self._summings.items():
+                summing.arguments.set(factor=factors[key], samples=samples)
+            self._scale = factors, samples
+
+
+def factors_of(path: Path, layers: Mapping[str, LayerMemory]) -> tuple[Any, Any]:
+    """The memory of a connection's `pre` and `post`."""
+    source, target = layers[path.connection.source], layers[path.connection.target]
+    return path.seen(source.registers["pre"]), target.registers["post"]
+
+
+class Sum(Struct):
+    out: Pointer[np.float32]
+
+
+@Kernel
+def _clear(s: Sum, start: int, stop: int, tick: int, thread: int) -> None:
+    for i in range(start, stop):
+        s.out[i] = 0

@@ -1,0 +1,124 @@
+"""Learning batch after batch in machine code. Python would cost more than a small batch does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.engines.fixed_point import FixedPointEngine, Trainer
+from diffpc_compiler.engines.local import plastic_rate
+from diffpc_compiler.ir import PHASES
+from diffpc_compiler.native.kernel import Kernel
+from diffpc_compiler.native.structs import Pointer, Struct
+from diffpc_compiler.native.team import THREADS, Step, in_order, launch, run_step, table_of
+from diffpc_compiler.standalone.feeding import feed_targets
+from diffpc_compiler.training.batches import Batch
+from diffpc_compiler.training.optimizer import Optimizer
+from diffpc_numba.runtime.dense import DenseLink
+from diffpc_numba.runtime.pipeline import Pipeline, write_integers
+from diffpc_numba.runtime.simulator import Simulator
+from diffpc_numba.runtime.sums import Sums, factors_of
+
+
+class Batches(Struct):
+    steps: Pointer[np.int64]
+    """What runs a batch, and what learns from it."""
+    size: int
+    fault: Pointer[np.int64]
+    done: Pointer[np.int64]
+
+
+class NumbaTrainer(Trainer):
+    def __init__(
+        self, engine: FixedPointEngine, simulator: Simulator, optimizer: Optimizer
+    ) -> None:
+        self._engine, self._simulator, self._optimizer = engine, simulator, optimizer
+        self._built: tuple[object, object] = None, None
+        self._done = np.zeros(1, np.int64)
+
+    def learn(self, span: Batch, rates: Sequence[float]) -> NDArray[np.float64]:
+        engine, simulator, optimizer = self._engine, self._simulator, self._optimizer
+        size, output = len(span) // len(rates), engine.network.output
+        simulator.reserve(max(size, THREADS * simulator.tile))
+        simulator.inputs(size)
+        if self._built[0] is not simulator.layers or self._built[1] != span.x.dtype:
+            self._build(span.x)
+        assert span.y is not None
+        assert span.keys is not None
+        targets = np.empty((len(span), output.size), np.int64)
+        feed_targets(
+            targets, output.name, span.y[span.rows], engine.formats.layers[output.name].state
+        )
+        self._targets.set(samples=targets)
+        if simulator.plastic:
+            simulator.plastic.schedule(span.keys, [plastic_rate(r, optimizer) for r in rates])
+        else:
+            self._sums.scale(engine.mean_factors(size), size)
+            optimizer.schedule(rates)
+        outputs = self._pipeline.choose(span)
+        self._tiles.set(shown=len(span) - size)
+        self._step.arguments.set(size=size)
+        simulator.faults.cell[0] = self._done[0] = 0
+        try:
+            launch(self._step, len(rates))
+        finally:
+            optimizer.steps += 0 if simulator.plastic else int(self._done[0])
+        if simulator.faults.cell[0]:
+            simulator.uncount(replace(self._running, tick=int(self._done[0]) * size), size)
+        return outputs[: self._done[0] * size]
+
+    def _build(self, x: NDArray[Any]) -> None:
+        engine, simulator = self._engine, self._simulator
+        self._pipeline = Pipeline(simulator, engine.formats, engine.setup.preparation, x)
+        self._targets = self._pipeline.transfer("y", np.zeros(0, np.int64))
+        if plastic := simulator.plastic:
+            packing = simulator.packing(simulator.paths, plastic.used, {})
+            keeping, learning = [], in_order([plastic.adapting(simulator.layers), packing])
+        else:
+            self._sums, learning = self._descent()
+            keeping = [self._sums.per_sample]
+        feeding = [Step(write_integers, self._targets)]
+        self._running, self._tiles = self._pipeline.running(PHASES, feeding, keeping)
+        steps = table_of([self._running, learning])
+        self._step = Step(
+            _learn, Batches(steps=steps, fault=simulator.faults.cell, done=self._done)
+        )
+        self._built = simulator.layers, x.dtype
+
+    def _descent(self) -> tuple[Sums, Step]:
+        """Sum, step and pack. A dense weight does all three in one pass, unless it is clipped."""
+        engine, simulator, optimizer = self._engine, self._simulator, self._optimizer
+        fused = {
+            path.connection: path.link.descending(
+                *factors_of(path, simulator.layers),
+                partial(optimizer.stepping_rows, name),
+                engine.integers[name],
+            )
+            for path in simulator.paths
+            if isinstance(path.link, DenseLink)
+            and (name := path.connection.weight)
+            and path.link.is_in_order
+            and not (path.shares_weight or optimizer.settings.clip)
+        }
+        sums = Sums(
+            simulator.paths, simulator.layers, engine.update_steps, optimizer.gradients, fused
+        )
+        done = {connection.weight for connection in fused}
+        stepping = optimizer.stepping(name for name in engine.integers if name not in done)
+        rest = [path for path in simulator.paths if path.connection not in fused]
+        return sums, in_order(
+            [sums.per_batch, stepping, simulator.packing(rest, engine.integers, {})]
+        )
+
+
+@Kernel
+def _learn(b: Batches, start: int, stop: int, tick: int, thread: int) -> None:
+    for index in range(start, stop):
+        run_step(b.steps, 0, 0, b.size, index * b.size, thread)
+        if b.fault[0]:
+            return
+        run_step(b.steps, 1, 0, 1, index, thread)
+        b.done[0] = index + 1
