@@ -119,10 +119,13 @@ def _channels_first(array: Array, layer: Layer) -> Array:
 
 def _check_range(inputs: Array, network: Network) -> None:
     low, high = network.input_range
+    values = inputs.ravel()
+    least, most = values[values.argmin()], values[values.argmax()]  # far quicker on one sample
+    if inputs.dtype != np.uint8 and low <= float(least) and float(most) <= high:
+        return
     scale = np.float32(255 if inputs.dtype == np.uint8 else 1)
     # Compared as float32, so that a value on a bound stays on it. NaN fails both tests.
-    floor, ceiling = np.float32(low), np.float32(high)
-    least, most = inputs.min() / scale, inputs.max() / scale
+    floor, ceiling, least, most = np.float32(low), np.float32(high), least / scale, most / scale
     if floor <= least and most <= ceiling:
         return
 

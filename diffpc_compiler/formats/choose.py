@@ -157,9 +157,10 @@ def _layer(
     if fraction + room > bits or bits > MAX_BITS:
         raise _too_wide(network, layer, fraction + 1 + room)
     state, factor = Format(bits, fraction), _factor_bits(settings)
+    resolved = min(factor, max(INPUT_BITS, grid + 4))  # nor much finer than the spikes
     pre, post = (
         Format(0, min(grid, factor)),
-        Format(0, min(fraction, max(k, expected) + factor + 3)),
+        Format(0, min(fraction, max(k, expected) + resolved + 3)),
     )
     return LayerFormats(state, state, grid, k, pre, post, bias)
 

@@ -260,6 +260,11 @@ def rint(e: Emitter, a: Value) -> Any:
     return e.call("llvm.rint.{}", a.ir.type, a.ir)
 
 
+@primitive(_common)
+def count_ones(e: Emitter, a: Value) -> Any:
+    return e.call("llvm.ctpop.{}", a.ir.type, a.ir)
+
+
 @primitive(lambda mask: types.boolean)
 def any_of(e: Emitter, mask: Value) -> Any:
     return e.call("llvm.vector.reduce.or.{}", ir.IntType(1), mask.ir)

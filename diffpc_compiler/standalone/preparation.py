@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -44,15 +44,10 @@ class Preparation:
         shape, size = network.input.shape, network.input.size
         is_table = len(shape) == 1 and network.input_range != (0, 1)
         groups = size if is_table else shape[0] if len(shape) == 3 else 1
-        origin = _as_float(x[rows[:1]]).reshape(groups, -1)[:, :1].astype(np.float64)
-        moments = np.zeros((2, groups))
-        for chunk in np.array_split(rows, min(len(rows), len(rows) * size // CHUNK + 1)):
-            values = _as_float(x[chunk]).reshape(len(chunk), groups, -1) - origin
-            moments += values.sum(axis=(0, 2)), np.square(values).sum(axis=(0, 2))
-        mean, square = moments / (len(rows) * size // groups)
-        deviation = np.sqrt(np.maximum(square - mean**2, 0))
+        mean, variance = (_byte_moments if x.dtype == np.uint8 else _moments)(x, rows, groups)
+        deviation = np.sqrt(np.maximum(variance, 0))
         scale = 1 / np.where(deviation > 0, deviation, 1)
-        offset = -(mean + origin[:, 0]) * scale
+        offset = -mean * scale
         scales, offsets = (np.repeat(v, size // groups).astype(np.float32) for v in (scale, offset))
         return cls(scales, offsets, network.input_range, standardized=True)
 
@@ -88,6 +83,30 @@ class Preparation:
         """The prepared values of uint8 or float32 samples."""
         prepared: NDArray[np.float32] = _as_float(x) * self.scale + self.offset
         return prepared.clip(-self.peak, self.peak)
+
+
+def _parts(x: NDArray[Any], rows: NDArray[Any], most: int) -> Iterator[NDArray[Any]]:
+    step = max(1, min(most, CHUNK // x.shape[1]))
+    return (x[rows[start : start + step]] for start in range(0, len(rows), step))
+
+
+def _moments(x: NDArray[Any], rows: NDArray[Any], groups: int) -> tuple[Any, Any]:
+    """Each group's mean and variance. Sums are taken from one of its values, to keep digits."""
+    origin, sums = x[rows[0]].reshape(groups, -1)[:, :1].astype(np.float64), np.zeros((2, groups))
+    for part in _parts(x, rows, CHUNK):
+        values = part.reshape(len(part), groups, -1) - origin
+        sums += values.sum(axis=(0, 2)), np.square(values).sum(axis=(0, 2))
+    mean, square = sums / (len(rows) * x.shape[1] // groups)
+    return mean + origin[:, 0], square - mean**2
+
+
+def _byte_moments(x: NDArray[Any], rows: NDArray[Any], groups: int) -> tuple[Any, Any]:
+    """`_moments` of x / 255, in narrow integers, which is several times faster."""
+    sums = np.zeros((2, x.shape[1]), np.int64)
+    for part in _parts(x, rows, 1 << 16):
+        sums += part.sum(0, np.uint32), np.square(part, dtype=np.uint16).sum(0, np.uint32)
+    mean, square = sums.reshape(2, groups, -1).sum(axis=2) / (len(rows) * x.shape[1] // groups)
+    return mean * float(BYTE), (square - mean**2) * float(BYTE) ** 2
 
 
 def _as_float(x: NDArray[Any]) -> NDArray[np.float32]:

@@ -19,6 +19,7 @@ from diffpc_compiler.ir import (
     Ref,
     Require,
     Send,
+    Stage,
     When,
     flatten,
     names,
@@ -29,21 +30,34 @@ from diffpc_compiler.ir import (
 from diffpc_compiler.ir.expr import rewrite
 from diffpc_compiler.ir.ranges import always_fits, working_bits
 from diffpc_compiler.ir.text import indent
-from diffpc_numba.runtime.plans import field
+from diffpc_numba.halving import Halving, halving_of
+from diffpc_numba.runtime.plans import MOST_WAKERS, field
 from diffpc_numba.waking import Waker, independent_parts, waker_of
 
 RESERVED = {
-    *("LANES", "MOVING", "add_to_tally", "any_of", "append", "cast", "first_lanes", "np", "range"),
+    *(
+        "LANES",
+        "MOVING",
+        "add_to_tally",
+        "any_of",
+        "append",
+        "cast",
+        "count_ones",
+        "first_lanes",
+        "np",
+        "range",
+    ),
     *("load", "load_first", "noise_of", "report", "splat", "store", "store_first", "total"),
-    *("at", "changed", "i", "layer", "live", "moving", "row", "size", "start", "stop", "t"),
+    *("at", "changed", "i", "k", "layer", "live", "moving", "row", "size", "start", "stop", "t"),
     *("thread", "tick", "zero"),
 }
 """The names that generated code imports, and its own variables."""
 
 
 class KernelPrinter:
-    def __init__(self, core: Core, phase: Phase, program: Program, fused: bool) -> None:
-        self.core, self.phase, self.program, self.fused = core, phase, program, fused
+    def __init__(self, core: Core, phase: Phase, program: Program, stage: Stage) -> None:
+        self.core, self.phase, self.program, self.stage = core, phase, program, stage
+        self.fused = stage.fused
         self.ports = sorted(sends(core.programs[phase].statements))
         touched = (reads(program.statements) | writes(program.statements)) & core.formats.keys()
         bits = max([working_bits(core, phase), *(core.formats[name].bits for name in touched)])
@@ -53,8 +67,13 @@ class KernelPrinter:
         self.checks: dict[tuple[str, str], str] = {}
         """What can go wrong, each with the variable that shows whether it did."""
         self.wakes = self.waking_parts()
+        stems = (min(writes(w.block), default="ticks") for w in self.wakes)
+        self.lists = [
+            (self.local(s, "awake", k), self.local(s, "listed", k)) for k, s in enumerate(stems)
+        ]
+        """For each waker, the variables for the vectors that it has woken, and for their number."""
         is_plain = all(isinstance(statement, Assign) for statement in program.on_cycle)
-        self.may_rest = fused and is_plain and bool(self.wakes or not program.on_tick)
+        self.may_rest = self.fused and is_plain and bool(self.wakes or not program.on_tick)
         """A cycle that changes nothing, and that no spike follows, need not be run again."""
         self.state = (
             _needed(program.on_cycle) & writes(program.on_cycle) if self.may_rest else set()
@@ -76,10 +95,11 @@ class KernelPrinter:
         parts = independent_parts(on_tick)
         wakers = [w for part in parts if (w := waker_of(part, core.registers, core.tables))]
         shares_a_message = sends(on_cycle).keys() & sends(on_tick).keys()
-        return wakers if len(wakers) == len(parts) and not shares_a_message else []
+        return wakers if len(wakers) == len(parts) <= MOST_WAKERS and not shares_a_message else []
 
     def kernel(self, name: str, struct: str) -> list[str]:
         vectors = self.vector_loop()
+        woken = [line for each in enumerate(self.wakes) for line in self.woken_loop(*each)]
         counts = [self.local(port, "count") for port in self.ports]
         tallies = [self.local(port, "tally") for port in self.ports if self.phase != "relax"]
         silence = [f"layer.{field(port)}.count[row] = 0" for port in self.ports]
@@ -94,9 +114,10 @@ class KernelPrinter:
             else "at, size = row * layer.stride, layer.size",
             *(f"{count} = 0" for count in counts),
             *(f"{tally} = zero" for tally in tallies),
-            *(line for waker in self.wakes for line in self.skipping_all(waker)),
+            *(f"{listed} = 0" for _, listed in self.lists),
             "for i in range(0, size, LANES):",
             *indent(vectors),
+            *woken,
             *["layer.restless[row] = MOVING * any_of(moving != 0)"] * self.may_rest,
             *(
                 f"layer.{field(p)}.count[row] = {n}"
@@ -116,8 +137,14 @@ class KernelPrinter:
         yield f"zero = splat(0, {self.lane})"
         for name in self.core.constants:
             if name in used:
-                yield f"{variable(name)} = splat(layer.{field(name)}, {self.lane})"
-        least = {self.low(t, "least"): self.text(t) for w in self.wakes for t in w.thresholds}
+                value = f"splat(layer.{field(name)}, {self.lane})"
+                if self.lane == "np.int64" and 0 <= self.core.constants[name] < 2**31:
+                    value += " & 0x7FFFFFFF"  # which lets LLVM multiply by it in 32 bits
+                yield f"{variable(name)} = {value}"
+        for number, (awake, _) in enumerate(self.lists):
+            start = f"({MOST_WAKERS} * thread + {number}) * layer.stride"
+            yield f"{awake} = layer.rows.awake + {start}"
+        least = {self.least(t): self.text(t) for w in self.wakes for t in w.thresholds}
         if least:
             yield from self.tables(self.program.on_tick, "tick")
             yield from (f"{name} = {value}" for name, value in least.items())
@@ -132,51 +159,48 @@ class KernelPrinter:
             return self.section(self.program.statements, self.body(on_cycle, on_tick), set())
         lines = self.section(on_cycle, self.body(on_cycle, ()), set())
         known = reads(on_cycle) | writes(on_cycle)
-        for waker in self.wakes:
-            wake = self.waking(waker, "least")
-            lines += [*self.loads(names(waker.condition) - known), f"if any_of({wake}):"]
+        for number, waker in enumerate(self.wakes):
+            awake, listed = self.lists[number]
+            lines += self.loads(names(waker.condition) - known)
+            lines += [f"{awake}[{listed}] = i", f"{listed} += any_of({self.waking(waker)})"]
             known |= names(waker.condition)
-            first = self.local("first", "tick", waker) if self.skips(waker) else "tick"
-            woken = self.section(waker.block, self.body((), waker.block, first), known)
-            lines += indent(
-                [f"changed |= {wake}"] * self.may_rest + self.skipping_fewer(waker) + woken
-            )
         if not self.may_rest:
             return lines
         flag = "changed" if self.lane == "np.int32" else "changed != 0"
-        marks = [f"store(layer.rows.changed, at + i, {flag})", "moving |= changed"]
-        return ["changed = zero", *lines, *marks]
-
-    def skips(self, waker: Waker) -> bool:
-        return self.fused and bool(waker.thresholds)
-
-    def skipping_all(self, waker: Waker) -> Iterator[str]:
-        """A sample's ticks start at the first on which any of its neurons so far could fire."""
-        if self.skips(waker):
-            yield f"{self.local('first', 'tick', waker)} = {self.end()}"
-            for t in waker.thresholds:
-                yield f"{self.low(t, 'skipped', waker)} = {self.low(t, 'least')}"
-
-    def skipping_fewer(self, waker: Waker) -> list[str]:
-        if not self.skips(waker):
-            return []
-        first, lows = self.local("first", "tick", waker), {}
-        for t in waker.thresholds:
-            lows[self.low(t, "skipped", waker)] = self.text(t)
-        search = [
-            *self.tables(waker.block, first),
-            f"if any_of({self.text(waker.condition)}):",
-            "    break",
-            *(f"{name} = minimum({name}, {value})" for name, value in lows.items()),
-            f"{first} += 1",
-        ]
-        start = [
-            f"{first} = tick",
-            *(f"{n} = splat(np.iinfo({self.lane}).max, {self.lane})" for n in lows),
-        ]
         return [
-            f"if any_of({self.waking(waker, 'skipped', waker)}):",
-            *indent([*start, f"while {first} < {self.end()}:", *indent(search)]),
+            "changed = zero",
+            *lines,
+            f"store(layer.rows.changed, at + i, {flag})",
+            "moving |= changed",
+        ]
+
+    def woken_loop(self, number: int, waker: Waker) -> list[str]:
+        """The ticks of the vectors that were listed. A branch on each would be mispredicted."""
+        awake, listed = self.lists[number]
+        halving = self.fused and halving_of(waker.block, self.core, self.phase, self.stage.n)
+        body = self.closed_form(halving, waker.block) if halving else self.body((), waker.block)
+        if self.may_rest:
+            marked = f"load(layer.rows.changed, at + i) | cast({self.waking(waker)}, np.int32)"
+            body = [f"store(layer.rows.changed, at + i, {marked})", "moving |= 1", *body]
+        lines = [f"i = {awake}[k]", *self.section(waker.block, body, set())]
+        return [f"for k in range({listed}):", *indent(lines)]
+
+    def waking(self, waker: Waker) -> str:
+        return self.text(waker.given(lambda threshold: Ref(self.least(threshold))))
+
+    def closed_form(self, h: Halving, block: Block) -> list[str]:
+        actual, first, least = self.text(h.actual), self.text(h.threshold), self.least(h.threshold)
+        rise, fall, most = (self.local(h.actual.name, role) for role in ("rise", "fall", "reach"))
+        return [
+            "# The thresholds halve, so the cycle's spikes are the binary digits of its move.",
+            *self.tables(block, "tick"),
+            f"{most} = {first} - {least} + {first}",
+            f"{rise} = minimum(maximum({self.text(h.rise)}, 0), {most}) & -{least}",
+            f"{fall} = minimum(maximum({self.text(h.fall)}, 0), {most}) & -{least}",
+            f"{actual} += {rise} - {fall}",
+            f"{self.check('overflow', h.actual.name, h.actual.name)} |= abs({actual})",
+            f"{self.local(h.port, 'sent')} += {rise} - {fall} >> {self.text(h.grid)}",
+            f"{self.local(h.port, 'spikes')} += count_ones({rise} | {fall})",
         ]
 
     def section(self, block: Block, body: list[str], loaded: set[str]) -> list[str]:
@@ -200,11 +224,11 @@ class KernelPrinter:
                 lines.append(f"{self.local(port, 'tally')} += {spikes}")
         return lines
 
-    def body(self, on_cycle: Block, on_tick: Block, first: str = "tick") -> list[str]:
+    def body(self, on_cycle: Block, on_tick: Block) -> list[str]:
         lines = [*self.tables(on_cycle, "tick"), *self.block(on_cycle, None, 0)]
         if on_tick and self.fused:
             each = [*self.tables(on_tick, "t"), *self.block(on_tick, None, 0)]
-            return [*lines, f"for t in {self.ticks(first)}:", *indent(each)]
+            return [*lines, f"for t in {self.ticks()}:", *indent(each)]
         return [*lines, *self.tables(on_tick, "tick"), *self.block(on_tick, None, 0)]
 
     def block(self, block: Block, mask: str | None, depth: int) -> Iterator[str]:
@@ -258,19 +282,13 @@ class KernelPrinter:
         for name in sorted(reads(block) & self.core.tables.keys()):
             yield f"{variable(name)} = splat(layer.{field(name)}[{tick}], {self.lane})"
 
-    def ticks(self, first: str = "tick") -> str:
-        return f"range({first}, {self.end()})"
+    def ticks(self) -> str:
+        length = f"layer.{field(self.phase, 'ticks')}" if self.fused else "1"
+        return f"range(tick, tick + {length})"
 
-    def end(self) -> str:
-        """The tick after the last one that the kernel covers."""
-        return f"tick + layer.{field(self.phase, 'ticks')}" if self.fused else "tick + 1"
-
-    def low(self, threshold: Expr, role: str, key: object = None) -> str:
-        """The variable for a threshold's least value over some ticks."""
-        return self.local(min(names(threshold) & self.core.tables.keys()), role, (threshold, key))
-
-    def waking(self, waker: Waker, role: str, key: object = None) -> str:
-        return self.text(waker.given(lambda threshold: Ref(self.low(threshold, role, key))))
+    def least(self, threshold: Expr) -> str:
+        """The variable for a threshold's least value over the cycle."""
+        return self.local(min(names(threshold) & self.core.tables.keys()), "least", threshold)
 
     def check(self, kind: str, detail: str, stem: str) -> str:
         name = self.local(stem, "peak" if kind == "overflow" else "failed", detail)

@@ -16,7 +16,7 @@ import numpy as np
 
 from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.simd import any_of, cast, maximum, minimum, round_shift, scale
-from diffpc_compiler.native.simd import store, total, where
+from diffpc_compiler.native.simd import count_ones, store, total, where
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.coasting import Rows
 from diffpc_numba.runtime.neurons import LANES, MOVING, first_lanes, load, splat
@@ -32,7 +32,7 @@ def layer_source(core: Core, stages: Mapping[Phase, Stage]) -> str:
         if program.on_tick and stage.n > 1 and not stage.fused:
             variants[f"{phase}_later"] = Program(on_tick=program.on_tick)
         for name, variant in variants.items():
-            parts += _kernel(KernelPrinter(core, phase, variant, stage.fused), name)
+            parts += _kernel(KernelPrinter(core, phase, variant, stage), name)
         if variants:
             listing.append(f"{phase!r}: [{', '.join(variants)}],")
     table = ["# For each phase: a cycle's first tick, and any later ones.", "KERNELS = {"]

@@ -15,8 +15,9 @@ from diffpc_compiler.native.kernel import Kernel, inline
 from diffpc_compiler.native.memory import aligned_zeros
 from diffpc_compiler.native.simd import HALF, LANES, any_of, first_lanes, load, splat, store
 from diffpc_compiler.native.structs import Pointer, Struct, pointer_to
-from diffpc_compiler.native.team import Step, run_step, table_of
+from diffpc_compiler.native.team import THREADS, Step, run_step, table_of
 from diffpc_numba.runtime.neurons import HEARD, MOVING
+from diffpc_numba.runtime.plans import MOST_WAKERS
 from diffpc_numba.runtime.ports import Port
 from diffpc_numba.runtime.shuffles import compress
 
@@ -31,6 +32,8 @@ class Rows(Struct):
     sizes: Pointer[np.int64]
     changed: Pointer[np.int32]
     """Laid out as a register: whether the last cycle changed each neuron."""
+    awake: Pointer[np.int64]
+    """`MOST_WAKERS` rows of scratch memory for each thread."""
 
 
 class Coasting(Struct):
@@ -59,6 +62,7 @@ def new_rows(count: int, size: int, stride: int, height: int) -> Rows:
     return Rows(
         starts=np.arange(count, dtype=np.int64) * stride,
         sizes=np.full(count, size, np.int64),
+        awake=aligned_zeros((THREADS * MOST_WAKERS, stride), np.int64),
         changed=aligned_zeros((height, stride), np.int32),
     )
 

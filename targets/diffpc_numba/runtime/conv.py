@@ -164,6 +164,7 @@ class ConvLink(WeightedLink):
             "stamp_width": width,
             "piece_count": len(pieces),
             "is_slim": lanes == HALF,
+            "is_alone": len(direction.products) == 1,
             "bits": bits,
             "crowd": math.ceil(dense_cost / max(event_cost, 1)),
             "size": size,

@@ -13,11 +13,10 @@ from diffpc_compiler.native.simd import (
     LANES,
     Vector,
     cast,
-    first_lanes,
     load,
+    opaque,
     splat,
     store,
-    where,
 )
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.accumulators import Accumulator, add, add_one, add_widely
@@ -76,6 +75,8 @@ class Convolution(Struct):
     matrices: Pointer[np.int16]
     is_slim: int
     """Whether its matrices have `HALF` columns, and not `LANES`."""
+    is_alone: int
+    """Whether there is one product. Spare lanes then fall only on sums that are written later."""
 
 
 class ConvUpdate(Struct):
@@ -137,8 +138,9 @@ def _tile(
     """For `TILE` rows r: Σ over k of the pair at image[reads[r] + terms[k]] · pairs of row k."""
     a, b, c, d = image + reads[0], image + reads[1], image + reads[2], image + reads[3]
     sum_a = sum_b = sum_c = sum_d = zero
-    for k in range(count):
-        row, term = matrix + 2 * lanes * k, terms[k]
+    k = 0
+    while k < count:
+        row, term, k = matrix + 2 * lanes * k, terms[k], opaque(k + 1)
         sum_a = add_pair_products(sum_a, row, a, term)
         sum_b = add_pair_products(sum_b, row, b, term)
         sum_c = add_pair_products(sum_c, row, c, term)
@@ -155,7 +157,7 @@ def _multiply(c: Convolution, zero: Vector, lanes: int, image: Any, sums: Any) -
             tile = _tile(zero, lanes, image, c.reads + row, terms, piece[3], matrix)
             for k in range(TILE):
                 at = c.writes[row + k]
-                store(out, at, load(out, at, zero) + tile[k])
+                store(out, at, tile[k] if c.is_alone else load(out, at, zero) + tile[k])
 
 
 @inline
@@ -163,9 +165,15 @@ def _sum_densely(c: Convolution, row: int, shift: int, thread: int, sums: Any) -
     port, image = c.port, c.image + thread * c.image_stride
     for k in range(0, c.image_stride, LANES):
         store(image, k, splat(0, np.int16))
-    for k in range(row * port.stride, row * port.stride + port.count[row]):
-        value = port.values[k]
-        image[c.staging[port.places[k]]] = value if shift < 0 else _digit(value, shift, c.bits)
+    places, values, staging = (
+        port.places + row * port.stride,
+        port.values + row * port.stride,
+        c.staging,
+    )
+    for k in range(port.count[row] if shift < 0 else 0):
+        image[staging[places[k]]] = values[k]
+    for k in range(0 if shift < 0 else port.count[row]):
+        image[staging[places[k]]] = _digit(values[k], shift, c.bits)
     if c.is_slim:
         _multiply(c, splat(0, np.int32, HALF), HALF, image, sums)
     else:
@@ -200,8 +208,9 @@ def convolve(c: Convolution, start: int, stop: int, tick: int, thread: int) -> N
                 _sum_densely(c, row, -1 if is_short else shift, thread, sums)
             else:
                 _sum_events(c, row, shift, sums)
+            store(sums, c.size, splat(0, np.int32))
             for i in range(0, c.size, LANES):  # every sum is left at 0 for the next sample
-                part = where(first_lanes(c.size - i), load(sums, i), 0)
+                part = load(sums, i)
                 store(sums, i, splat(0, np.int32))
                 if is_short and c.is_in_place:
                     add(a, at + i, part)

@@ -113,7 +113,7 @@ def product_tables(products: list[Product], spare: int) -> dict[str, Table]:
         reads.append(np.resize(each.reads, rows))
         writes.append(np.pad(each.writes, (0, rows - len(each.writes)), constant_values=spare))
         terms.append(2 * starts + shift)
-        for column in range(0, columns, lanes):
+        for column in reversed(range(0, columns, lanes)):
             pieces.append(np.array([row, rows, term, len(starts), at, column]))
             matrices.append(paired[:, column : column + lanes].ravel())
             at += matrices[-1].size

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.native.memory import CACHE_LINE, aligned_zeros
+from diffpc_compiler.native.memory import aligned_zeros
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.native.team import THREADS, Step, in_order, in_parallel
 from diffpc_compiler.network import Connection
@@ -17,6 +17,7 @@ from diffpc_numba.runtime.dense_update import keep_factors, new_factor, new_upda
 from diffpc_numba.runtime.links import Array, Places, Summing, WeightedLink, by_place
 from diffpc_numba.runtime.panels import new_panels
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
+from diffpc_numba.runtime.wide_products import new_wide
 
 
 class DenseLink(WeightedLink):
@@ -57,10 +58,7 @@ class DenseLink(WeightedLink):
 
     def delivery(self, port: Port, accumulator: Accumulator, *, transposed: bool) -> Step:
         matrix = self._backward if transposed else self._forward
-        scratch = {
-            "crowd": new_crowd(matrix),
-            "wide": aligned_zeros((THREADS, CACHE_LINE), np.int64),
-        }
+        scratch = {"crowd": new_crowd(matrix), "wide": new_wide(matrix)}
         synapse = Synapse(
             port=port, matrix=matrix, peak=self._limit, accumulator=accumulator, **scratch
         )

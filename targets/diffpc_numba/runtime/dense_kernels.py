@@ -13,7 +13,7 @@ from diffpc_numba.runtime.panels import Panels, fetch, place_of, recoded, stored
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
 from diffpc_numba.runtime.products import sum_rows
 from diffpc_numba.runtime.shuffles import transpose
-from diffpc_numba.runtime.wide_products import is_short, sum_widely
+from diffpc_numba.runtime.wide_products import Wide, is_short, sum_widely
 
 CROWDED = 0.7
 """Above this share of all possible events, multiplying the zeros too is the faster."""
@@ -39,8 +39,7 @@ class Synapse(Struct):
     """The largest magnitude of a weight."""
     accumulator: Accumulator
     crowd: Crowd
-    wide: Pointer[np.int64]
-    """A row of a panel for each thread, `CACHE_LINE` apart."""
+    wide: Wide
 
 
 @Kernel
@@ -83,11 +82,9 @@ def repack(p: Packing, start: int, stop: int, tick: int, thread: int) -> None:
 
 @inline
 def _deliver_widely(s: Synapse, row: int, thread: int) -> None:
-    a, wide, line = s.accumulator, s.wide + thread * CACHE_LINE, per_cache_line(s.matrix.values)
-    for column in range(0, a.stride, line):
-        store(wide, 0, sum_widely(s.port, row, s.matrix, column, s.peak))
-        for k in range(0, min(line, a.stride - column), LANES):
-            add_widely(a, row * a.stride + column + k, load(wide, k))
+    a, sums = s.accumulator, sum_widely(s.wide, s.port, row, s.matrix, s.peak, thread)
+    for column in range(0, a.stride, LANES):
+        add_widely(a, row * a.stride + column, load(sums, column))
 
 
 @inline

@@ -31,7 +31,7 @@ from diffpc_numba.runtime.panels import DIGIT, Panels, fetch, new_planes, place_
 from diffpc_numba.runtime.ports import MOST_ROWS, Port, new_port
 from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_rows_twice
 from diffpc_numba.runtime.shuffles import compress, transpose
-from diffpc_numba.runtime.wide_products import is_short, sum_widely
+from diffpc_numba.runtime.wide_products import Wide, is_short, new_wide, sum_widely
 
 LINE = 32
 """The columns in a panel of 16-bit values."""
@@ -53,6 +53,7 @@ class Update(Struct):
     post: Factor
     lists: Port
     """`MOST_ROWS` for each thread."""
+    wide: Wide
     block: Pointer[np.int16]
     """16 × 16 entries of each plane, for each thread."""
     inputs: Pointer[np.int32]
@@ -76,7 +77,9 @@ def new_factor(register: NDArray[Any], size: int) -> Factor:
 def new_update(pre: Factor, post: Factor, **fields: Any) -> Update:
     lists = new_port(THREADS * MOST_ROWS, len(pre.get("peaks")))
     block = aligned_zeros((THREADS, 3, LANES, LANES), np.int16)
-    return Update(pre=pre, post=post, lists=lists, block=block, **fields)
+    return Update(
+        pre=pre, post=post, lists=lists, wide=new_wide(post.get("kept")), block=block, **fields
+    )
 
 
 @inline
@@ -159,6 +162,11 @@ def sum_update(u: Update, start: int, stop: int, tick: int, thread: int) -> None
     for neuron in range(start, stop, 2):
         if is_short(lists, base + neuron, peak) and is_short(lists, base + neuron + 1, peak):
             short |= 1 << neuron - start
+            continue
+        for each in range(neuron, min(neuron + 2, stop)):
+            wide = sum_widely(u.wide, lists, base + each, post, peak, thread)
+            for column in range(0, u.post.size, LANES):
+                _write(u, start, each, column, load(wide, column), thread)
     share = 2 * (u.samples // MOST_ROWS + 1)
     for column in range(0, u.post.size, LINE):
         panel = place_of(post, 0, column)
@@ -167,9 +175,6 @@ def sum_update(u: Update, start: int, stop: int, tick: int, thread: int) -> None
                 first = (neuron - start) // 2 * share
                 fetch(post, column + LINE, first, first + share)
             if not short >> neuron - start & 1:
-                for each in range(neuron, min(neuron + 2, stop)):
-                    wide = sum_widely(lists, base + each, post, column, peak)
-                    _write(u, start, each, column, wide, thread)
                 continue
             at, count = (base + neuron) * lists.stride, lists.count[base + neuron]
             pairs = lists.pairs + at

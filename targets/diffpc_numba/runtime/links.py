@@ -13,9 +13,9 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import Step
 from diffpc_compiler.network import Connection
-from diffpc_numba.runtime.accumulators import Accumulator, add_one
+from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.neurons import HEARD
-from diffpc_numba.runtime.ports import Port
+from diffpc_numba.runtime.ports import Port, report
 
 Array = NDArray[Any]
 Places = NDArray[np.int32]
@@ -83,10 +83,17 @@ class IdentityLink(Link):
 
 @Kernel
 def _relay(r: Relay, start: int, stop: int, tick: int, thread: int) -> None:
-    port, a = r.port, r.accumulator
+    port, a, destinations = r.port, r.accumulator, r.destinations
+    factor, limit, most = a.factor, a.limit, a.most
     for row in range(start, stop):
-        for k in range(row * port.stride, row * port.stride + port.count[row]):
-            place = r.destinations[port.places[k]]
+        places, values = port.places + row * port.stride, port.values + row * port.stride
+        register, excess = a.register + row * a.stride, 0
+        for k in range(port.count[row]):
+            place, value = destinations[places[k]], values[k]
             if place != NOWHERE:
-                a.restless[row] = HEARD
-                add_one(a, row * a.stride + place, port.values[k])
+                new = register[place] + value * factor
+                register[place], excess = new, excess | most - abs(value) | limit - abs(new)
+        if port.count[row]:
+            a.restless[row] = HEARD
+        if excess < 0:
+            report(a.fault, a.code)

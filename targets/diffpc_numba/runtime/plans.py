@@ -16,6 +16,8 @@ OWN_FIELDS = (
     "rows",
     "coasts",
 )
+MOST_WAKERS = 4
+"""A kernel lists the vectors that wake for up to this many independent parts of its ticks."""
 
 
 class StagePlan(NamedTuple):

@@ -1,23 +1,28 @@
-"""A list of events times a panel, when a value or a sum is too large for the 16-bit product."""
+"""A list of events times a matrix, when a value or a sum is too large for the 16-bit product."""
+
+from typing import Any
 
 import numpy as np
 
 from diffpc_compiler.native.kernel import inline
+from diffpc_compiler.native.memory import aligned_zeros
 from diffpc_compiler.native.simd import (
     LANES,
-    Vector,
     any_of,
     cast,
     first_lanes,
     load,
     opaque,
+    per_cache_line,
     splat,
     store,
     total,
     where,
 )
+from diffpc_compiler.native.structs import Pointer, Struct
+from diffpc_compiler.native.team import THREADS
 from diffpc_numba.runtime.panels import DIGIT, Panels, place_of, zero_row
-from diffpc_numba.runtime.ports import Port
+from diffpc_numba.runtime.ports import Port, append, new_port
 from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_rows
 
 SUM_LIMIT = 2**31 - 1
@@ -25,6 +30,20 @@ LONGEST = 1 << 20
 """A lane of 32 bits can total the 16-bit values of a list that is shorter than this."""
 LEAST_RUN = 32
 """Digits are made small enough that 32 bits hold the sum of this many products."""
+
+
+class Wide(Struct):
+    """Scratch memory, with a row for each thread."""
+
+    digits: Port
+    sums: Pointer[np.int64]
+    width: int
+
+
+def new_wide(matrix: Panels) -> Wide:
+    width = matrix.get("plane") // matrix.get("rows")
+    sums = aligned_zeros((THREADS, width), np.int64)
+    return Wide(digits=new_port(THREADS, matrix.get("rows")), sums=sums, width=width)
 
 
 @inline
@@ -46,26 +65,50 @@ def is_short(lists: Port, row: int, peak: int) -> bool:
 
 
 @inline
-def sum_widely(lists: Port, row: int, matrix: Panels, column: int, peak: int) -> Vector:
-    """Digits of the values times planes of the matrix, in runs that 32-bit sums can hold."""
-    at, count = row * lists.stride, lists.count[row]
-    places, values, pairs = lists.places + at, lists.values + at, lists.pairs + at
-    greatest, budget = max(1, greatest_magnitude(values, count)), SUM_LIMIT // min(peak, SHORT)
-    bits, sums, shift = DIGIT, zero_row(matrix.values, np.int64), 0
+def sum_widely(w: Wide, lists: Port, row: int, matrix: Panels, peak: int, thread: int) -> Any:
+    """Digits of the values times planes of the matrix, in runs that 32-bit sums can hold.
+
+    It returns the thread's memory, with a sum for each column.
+    """
+    at, count, sums = row * lists.stride, lists.count[row], w.sums + thread * w.width
+    greatest = max(1, greatest_magnitude(lists.values + at, count))
+    bits, budget, shift = DIGIT, SUM_LIMIT // min(peak, SHORT), 0
     while min(greatest, (1 << bits) - 1) * min(count + 1, LEAST_RUN) > budget:
         bits -= 1
     run = budget // min(greatest, (1 << bits) - 1) & -2
+    for column in range(0, w.width, LANES):
+        store(sums, column, splat(0, np.int64))
     while greatest >> shift:
-        for k in range(0, count, LANES):
-            store(pairs, k, digit(where(first_lanes(count - k), load(values, k), 0), shift, bits))
-        panel, plane_shift = place_of(matrix, 0, column), 0
-        while peak >> plane_shift:
-            for k in range(0, count, run):
-                zero, length, factors = zero_row(panel, np.int32), min(run, count - k), 0
-                for j in range(k, k + length):
-                    factors += pairs[j]
-                part = sum_rows(zero, panel, places + k, pairs + k, length, factors)
-                sums += cast(part, np.int64) << shift + plane_shift
-            panel, plane_shift = panel + matrix.plane, plane_shift + DIGIT
+        listed = _list_digits(w.digits, thread, lists, row, shift, bits)
+        places, pairs = (
+            w.digits.places + thread * w.digits.stride,
+            w.digits.pairs + thread * w.digits.stride,
+        )
+        for k in range(0, listed, run):
+            length, factors, plane = min(run, listed - k), 0, 0
+            for j in range(k, k + length):
+                factors += pairs[j]
+            while peak >> plane * DIGIT:
+                for column in range(0, w.width, per_cache_line(matrix.values)):
+                    panel = place_of(matrix, 0, column) + plane * matrix.plane
+                    zero = zero_row(panel, np.int32)
+                    part = cast(
+                        sum_rows(zero, panel, places + k, pairs + k, length, factors), np.int64
+                    )
+                    store(sums, column, load(sums, column, zero) + (part << shift + plane * DIGIT))
+                plane += 1
         shift += bits
     return sums
+
+
+@inline
+def _list_digits(digits: Port, thread: int, lists: Port, row: int, shift: int, bits: int) -> int:
+    """Make the thread's list that of the row's digits. Most high ones are 0, and are left out."""
+    at, count, to, listed = row * lists.stride, lists.count[row], thread * digits.stride, 0
+    for k in range(0, count, LANES):
+        part = digit(where(first_lanes(count - k), load(lists.values, at + k), 0), shift, bits)
+        listed = append(digits, thread, listed, k, part)
+    for k in range(to, to + listed):
+        digits.places[k], digits.pairs[k] = lists.places[at + digits.places[k]], digits.values[k]
+    digits.places[to + listed] = digits.pairs[to + listed] = 0
+    return listed

@@ -1,0 +1,193 @@
+"""A pool's kernels: choosing winners, and passing events and `pre` on."""
+
+import numpy as np
+
+from diffpc_compiler.native.kernel import Kernel, inline
+from diffpc_compiler.native.simd import (
+    LANES,
+    any_of,
+    first_lanes,
+    lane_numbers,
+    load,
+    splat,
+    store,
+    where,
+)
+from diffpc_compiler.native.structs import Pointer, Struct
+from diffpc_numba.runtime.accumulators import Accumulator
+from diffpc_numba.runtime.ports import Port, append, report
+from diffpc_numba.runtime.products import greatest_magnitude
+
+LEAST = -(2**31)
+
+
+class Pooling(Struct):
+    """A slot is a source neuron's index with channels last, which is how outputs lie."""
+
+    is_max: int
+    channels: int
+    positions: int
+    taps: int
+    size: int
+    stride: int
+    slots: Pointer[np.int32]
+    places: Pointer[np.int32]
+    """The slot of each place of the source, and the place of each slot."""
+    window_starts: Pointer[np.int32]
+    windows: Pointer[np.int32]
+    """For each position, the first slot of each pixel in its window."""
+    cover_starts: Pointer[np.int32]
+    covers: Pointer[np.int32]
+    """For each pixel, the first output of each position that sees it."""
+    heard: Pointer[np.int32]
+    heard_stride: int
+    best: Pointer[np.int32]
+    winners: Pointer[np.int32]
+    has_winners: Pointer[np.int32]
+    scratch: Pointer[np.int32]
+    pooled: Port
+    is_in_place: int
+    """Whether each place is its own slot."""
+
+
+class Ends(Struct):
+    """The pool with a port or a register to read, and an accumulator or a register to write."""
+
+    pool: Pooling
+    port: Port
+    accumulator: Accumulator
+    pre: Pointer[np.int32]
+    pre_stride: int
+    pooled_pre: Pointer[np.int32]
+
+
+@Kernel
+def forget(p: Pooling, start: int, stop: int, tick: int, thread: int) -> None:
+    for i in range(start * p.heard_stride, stop * p.heard_stride, LANES):
+        store(p.heard, i, splat(0, np.int32))
+    for i in range(start * p.stride, stop * p.stride, LANES):
+        store(p.best, i, splat(0, np.int32))
+    for row in range(start, stop):
+        p.has_winners[row] = 0
+
+
+@inline
+def _find_winners(p: Pooling, row: int, greatest: Pointer[np.int32]) -> None:
+    heard, winners = p.heard + row * p.heard_stride, p.winners + row * p.stride
+    lane = lane_numbers()
+    for position in range(p.positions):
+        for channel in range(0, p.channels, LANES):  # lanes past the last are written over next
+            best, winner = splat(LEAST, np.int32), lane
+            for k in range(p.window_starts[position], p.window_starts[position + 1]):
+                slot = p.windows[k] + channel
+                value = load(heard, slot)
+                best, winner = (
+                    where(value > best, value, best),
+                    where(value > best, lane + slot, winner),
+                )
+            store(greatest, position * p.channels + channel, best)
+            store(winners, position * p.channels + channel, winner)
+
+
+@inline
+def _send(p: Pooling, row: int, values: Pointer[np.int32]) -> None:
+    """Put the values on the pool's port, and leave them at 0."""
+    count = 0
+    for i in range(0, p.size, LANES):
+        value = where(first_lanes(p.size - i), load(values, i), 0)
+        if any_of(value != 0):
+            count = append(p.pooled, row, count, i, value)
+            store(values, i, splat(0, np.int32))
+    p.pooled.count[row] = count
+
+
+@inline
+def _hear(p: Pooling, port: Port, row: int) -> None:
+    places, values = port.places + row * port.stride, port.values + row * port.stride
+    heard, slots = p.heard + row * p.heard_stride, p.slots
+    for k in range(port.count[row]):
+        heard[slots[places[k]]] += values[k]
+
+
+@Kernel
+def choose(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
+    """Send the change in each window's greatest total."""
+    p, port, change = e.pool, e.port, e.pool.scratch + thread * e.pool.stride
+    for row in range(start, stop):
+        p.pooled.count[row] = 0
+        if port.count[row] == 0 and p.has_winners[row]:
+            continue
+        p.has_winners[row] = 1
+        best = p.best + row * p.stride
+        _hear(p, port, row)
+        _find_winners(p, row, change)
+        for i in range(0, p.size, LANES):
+            greatest = load(change, i)
+            store(change, i, greatest - load(best, i))
+            store(best, i, greatest)
+        _send(p, row, change)
+
+
+@inline
+def _sum_windows(p: Pooling, port: Port, row: int, sums: Pointer[np.int32]) -> bool:
+    """Sum whole windows, if there are enough events to repay that and no sum can overflow."""
+    count, at, heard = port.count[row], row * port.stride, p.heard + row * p.heard_stride
+    if 16 * count < p.heard_stride or greatest_magnitude(port.values + at, count) * p.taps >> 31:
+        return False
+    for i in range(0, p.heard_stride, LANES):
+        store(heard, i, splat(0, np.int32))
+    _hear(p, port, row)
+    for position in range(p.positions):
+        for channel in range(0, p.channels, LANES):  # lanes past the last are written over next
+            total = splat(0, np.int32)
+            for k in range(p.window_starts[position], p.window_starts[position + 1]):
+                total += load(heard, p.windows[k] + channel)
+            store(sums, position * p.channels + channel, total)
+    store(sums, p.size, splat(0, np.int32))
+    return True
+
+
+@Kernel
+def pass_on(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
+    """Send each window's sum of events, counting only the winner's in a max-pool."""
+    p, port, sums = e.pool, e.port, e.pool.scratch + thread * e.pool.stride
+    for row in range(start, stop):
+        p.pooled.count[row] = 0
+        if port.count[row] == 0:
+            continue
+        if not p.is_max and _sum_windows(p, port, row, sums):
+            _send(p, row, sums)
+            continue
+        for k in range(row * port.stride, row * port.stride + port.count[row]):
+            slot = p.slots[port.places[k]]
+            pixel = slot // p.channels
+            if p.is_max:
+                p.heard[row * p.heard_stride + slot] += port.values[k]
+            for j in range(p.cover_starts[pixel], p.cover_starts[pixel + 1]):
+                output = p.covers[j] + slot - pixel * p.channels
+                if not p.is_max or p.winners[row * p.stride + output] == slot:
+                    _set(sums, output, sums[output] + port.values[k], e.accumulator)
+                    p.best[row * p.stride + output] += port.values[k]
+        _send(p, row, sums)
+
+
+@inline
+def _set(values: Pointer[np.int32], index: int, value: int, blamed: Accumulator) -> None:
+    values[index] = value
+    if abs(value) >> 31:
+        report(blamed.fault, blamed.code)
+
+
+@Kernel
+def pool_pre(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
+    p = e.pool
+    for row in range(start, stop):
+        pre, pooled = e.pre + row * e.pre_stride, e.pooled_pre + row * (p.stride - LANES)
+        for output in range(p.size if p.is_max else 0):
+            pooled[output] = pre[p.places[p.winners[row * p.stride + output]]]
+        for position in range(0 if p.is_max else p.positions):
+            for channel in range(p.channels):
+                total = 0
+                for k in range(p.window_starts[position], p.window_starts[position + 1]):
+                    total += pre[p.places[p.windows[k] + channel]]
+                _set(pooled, position * p.channels + channel, total, e.accumulator)

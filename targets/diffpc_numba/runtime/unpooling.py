@@ -1,0 +1,122 @@
+"""Errors on their way back through a pool, to each window's winner or to all of it."""
+
+from typing import Any
+
+import numpy as np
+
+from diffpc_compiler.native.kernel import Kernel, inline
+from diffpc_compiler.native.memory import aligned_zeros
+from diffpc_compiler.native.simd import (
+    HALF,
+    LANES,
+    any_of,
+    cast,
+    lane_numbers,
+    load,
+    splat,
+    store,
+    where,
+)
+from diffpc_compiler.native.structs import Pointer, Struct
+from diffpc_compiler.native.team import THREADS, Step
+from diffpc_numba.runtime.accumulators import Accumulator, add_one, add_roomily, new_accumulator
+from diffpc_numba.runtime.neurons import HEARD
+from diffpc_numba.runtime.pool_kernels import Pooling
+
+ONE_BY_ONE, BY_WINDOW, BY_PIXEL = range(3)
+
+
+class Unpooling(Struct):
+    pool: Pooling
+    back: Accumulator
+    """The errors of the pool's outputs. It is left at 0."""
+    accumulator: Accumulator
+    way: int
+    pixels: int
+    scratch: Pointer[np.int32]
+
+
+def unpooling(
+    pool: Pooling, accumulator: Accumulator, rows: int, *, is_tiling: bool
+) -> tuple[Accumulator, Step]:
+    """`is_tiling` says that no two windows overlap."""
+    most, channels = accumulator.get("most"), pool.get("channels")
+    is_narrow = accumulator.get("is_roomy") and 3 * most < 2**31
+    memory = aligned_zeros((rows, pool.get("stride") - LANES), np.int32 if is_narrow else np.int64)
+    blame = {name: accumulator.get(name) for name in ("fault", "code")}
+    back = new_accumulator(memory, most, 1, restless=aligned_zeros(rows, np.int32), **blame)
+    way = BY_WINDOW if channels % HALF == 0 else BY_PIXEL if is_tiling else ONE_BY_ONE
+    arguments = Unpooling(
+        pool=pool,
+        back=back,
+        accumulator=accumulator,
+        way=way if is_narrow and pool.get("is_in_place") else ONE_BY_ONE,
+        pixels=len(pool.get("slots")) // channels,
+        scratch=aligned_zeros((THREADS, pool.get("heard_stride")), np.int32),
+    )
+    return back, Step(_unpool, arguments)
+
+
+@inline
+def _by_window(p: Pooling, a: Accumulator, row: int, back: Any) -> None:
+    """A pixel's channels are whole vectors, so each is added where it is."""
+    winners, lane = p.winners + row * p.stride, load(p.slots, 0, HALF)  # which is 0, 1, 2, …
+    channels, starts, windows, is_max = p.channels, p.window_starts, p.windows, p.is_max
+    for position in range(p.positions):
+        for channel in range(0, channels, HALF):
+            errors = cast(load(back, position * channels + channel, HALF), np.int32)
+            if any_of(errors != 0):
+                winner = load(winners, position * channels + channel, HALF) - lane
+                for k in range(starts[position], starts[position + 1]):
+                    slot = windows[k] + channel
+                    share = where(winner == slot, errors, 0) if is_max else errors
+                    add_roomily(a, row * a.stride + slot, share)
+
+
+@inline
+def _by_pixel(u: Unpooling, row: int, back: Any, shares: Pointer[np.int32]) -> None:
+    """Each pixel has at most one window. Lanes past its last channel are written over next."""
+    p, a, channels = u.pool, u.accumulator, u.pool.channels
+    winners, starts, covers, is_max = p.winners + row * p.stride, p.cover_starts, p.covers, p.is_max
+    for pixel in range(u.pixels):
+        for channel in range(0, channels, LANES):
+            slot, share = pixel * channels + channel, splat(0, np.int32)
+            if starts[pixel] < starts[pixel + 1]:
+                output = covers[starts[pixel]] + channel
+                share = cast(load(back, output), np.int32)
+                if is_max:
+                    share = where(load(winners, output) == lane_numbers() + slot, share, 0)
+            store(shares, slot, share)
+    store(shares, u.pixels * channels, splat(0, np.int32))
+    for i in range(0, a.stride, LANES):
+        add_roomily(a, row * a.stride + i, load(shares, i))
+
+
+@inline
+def _one_by_one(p: Pooling, a: Accumulator, row: int, back: Any) -> None:
+    at = row * a.stride
+    for output in range(p.size if p.is_max else 0):
+        add_one(a, at + p.places[p.winners[row * p.stride + output]], back[output])
+    for position in range(0 if p.is_max else p.positions):
+        for k in range(p.window_starts[position], p.window_starts[position + 1]):
+            for channel in range(p.channels):
+                error = back[position * p.channels + channel]
+                add_one(a, at + p.places[p.windows[k] + channel], error)
+
+
+@Kernel
+def _unpool(u: Unpooling, start: int, stop: int, tick: int, thread: int) -> None:
+    p, a = u.pool, u.accumulator
+    for row in range(start, stop):
+        if not u.back.restless[row]:
+            continue
+        u.back.restless[row], a.restless[row] = 0, HEARD
+        back = u.back.register + row * u.back.stride
+        if u.way == BY_WINDOW:
+            _by_window(p, a, row, back)
+        elif u.way == BY_PIXEL:
+            _by_pixel(u, row, back, u.scratch + thread * p.heard_stride)
+        else:
+            _one_by_one(p, a, row, back)
+        for i in range(0, p.size, LANES):
+            store(back, i, splat(0, np.int32))
