@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from diffpc_compiler import model_file, tracing
 from diffpc_compiler.data import Samples, as_inputs, as_targets, split_indices
+from diffpc_compiler.data.storage import gather
 from diffpc_compiler.emit import package_files
 from diffpc_compiler.engines.engine import Engine, Setup, Target
 from diffpc_compiler.engines.fixed_point import FixedPointEngine
@@ -163,16 +164,17 @@ class Model:
 
     def predict(self, x: object) -> NDArray[np.float64]:
         """The outputs, `[N, outputs]`."""
-        outputs = self.engine.predict_all(self._data(x))
+        outputs = self.engine.predict_all(as_inputs(x, self.network))
         return outputs.reshape(-1, *self.network.output.shape)
 
     def evaluate(self, x: object, y: object) -> Score:
         return self.score(self._data(x, y))
 
     def score(self, data: Batch) -> Score:
-        """`evaluate`, on data that has been checked."""
+        """`evaluate`, on data that has been checked: all of it in order, or a part."""
         assert data.y is not None
-        return Score.of(self.engine.predict_all(data), data.y[data.rows])
+        x = data.x if len(data) == len(data.x) else gather(data.x, data.rows)
+        return Score.of(self.engine.predict_all(x), data.y[data.rows])
 
     def relax(self, x: object, y: object) -> Run:
         """One iteration towards `y`, with no learning."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from diffpc_compiler.operators import Identity, Operator, Pool, Winners
@@ -61,7 +62,7 @@ class Layer:
     definition: str = field(default="", compare=False, repr=False)
     """The canonical text of its prediction, which the connections are too flat to give back."""
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 

@@ -67,6 +67,8 @@ def as_targets(y: object, network: Network, count: int) -> Array:
 
 def as_numbers(values: Any, what: str) -> Array:
     """Anything array-like as a real array. `what` names it in messages."""
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return values
     if hasattr(values, "detach"):  # a torch tensor, which may track gradients or be on a GPU
         values = values.detach().cpu()
         if values.is_floating_point():

@@ -65,9 +65,10 @@ class Engine(ABC):
     @abstractmethod
     def predict(self, batch: Batch) -> NDArray[np.float64]: ...
 
-    def predict_all(self, data: Batch) -> NDArray[np.float64]:
-        """`predict`, for any number of samples."""
-        return np.concatenate([self.predict(data[p]) for p in chunks(self.network, len(data))])
+    def predict_all(self, x: NDArray[Any]) -> NDArray[np.float64]:
+        """`predict`, for any number of inputs as `as_inputs` gives them."""
+        data = Batch(x, None, np.arange(len(x), dtype=np.int64))
+        return np.concatenate([self.predict(data[part]) for part in chunks(self.network, len(x))])
 
     @abstractmethod
     def relax(self, batch: Batch) -> Run: ...

@@ -19,7 +19,7 @@ from diffpc_compiler.ir import INFERENCE, PHASES, Graph, Phase
 from diffpc_compiler.network import Bias, Connection
 from diffpc_compiler.passes import lower
 from diffpc_compiler.results import TERNARY_BITS, Run, Traffic
-from diffpc_compiler.standalone.feeding import feed_targets, predict_in_parts
+from diffpc_compiler.standalone.feeding import feed_targets
 from diffpc_compiler.training.batches import Batch
 from diffpc_compiler.training.optimizer import Optimizer
 from diffpc_compiler.training.parameters import LARGEST, Tensors
@@ -97,15 +97,15 @@ class FixedPointEngine(Engine):
         self.run(batch, INFERENCE)
         return self.predicted()
 
-    def predict_all(self, data: Batch) -> NDArray[np.float64]:
+    def predict_all(self, x: NDArray[Any]) -> NDArray[np.float64]:
         if self._predictor is None:
-            return super().predict_all(data)
+            return super().predict_all(x)
         try:
-            outputs = predict_in_parts(self._predictor, data.x, data.rows)
+            outputs = self._predictor(x)
         except Overflow as overflow:
             if not self._widen(overflow):
                 raise
-            return self.predict_all(data)
+            return self.predict_all(x)
         self.traffic.samples += len(outputs)
         return outputs
 

@@ -17,8 +17,8 @@ from diffpc_compiler.standalone.preparation import Preparation
 Name: TypeAlias = tuple[str, str]
 """A layer, and one of its registers or ports."""
 Integers: TypeAlias = NDArray[np.signedinteger[Any]]
-Predict: TypeAlias = Callable[[NDArray[Any], NDArray[np.int64]], NDArray[np.float64]]
-"""From inputs as `as_inputs` gives them, and some row numbers, to those rows' outputs."""
+Predict: TypeAlias = Callable[[NDArray[Any]], NDArray[np.float64]]
+"""From inputs as `as_inputs` gives them to outputs."""
 
 
 class Overflow(RunError):

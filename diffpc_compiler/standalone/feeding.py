@@ -5,26 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.machine import Integers, Overflow, Predict
+from diffpc_compiler.engines.machine import Integers, Overflow
 from diffpc_compiler.formats import Format
 from diffpc_compiler.network import Network
 
 MOST_SAMPLES, MOST_NEURONS = 256, 1 << 22
-BETWEEN_SIGNALS = 2048
-"""Machine code hears no Ctrl-C, so it gets only this many samples at a time."""
 
 
 def chunks(network: Network, count: int) -> list[slice]:
     """Slices of `count` samples, few enough in each that a run's memory stays modest."""
     size = max(1, min(MOST_SAMPLES, MOST_NEURONS // sum(layer.size for layer in network.layers)))
     return [slice(start, start + size) for start in range(0, count, size)]
-
-
-def predict_in_parts(predict: Predict, x: NDArray[Any], rows: NDArray[Any]) -> NDArray[np.float64]:
-    if len(rows) <= BETWEEN_SIGNALS:
-        return predict(x, rows)
-    starts = range(0, len(rows), BETWEEN_SIGNALS)
-    return np.concatenate([predict(x, rows[k : k + BETWEEN_SIGNALS]) for k in starts])
 
 
 def one_hot(y: NDArray[Any], outputs: int) -> NDArray[np.float64]:

@@ -12,7 +12,7 @@ from diffpc_compiler.engines.machine import Machine, Overflow
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.formats import GAIN_FRACTION, Formats
 from diffpc_compiler.phases import INFERENCE, PHASES, Phase
-from diffpc_compiler.standalone.feeding import chunks, feed_targets, predict_in_parts
+from diffpc_compiler.standalone.feeding import chunks, feed_targets
 from diffpc_compiler.standalone.preparation import Preparation
 
 
@@ -36,9 +36,7 @@ class Simulation:
         if self._predictor is None:
             return self._run(inputs, None, INFERENCE, [output.name], "y_P")[output.name]
         try:
-            outputs = predict_in_parts(
-                self._predictor, inputs, np.arange(len(inputs), dtype=np.int64)
-            )
+            outputs = self._predictor(inputs)
         except Overflow as error:
             raise _too_narrow(error) from None
         return outputs.reshape(-1, *output.shape)

@@ -17,8 +17,9 @@ from diffpc_compiler.standalone.noise import sample_keys
 from diffpc_compiler.training.batches import Batch
 from diffpc_compiler.training.optimizer import Optimizer
 
-WATCH = 32
-"""Every this many batches, the loop checks for divergence and scores its predictions."""
+WATCH, WATCHED_SAMPLES = 32, 2048
+"""The loop checks for divergence and scores its predictions after this many batches or samples,
+whichever is later. It does so too after the first batch of a run, and the last of an epoch."""
 REVIEW = 1024
 EARLY_REVIEWS = (4, 16, 64, 256)
 """Formats are reviewed after these steps, and then after every `REVIEW`."""
@@ -43,7 +44,7 @@ class Course:
     """The predictions since the last look. Scoring them early would round the loss differently."""
     first_loss: float = 0.0
     span: int = 1
-    """The most batches to give the engine at once. No result depends on it."""
+    """The most batches to give the engine at once. After the first, no result depends on it."""
 
     @property
     def total(self) -> int:
@@ -80,10 +81,11 @@ def train_epoch(
     order = np.argsort(keys)  # no two keys are equal, so every sort agrees
     shuffled, size = Batch(data.x, data.y, data.rows[order], keys[order]), settings.batch
     score, unscored, index = epoch.train, course.unscored, course.done % course.batches
+    watch = max(WATCH, WATCHED_SAMPLES // size)
     engine.take_traffic()
     while index < course.batches:
         whole = max(1, len(data) // size - index)  # a last, smaller batch is a span by itself
-        count = min(course.span, whole, -index % WATCH + 1)
+        count = min(course.span, whole, watch - index % watch)
         if settings.kind != "local":
             count = min(count, _until_review(optimizer.steps))
         span, started = shuffled[index * size : (index + count) * size], time.perf_counter()
@@ -92,7 +94,7 @@ def train_epoch(
         )
         course.span = 1 + int(count * PATIENCE / (time.perf_counter() - started + 1e-6))
         course.done, index = course.done + count, index + count
-        if (index - 1) % WATCH == 0 or index == course.batches:
+        if index % watch == 0 or index == course.batches or course.done == 1:
             engine.check_convergence(span[(count - 1) * size :])
             outputs = np.ascontiguousarray(np.concatenate(unscored))
             targets = data.y[shuffled.rows[: index * size][-len(outputs) :]]

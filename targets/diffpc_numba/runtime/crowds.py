@@ -12,7 +12,7 @@ from diffpc_numba.runtime.ports import MOST_ROWS, Port
 from diffpc_numba.runtime.products import add_pair_products
 from diffpc_numba.runtime.shuffles import zipped
 
-DEPTH = 512
+DEPTH = 256
 """It takes this many rows of the matrix at a time, which stay in the nearest cache."""
 
 

@@ -19,6 +19,9 @@ from diffpc_numba.runtime.panels import new_panels
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
 from diffpc_numba.runtime.wide_products import new_wide
 
+FEW_WEIGHTS = 2048
+"""So few are not worth sharing among threads."""
+
 
 class DenseLink(WeightedLink):
     """Its matrices span the whole target, which is flat and so in its own order."""
@@ -37,12 +40,18 @@ class DenseLink(WeightedLink):
         self._backward = new_panels(len(target) if both_ways else 0, len(source), dtype)
 
     def packing(self, weight: NDArray[Any]) -> Step:
-        return in_parallel(Step(pack, self._packing(weight)), MOST_ROWS, len(self.source))
+        return self._over_source(Step(pack, self._packing(weight)))
 
     def repacking(self, weight: NDArray[Any], changed: NDArray[np.uint8]) -> Step:
         """`packing`, for only the inputs that are marked when it runs."""
         packing = self._packing(weight, changed=changed)
         return in_parallel(Step(repack, packing), 64 * LANES, len(self.source))
+
+    def _over_source(self, step: Step) -> Step:
+        """A step for all places of the source, `MOST_ROWS` at a time."""
+        count = len(self.source)
+        is_shared = count * self.connection.operator.outputs > FEW_WEIGHTS
+        return in_parallel(in_order([step], MOST_ROWS), MOST_ROWS if is_shared else count, count)
 
     def _packing(self, weight: NDArray[Any], **more: Any) -> Packing:
         return Packing(
@@ -74,7 +83,7 @@ class DenseLink(WeightedLink):
 
         `stepping` is given the memory that holds each thread's sums. The link must be in order.
         """
-        windows = aligned_zeros((THREADS, MOST_ROWS * len(weight)), np.float32)
+        windows = aligned_zeros((THREADS, MOST_ROWS * (len(weight) + 2)), np.float32)
         after = [stepping(windows), Step(pack, self._packing(weight))]
         return self._summing(pre, post, after, out=windows, window=windows.shape[1])
 
@@ -87,5 +96,5 @@ class DenseLink(WeightedLink):
             **fields,
         )
         each = in_order([Step(sum_update, update), *after])
-        summing = in_parallel(each, MOST_ROWS, len(self.source))
+        summing = self._over_source(each)
         return Summing(update, [Step(keep_factors, update)], [summing])

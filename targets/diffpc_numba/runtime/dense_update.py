@@ -146,39 +146,46 @@ def _list_samples(u: Update, start: int, stop: int, thread: int) -> None:
 
 
 @inline
-def _write(u: Update, start: int, neuron: int, column: int, sums: Vector, thread: int) -> None:
-    outputs, gradient = u.post.size, cast(sums, np.float32) * u.factor
-    at = thread * u.window + (neuron - start) * outputs if u.window else u.inputs[neuron] * outputs
+def _write(u: Update, at: int, sums: Vector, count: int) -> None:
+    gradient = cast(sums, np.float32) * u.factor
     if u.accumulates:
-        gradient += load_first(u.out, at + column, outputs - column, sums)
-    store_first(u.out, at + column, gradient, outputs - column)
+        gradient += load_first(u.out, at, count, sums)
+    store_first(u.out, at, gradient, count)
+
+
+@inline
+def _row_of(u: Update, start: int, neuron: int, thread: int) -> int:
+    if u.window:
+        return thread * u.window + (neuron - start) * u.post.size
+    return int(u.inputs[neuron]) * u.post.size
 
 
 @Kernel
 def sum_update(u: Update, start: int, stop: int, tick: int, thread: int) -> None:
     _list_samples(u, start, stop, thread)
     lists, base, post = u.lists, thread * MOST_ROWS - start, u.post.kept
-    peak, short = max(1, greatest_magnitude(u.post.peaks, u.samples)), 0
+    outputs, peak, short = u.post.size, max(1, greatest_magnitude(u.post.peaks, u.samples)), 0
     for neuron in range(start, stop, 2):
         if is_short(lists, base + neuron, peak) and is_short(lists, base + neuron + 1, peak):
             short |= 1 << neuron - start
-            continue
-        for each in range(neuron, min(neuron + 2, stop)):
-            wide = sum_widely(u.wide, lists, base + each, post, peak, thread)
-            for column in range(0, u.post.size, LANES):
-                _write(u, start, each, column, load(wide, column), thread)
     share = 2 * (u.samples // MOST_ROWS + 1)
-    for column in range(0, u.post.size, LINE):
-        panel = place_of(post, 0, column)
+    for column in range(outputs - 1 & -LINE, -1, -LINE):
+        # In a window, the last panel's spare lanes fall on columns that are written after it.
+        panel, left = place_of(post, 0, column), LINE if u.window else outputs - column
         for neuron in range(start, stop, 2):
-            if column + LINE < u.post.size:
+            if column and u.samples > LANES:
                 first = (neuron - start) // 2 * share
-                fetch(post, column + LINE, first, first + share)
-            if not short >> neuron - start & 1:
-                continue
-            at, count = (base + neuron) * lists.stride, lists.count[base + neuron]
-            pairs = lists.pairs + at
-            sums = sum_rows_twice(panel, lists.places + at, pairs, pairs + lists.stride, count)
-            _write(u, start, neuron, column, sums[0], thread)
-            if neuron + 1 < stop:
-                _write(u, start, neuron + 1, column, sums[1], thread)
+                fetch(post, column - LINE, first, first + share)
+            if short >> neuron - start & 1:
+                at, count = (base + neuron) * lists.stride, lists.count[base + neuron]
+                pairs = lists.pairs + at
+                sums = sum_rows_twice(panel, lists.places + at, pairs, pairs + lists.stride, count)
+                _write(u, _row_of(u, start, neuron, thread) + column, sums[0], left)
+                if neuron + 1 < stop:
+                    _write(u, _row_of(u, start, neuron + 1, thread) + column, sums[1], left)
+    for neuron in range(start, stop):
+        if not short >> (neuron - start & -2) & 1:
+            wide = sum_widely(u.wide, lists, base + neuron, post, peak, thread)
+            for column in range(0, outputs, LANES):
+                at = _row_of(u, start, neuron, thread) + column
+                _write(u, at, load(wide, column), outputs - column)

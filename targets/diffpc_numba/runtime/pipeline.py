@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from diffpc_numba.runtime.simulator import Simulator
 
 NO_BATCH = -1
+BETWEEN_SIGNALS = 2048
+"""Machine code hears no Ctrl-C, so it predicts only this many samples at a time."""
 
 
 class Tiles(Struct):
@@ -59,7 +61,7 @@ class Pipeline:
         self.layers, self._feeder = simulator.layers, Feeder(network, preparation)
         fraction, self._outputs = formats.layers[network.input.name].state.fraction, network.output
         inputs = self.layers[network.input.name].inputs["x_T"]
-        self._gathering = self._feeder.gathering(x, inputs, fraction)
+        self.gathering = self._feeder.gathering(x, inputs, fraction)
         self._dropping = [
             self._feeder.dropping(each, self.layers[each.name].inputs["gain"])
             for each in network.layers
@@ -77,7 +79,7 @@ class Pipeline:
         self, phases: Sequence[Phase], before: Sequence[Step] = (), after: Sequence[Step] = ()
     ) -> tuple[Step, Tiles]:
         """A step for one batch, whose tick is the number of its first sample."""
-        feeding = in_order([self._gathering, *self._dropping, *before])
+        feeding = in_order([self.gathering, *self._dropping, *before])
         taking = in_order([Step(read_reals, self._reading), *after])
         steps, tile = table_of([feeding, self.simulator.plan(phases), taking]), self.simulator.tile
         tiles = Tiles(steps=steps, tile=tile, shown=NO_BATCH)
@@ -87,7 +89,7 @@ class Pipeline:
         """Make these the samples to run, and return the array that will get their outputs."""
         outputs = np.empty((len(batch.rows), self._outputs.size))
         self._feeder.choose(batch)
-        self._gathering.arguments.set(source=batch.x)
+        self.gathering.arguments.set(source=batch.x)
         self._reading.set(samples=outputs)
         return outputs
 
@@ -97,17 +99,30 @@ class Predictor:
 
     def __init__(self, simulator: "Simulator", formats: Formats, preparation: Preparation) -> None:
         self._simulator, self._formats, self._preparation = simulator, formats, preparation
-        self._built: dict[object, tuple[Pipeline, Step]] = {}
+        self._built: dict[object, tuple[object, Struct, Step, NDArray[np.float64]]] = {}
 
-    def __call__(self, x: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[np.float64]:
-        simulator, built = self._simulator, self._built.get(x.dtype)
-        if built is None or built[0].layers is not simulator.layers:
-            simulator.reserve(THREADS * simulator.tile)
-            pipeline = Pipeline(simulator, self._formats, self._preparation, x)
-            built = self._built[x.dtype] = pipeline, pipeline.running(INFERENCE)[0]
-        outputs = built[0].choose(Batch(x, None, rows))
-        simulator.launch(built[1], len(rows))
-        return outputs
+    def __call__(self, x: NDArray[Any]) -> NDArray[np.float64]:
+        if len(x) > BETWEEN_SIGNALS:
+            starts = range(0, len(x), BETWEEN_SIGNALS)
+            return np.concatenate([self(x[k : k + BETWEEN_SIGNALS]) for k in starts])
+        built = self._built.get(x.dtype)
+        if built is None or built[0] is not self._simulator.layers or len(built[3]) < len(x):
+            built = self._built[x.dtype] = self._build(x)
+        _, gather, running, outputs = built
+        gather.set(source=x)
+        self._simulator.launch(running, len(x))
+        return outputs[: len(x)].copy()
+
+    def _build(self, x: NDArray[Any]) -> tuple[object, Struct, Step, NDArray[np.float64]]:
+        self._simulator.reserve(THREADS * self._simulator.tile)
+        pipeline = Pipeline(self._simulator, self._formats, self._preparation, x)
+        outputs = pipeline.choose(Batch(x, None, np.arange(2 * len(x), dtype=np.int64)))
+        return (
+            pipeline.layers,
+            pipeline.gathering.arguments,
+            pipeline.running(INFERENCE)[0],
+            outputs,
+        )
 
 
 @Kernel
