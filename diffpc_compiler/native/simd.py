@@ -283,6 +283,16 @@ def largest(e: Emitter, vector: Value) -> Any:
     return e.call("llvm.vector.reduce.smax.{}", vector.ir.type.element, vector.ir)
 
 
+@primitive(lambda vector: VectorType(vector.dtype, min(vector.lanes, HALF)))
+def folded(e: Emitter, vector: Value) -> Any:
+    """At most `HALF` lanes, whose greatest is that of the whole integer vector."""
+    lanes = vector.ir
+    while (half := lanes.type.count // 2) >= HALF:
+        low, high = (e.shuffle(lanes, lanes, range(k, k + half)) for k in (0, half))
+        lanes = e.call("llvm.smax.{}", low.type, low, high)
+    return lanes
+
+
 scale = inline(_scale)
 _always_round_shift = inline(_round_shift)
 

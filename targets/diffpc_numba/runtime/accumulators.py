@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from diffpc_compiler.native.kernel import inline
-from diffpc_compiler.native.simd import Vector, any_of, cast, cast_for, load, store
+from diffpc_compiler.native.simd import Vector, any_of, cast, cast_for, folded, load, store
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.ports import report
 
@@ -45,7 +45,7 @@ def add_roomily(a: Accumulator, at: int, sums: Vector) -> None:
     own = cast_for(sums, a.register)
     new = load(a.register, at, sums) + own * a.factor
     store(a.register, at, new)
-    if any_of((abs(own) > a.most) | (abs(new) > a.limit)):
+    if any_of((folded(abs(own)) > a.most) | (folded(abs(new)) > a.limit)):
         report(a.fault, a.code)
 
 
