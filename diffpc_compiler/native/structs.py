@@ -80,7 +80,8 @@ def type_of(struct: Struct) -> "StructType":
     """Its Numba type. A nested struct or a `Pointer[Any]` that is not set is left out."""
     values = (struct._values.get(name) for name in struct._open)
     given = (type_of(v) if isinstance(v, Struct) else getattr(v, "dtype", None) for v in values)
-    return _type_given(type(struct), *given)
+    kind: type = type(struct)
+    return _type_given(kind, *given)
 
 
 @cache

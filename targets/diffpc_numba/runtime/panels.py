@@ -58,7 +58,7 @@ def stored_as(matrix: Panels, column: int, value: int) -> int:
 
 @inline
 def place_of(matrix: Panels, row: int, column: int) -> Pointer[Any]:
-    width = per_cache_line(matrix.values)
+    width: int = per_cache_line(matrix.values)
     return matrix.values + ((column & -width) * matrix.rows + row * width + (column & width - 1))
 
 
