@@ -1,18 +1,15 @@
 """A stream in spikes, on any fixed-point target."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.engines.engine import Setup
 from diffpc_compiler.engines.fixed_point import FixedPointTarget
-from diffpc_compiler.engines.machine import exactly
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats.weights import FEW_BITS
 from diffpc_compiler.ir import INFERENCE, PHASES, Graph
 from diffpc_compiler.network import Bias, Connection
+from diffpc_compiler.streams.corrections import Corrections
 from diffpc_compiler.streams.engine import StreamEngine
 from diffpc_compiler.streams.learner import Learner, Sent, Unbounded
 from diffpc_compiler.streams.updates import Updates
@@ -30,7 +27,7 @@ class SpikingLearner(Learner):
         self._rate: float | None = None
 
     def reset(self) -> None:
-        self.engine.changes = None
+        self.engine.is_fresh = True
 
     def show(self, frame: Batch) -> tuple[NDArray[np.float64], Sent]:
         engine = self.engine
@@ -55,7 +52,7 @@ class SpikingLearner(Learner):
             update.post[...] = post * self._post_factors[name]
         applied = updates.apply()
         if applied.changed:
-            self._correct(applied.changed)
+            self._corrections.add(applied.changed)
             machine.reload(engine.integers, self._rows)
         if applied.outgrown:
             try:
@@ -67,11 +64,7 @@ class SpikingLearner(Learner):
     def _follow_formats(self) -> None:
         engine = self.engine
         self._graph, self._rate = engine.graph, None
-        gains = {s.connection: s.factor for s in engine.graph.synapses() if not s.transposed}
-        self._drives = [
-            (layer, [(c, gains[c]) for c in self._network.into(layer.name)])
-            for layer in self._network.layers[1:]
-        ]
+        self._corrections = Corrections(engine, self._updates)
         for name, update in self._updates.of.items():
             format, values = engine.formats.weights[name], engine.parameters[name]
             ceiling = (format.limit + 0.5) * format.step
@@ -85,24 +78,3 @@ class SpikingLearner(Learner):
         factors = {key: rate * step for key, step in self.engine.update_steps.items()}
         self._post_factors = {name: factors.pop(c) for name, c in products.items()}
         self._factors: dict[Connection | Bias, float] = factors
-
-    def _correct(self, changed: Sequence[str]) -> None:
-        """x_F += Δb + ΔW · x_A, which the next frame does."""
-        engine, updates = self.engine, self._updates
-        taken: dict[str, Any] = {name: updates.of[name].take_drive() for name in changed}
-        for name in taken.keys() - updates.products.keys():  # whose drive is Δintegers itself
-            taken[name] = taken[name].reshape(engine.integers[name].shape, order="F")
-        engine.changes = {}
-        for layer, inputs in self._drives:
-            terms = [(c, gain) for c, gain in inputs if c.weight in taken]
-            if not terms and not any(bias.name in taken for bias in layer.biases):
-                continue
-            total = engine.changes[layer.name] = engine.bias_drive(layer, taken)
-            for c, gain in terms:
-                if c.weight in updates.products:
-                    drive = taken[c.weight]
-                else:
-                    pre = engine.machine.presynaptic(c)
-                    drive = exactly(c.operator.forward, c.part(taken), pre, c.operator.fan_in)[0]
-                drive *= gain
-                total[c.neurons] += drive

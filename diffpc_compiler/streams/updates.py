@@ -80,7 +80,8 @@ class Update:
         self.post = aligned_zeros(stride, np.float32)[:outputs]
         self.changed = np.zeros(inputs, np.uint8)
         """For each input, whether the last step changed any of its integers."""
-        self._drives = aligned_zeros((THREADS if inputs > ROWS else 1, stride), np.int64)
+        self.drives = aligned_zeros((THREADS if inputs > ROWS else 1, stride), np.int64)
+        """Its rows sum to Δintegers · pre, over the steps since it was last zeroed."""
         self.outer = Outer(
             master=master,
             outputs=outputs,
@@ -88,7 +89,7 @@ class Update:
             post=self.post,
             ceiling=LARGEST,
             integers=np.zeros(0, np.int16) if integers is None else integers,
-            drive=self._drives,
+            drive=self.drives,
             drive_stride=stride,
             changed=self.changed,
         )
@@ -96,13 +97,6 @@ class Update:
     def round_to(self, format: Format, ceiling: float) -> None:
         """Keep the integers in this format, and tell of any weight that reaches the ceiling."""
         self.outer.set(resolution=1 / format.step, limit=format.float_limit, ceiling=ceiling)
-
-    def take_drive(self) -> NDArray[np.int64]:
-        """Δintegers · pre, over the steps since this was last called."""
-        drives = self._drives[:, : len(self.post)]
-        drive: NDArray[np.int64] = drives.sum(axis=0) if len(drives) > 1 else drives[0].copy()
-        drives[...] = 0
-        return drive
 
 
 class Updates:
