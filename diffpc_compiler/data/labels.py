@@ -12,6 +12,9 @@ from diffpc_compiler.data.names import natural_key
 from diffpc_compiler.data.samples import Array, Dataset, Part, Samples
 from diffpc_compiler.errors import DataError
 
+UNLABELLED = -1
+"""Only a stream accepts a sample with this label."""
+
 
 def class_names(names: Iterable[str]) -> tuple[str, ...]:
     """The distinct names, in the order that numbers them."""
@@ -47,14 +50,14 @@ def with_classes(dataset: Dataset, classes: Sequence[str] | None) -> Dataset:
 
 
 def _renumber(labels: Array, old: Sequence[str], new: Sequence[str]) -> Array:
-    if labels.size != len(labels) or not np.isin(labels, np.arange(len(old))).all():
+    if labels.size != len(labels) or not np.isin(labels, [UNLABELLED, *range(len(old))]).all():
         raise DataError(f"the labels must be one class for each sample, of the {len(old)} named")
     numbers = {composed(name): number for number, name in enumerate(new)}
     table = np.array([numbers.get(composed(name), -1) for name in old], np.int64)
     labels = labels.astype(np.intp).ravel()
-    result = table[labels]
-    if result.min() < 0:
-        row = int(result.argmin())
+    result = np.where(labels == UNLABELLED, UNLABELLED, table[labels])
+    if (unknown := (result < 0) & (labels != UNLABELLED)).any():
+        row = int(unknown.argmax())
         raise DataError(
             f"sample {row} is of class '{old[labels[row]]}', which is not one of "
             f"{', '.join(new)}; rename it or leave it out"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from diffpc_compiler.data.labels import with_classes
+from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Dataset, Samples
 from diffpc_compiler.data.sources import load
 from diffpc_compiler.errors import DataError
@@ -25,16 +26,23 @@ def load_for(
 ) -> Dataset:
     """`load`, with classes numbered and columns ordered as the model has them."""
     dataset = with_columns(load(source, label=label, only_test=only_test), model.columns)
-    output, names = model.network.output, dataset.classes or ()
+    with reading(source):
+        classes = classes_for(model, dataset.classes or ())
+    return with_classes(dataset, classes or None)
+
+
+def classes_for(model: Knowing, names: Sequence[str]) -> tuple[str, ...]:
+    """The class of each output, for data with these classes. One called "3" is output 3."""
+    if model.classes:
+        return model.classes
+    output = model.network.output
     numbers = tuple(map(str, range(output.size))) if names and output.size > 1 else ()
-    if model.classes or (names and set(names) <= set(numbers)):
-        return with_classes(dataset, model.classes or numbers)
     if len(names) > len(numbers):
         raise DataError(
-            f"{source} has {len(names)} named classes, but output '{output.name}' has size "
+            f"there are {len(names)} named classes, but output '{output.name}' has size "
             f"{output.size}; give it one neuron for each class"
         )
-    return dataset
+    return numbers if set(names) <= set(numbers) else tuple(names)
 
 
 def with_columns(dataset: Dataset, columns: Sequence[str] | None) -> Dataset:

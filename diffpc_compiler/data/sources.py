@@ -29,8 +29,8 @@ _READABLE = (
 def load(source: str | Path, *, label: str | None = None, only_test: bool = False) -> Dataset:
     """Read a file, a folder or a named data set. A path that exists wins over a name.
 
-    `label` picks the label column of a table. With `only_test`, the training part is not read
-    if there is a test part.
+    `label` picks the label column of a table, and is refused for other data. With `only_test`,
+    the training part is not read if there is a test part.
     """
     name = str(source)
     if not name:
@@ -38,20 +38,32 @@ def load(source: str | Path, *, label: str | None = None, only_test: bool = Fals
     with reading(name):
         path = Path(source).expanduser() if name.startswith("~/") else Path(source)
         if not path.exists():
+            if name != "digits" and name not in DOWNLOADS:
+                raise DataError(_not_found(path))
+            refuse_label(label)
             if name == "digits":
                 return read_digits(only_test)
-            if name not in DOWNLOADS:
-                raise DataError(_not_found(path))
             path = fetch(name)
         return (_read_folder if path.is_dir() else _read_file)(path, label, only_test)
+
+
+def refuse_label(label: str | None) -> None:
+    """For data that is no table."""
+    if label is not None:
+        raise DataError(
+            f"--label {label} picks a column of a CSV or TSV table, and this is no table; leave it "
+            "out. Labels come from the array called y or labels, or from each image's folder"
+        )
 
 
 def _read_file(path: Path, label: str | None, only_test: bool) -> Dataset:
     for is_format, entries in _ARRAY_FORMATS.items():
         if is_format(path):
+            refuse_label(label)
             return assemble(entries([path]), only_test)
     if table.is_table(path):
         return table.read_tables([path], label, only_test)
+    refuse_label(label)
     if cifar.is_batch(path):
         return cifar.read_batches([path], only_test)
     if cifar.is_archive(path):
@@ -65,12 +77,15 @@ def _read_folder(folder: Path, label: str | None, only_test: bool) -> Dataset:
     files, subfolders = listing(folder)
     for is_format, entries in _ARRAY_FORMATS.items():
         if found := list(filter(is_format, files)):
+            refuse_label(label)
             return assemble(entries(found), only_test)
     if batches := list(filter(cifar.is_batch, files)):
+        refuse_label(label)
         return cifar.read_batches(batches, only_test)
     if len(subfolders) == 1 and _is_wrapper(subfolders[0], files):
         return _read_folder(subfolders[0], label, only_test)
     if dataset := images.read_images(folder, only_test):
+        refuse_label(label)
         return dataset
     tables = list(filter(table.is_table, files))
     # A .txt file whose name gives no part is more likely a README.

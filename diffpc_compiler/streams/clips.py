@@ -7,20 +7,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
-from diffpc_compiler.data import Samples, as_targets, load, read_image, with_classes
+from diffpc_compiler.data import Samples, as_targets, load_for, read_image
 from diffpc_compiler.data.images import is_image
-from diffpc_compiler.data.labels import class_names, composed
+from diffpc_compiler.data.labels import UNLABELLED, class_names, composed
+from diffpc_compiler.data.matching import Knowing, classes_for
 from diffpc_compiler.data.names import by_part, division_of, is_division, listing, other_words
 from diffpc_compiler.data.npy import is_npy, is_npz
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Array, Part
+from diffpc_compiler.data.sources import refuse_label
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.network import Network
 
-UNLABELLED = -1
 HELD_OUT = 9
 """Unless told otherwise, one frame in this many is held out: the last ones of each clip."""
 SEQUENCE_WORDS = {"seq", "sequence", "sequences"}
@@ -61,6 +63,7 @@ class Clips:
     train: list[Clip]
     test: list[Clip]
     classes: tuple[str, ...] | None = None
+    columns: tuple[str, ...] | None = None
 
     def holding_out(self, count: int | None) -> Clips:
         """With the last `count` frames of each clip as the test part, unless there is one."""
@@ -81,22 +84,26 @@ class Clips:
         return replace(self, train=train, test=list(filter(len, test)))
 
 
-def read_clips(source: str | Path, network: Network, classes: Sequence[str] | None = None) -> Clips:
-    """The clips of a folder of images, or of any other data. `classes` are a model's own."""
+def read_clips(
+    source: str | Path,
+    network: Network,
+    classes: tuple[str, ...] | None = None,
+    columns: tuple[str, ...] | None = None,
+    label: str | None = None,
+) -> Clips:
+    """The clips of a folder of images, or of any other data, matched to a model's own names."""
+    model = SimpleNamespace(network=network, classes=classes, columns=columns)
     with reading(source):
         is_folder = bool(source) and Path(source).is_dir()
         path = _unwrapped(Path(source)) if is_folder else Path(source)
         files = listing(path)[0] if is_folder else [path]
         arrays = [file for file in files if is_npz(file) or is_npy(file)]
-        clips = _image_clips(path, classes) if is_folder and not arrays else None
-        clips = clips or _array_clips(source, arrays, network, classes)
+        clips = _image_clips(path, model) if is_folder and not arrays else None
+        if clips:
+            refuse_label(label)
+        clips = clips or _array_clips(source, arrays, model, label)
         if not clips.train:
             raise DataError("there is only test data; add a training part")
-        if clips.classes and len(clips.classes) > network.output.size:
-            raise DataError(
-                f"there are {len(clips.classes)} classes, but output '{network.output.name}' has "
-                f"{network.output.size} neurons; change the output's size"
-            )
     return clips
 
 
@@ -110,13 +117,13 @@ def _unwrapped(folder: Path) -> Path:
     return folder if is_class else _unwrapped(subfolders[0])
 
 
-def _image_clips(folder: Path, classes: Sequence[str] | None) -> Clips | None:
+def _image_clips(folder: Path, model: Knowing) -> Clips | None:
     divisions = [sub for sub in listing(folder)[1] if is_division(sub.name)]
     roots = by_part(divisions, lambda sub: division_of(sub.name)) or {"train": [folder]}
     found = {part: list(_videos(root)) for part, (root, *_) in roots.items()}
     if not any(found.values()):
         return None
-    names = tuple(classes or class_names(n for videos in found.values() for n, _ in videos if n))
+    names = classes_for(model, class_names(n for videos in found.values() for n, _ in videos if n))
     numbers = {composed(name): number for number, name in enumerate(names)}
 
     def clip(name: str | None, paths: list[Path]) -> Clip:
@@ -152,18 +159,18 @@ def _folders_of_images(folder: Path) -> Iterator[list[Path]]:
 
 
 def _array_clips(
-    source: str | Path, files: Sequence[Path], network: Network, classes: Sequence[str] | None
+    source: str | Path, files: Sequence[Path], model: Knowing, label: str | None
 ) -> Clips:
-    dataset = with_classes(load(source), classes)
+    dataset = load_for(model, source, label=label)
     numbers = by_part(_sequence_numbers(files), lambda found: division_of(found[0]))
     parts: dict[Part, Samples | None] = {"train": dataset.train, "test": dataset.test}
     train, test = (
-        _cut(part, samples, [array for _, array in numbers.get(part, ())], network)
+        _cut(part, samples, [array for _, array in numbers.get(part, ())], model.network)
         if samples
         else []
         for part, samples in parts.items()
     )
-    return Clips(train, test, dataset.classes)
+    return Clips(train, test, dataset.classes, dataset.columns)
 
 
 def _sequence_numbers(files: Sequence[Path]) -> Iterator[tuple[str, Array]]:

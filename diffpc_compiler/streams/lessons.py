@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from diffpc_compiler.data import as_inputs
+from diffpc_compiler.data.labels import UNLABELLED
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
@@ -16,7 +17,7 @@ from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network
 from diffpc_compiler.results import Score
 from diffpc_compiler.standalone.preparation import BYTE
-from diffpc_compiler.streams.clips import UNLABELLED, Clip, Clips
+from diffpc_compiler.streams.clips import Clip, Clips
 from diffpc_compiler.streams.stream import THRESHOLD, Frame, Stream
 from diffpc_compiler.training.loop import decayed_rate
 

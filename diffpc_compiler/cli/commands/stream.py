@@ -33,6 +33,7 @@ def stream(
     rule: Annotated[
         str | None, Option(help="For the float target: lagged, eq7 or backprop.")
     ] = None,
+    label: options.Label = None,
     weights: options.Weights = None,
     passes: options.Passes = None,
     overrides: options.Set = None,
@@ -49,8 +50,8 @@ def stream(
         model_file.check_replaceable(output)
     chosen = {"rule": rule} if rule else {}
     model = api.compile(network, target, seed=seed, passes=passes, weights=weights, **chosen)
-    clips = read_clips(data, network, model.classes).holding_out(hold_out)
-    model.classes = clips.classes or model.classes
+    clips = read_clips(data, network, model.classes, model.columns, label).holding_out(hold_out)
+    model.classes, model.columns = clips.classes or model.classes, clips.columns or model.columns
     for note in summaries.notes(network, clips):
         _tell(f"note: {note}")
     lessons = Lessons(model, Reader(network, _tell), threshold, shuffle)

@@ -189,7 +189,7 @@ def test_many_unreadable_frames_stop_the_run_and_what_was_learnt_is_saved(run, t
         (("--hold-out", 9), "hold out fewer"),
         (("--tasks", 5), "4 classes cannot make 5 tasks"),
         (("--tasks", 2, "--hold-out", 0), "hold some out"),
-        (("--set", "y.units=3"), "4 classes"),
+        (("--set", "y.units=3"), "4 named classes"),
         (("--data", "missing"), "no such file"),
         (("--data", "short.npz"), "2 frames but 1 sequence numbers"),
         (("--data", "wide.npz"), "takes [N, 4, 4]"),
@@ -202,3 +202,35 @@ def test_a_mistake_is_named(run, tmp_path, monkeypatch, arguments, message):
     np.savez("wide.npz", x=np.zeros((2, 5, 4)), y=[0, 1])
     code, _, progress = run(film(tmp_path / "data", angles=9), *arguments)
     assert message in code + progress
+
+
+def test_a_table_is_matched_to_the_model_by_its_column_names(run, tmp_path):
+    text = "input x: 2\noutput y = dense(x, 2)\nlearn sgd(lr=0.1, epochs=1)"
+    (tmp_path / "ab.csv").write_text("a,b,kind\n" + "1,0,0\n" * 9 + "0,0.5,1\n" * 9)
+    (tmp_path / "ba.csv").write_text("b,a,kind\n" + "0,1,0\n" * 9 + "0.5,0,1\n" * 9)
+
+    def learn(table, name, *more):
+        path = tmp_path / f"{name}.safetensors"
+        assert not run(tmp_path / table, "--label", "kind", "-o", path, *more, text=text)[0]
+        return dpc.load(path)
+
+    assert learn("ab.csv", "first").columns == ("a", "b")
+    start = "--weights", tmp_path / "first.safetensors"
+    same, swapped = learn("ab.csv", "same", *start), learn("ba.csv", "swapped", *start)
+    assert swapped.columns == ("a", "b")
+    np.testing.assert_equal(swapped.weights, same.weights)
+
+
+def test_a_class_named_by_a_number_is_that_output(tmp_path):
+    for name in "13":
+        (tmp_path / "images" / name).mkdir(parents=True)
+        Image.fromarray(view(0, 0)).save(tmp_path / "images" / name / "0.png")
+    np.savez(tmp_path / "a.npz", x=np.zeros((3, 4, 4)), y=[0, 1, -1], classes=["1", "3"])
+    for source, labels in ("images", [1, 3]), ("a.npz", [1, 3, -1]):
+        clips = read_clips(tmp_path / source, NETWORK)
+        assert [clip.y[0] for clip in clips.train] == labels
+        assert clips.classes == ("0", "1", "2", "3")
+
+
+def test_images_have_no_label_column(run, tmp_path):
+    assert "this is no table" in run(film(tmp_path / "data", angles=2), "--label", "kind")[0]
