@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +57,32 @@ class Model:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __copy__(self) -> Model:
+        """An independent model, which goes on learning to the same bits as this one would."""
+        engine, parameters = self.engine, Tensors(self.network.parameter_shapes())
+        engine.flush()
+        parameters.assign(self.setup.parameters)
+        setup = replace(self.setup, parameters=parameters, formats=engine.formats)
+        twin = type(self)(setup, self.target, self.seed)
+        twin.engine.take_after(engine)
+        twin.classes, twin.columns = self.classes, self.columns
+        twin.history = deepcopy(self.history)
+        if old := self._optimizer:
+            new = twin.optimizer
+            new.steps = old.steps
+            for name in parameters:
+                new.first[name][...], new.second[name][...] = old.first[name], old.second[name]
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Model:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise DataError(
+            "a model holds machine code, so it cannot be pickled. Write it with model.save(path), "
+            "and read it back with diffpc_compiler.load(path)"
+        )
 
     def __repr__(self) -> str:
         sizes = "-".join(str(layer.size) for layer in self.network.layers)

@@ -131,6 +131,10 @@ class Engine(ABC):
         """What was sent since this was last called."""
         return Traffic(sum(layer.size for layer in self.network.layers[1:]))
 
+    def take_after(self, other: Engine) -> None:
+        """Copy what a flushed engine of the same kind has learnt that a `Setup` does not hold."""
+        self._lives = other._lives
+
     def flush(self) -> None:  # noqa: B027
         """Bring the parameters up to date with all that it has learnt."""
 

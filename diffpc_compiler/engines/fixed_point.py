@@ -26,8 +26,7 @@ from diffpc_compiler.training.parameters import LARGEST, Tensors
 
 MOST_HEADROOM = 24
 """A format widens by itself up to a range of ±2**MOST_HEADROOM."""
-STATES = ("x_F", "x_T", "x_A", "e_T", "e_A", "y", "y_P", "carried")
-FAMILIES: dict[str, Family] = {"e_B": "feedback", **dict.fromkeys(STATES, "state")}
+FAMILIES: tuple[Family, ...] = ("feedback", "state")
 
 
 class Trainer(ABC):
@@ -198,6 +197,11 @@ class FixedPointEngine(Engine):
             self.adopt(formats)
         self._quantize()
 
+    def take_after(self, other: Engine) -> None:
+        assert isinstance(other, FixedPointEngine)
+        super().take_after(other)
+        self.headroom = dict(other.headroom)
+
     def close(self) -> None:
         self._optimizer = self._trainer = None
         vars(self).pop("_predictor", None)
@@ -232,16 +236,25 @@ class FixedPointEngine(Engine):
                 return
 
     def _widen(self, overflow: Overflow) -> bool:
-        family = FAMILIES.get(overflow.register)
-        if family is None or self.network.settings.quantize.state:
+        """Widen the format that the register follows, if there is one and it may be widened."""
+        layer, register = overflow.layer, overflow.register
+        if self.network.settings.quantize.state or layer == self.network.input.name:
             return False
-        format = getattr(self.formats.layers[overflow.layer], family)
-        room = format.bits - format.fraction + 1
-        if room > MOST_HEADROOM or overflow.layer == self.network.input.name:
+        format = self.graph.core(layer).formats.get(register)
+        if format is None or (room := format.bits - format.fraction + 1) > MOST_HEADROOM:
             return False
-        self.headroom[overflow.layer, family] = room
-        self.adopt(widen(self.network, self.formats, self.headroom))
-        return True
+        for family in FAMILIES:
+            if getattr(self.formats.layers[layer], family) != format:
+                continue
+            headroom = self.headroom | {(layer, family): room}
+            formats = widen(self.network, self.formats, headroom)
+            # Two formats may be equal by chance, so see whether the register really grows.
+            graph = lower(self.network, formats, self.setup.passes, verify_each=False)
+            if graph.core(layer).formats.get(register) != format:
+                self.headroom = headroom
+                self.adopt(formats)
+                return True
+        return False
 
     def _choose(self) -> Formats:
         for name, values in self.parameters.flat.items():

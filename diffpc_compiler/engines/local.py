@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.engine import Setup
+from diffpc_compiler.engines.engine import Engine, Setup
 from diffpc_compiler.engines.fixed_point import FixedPointEngine, FixedPointTarget
 from diffpc_compiler.engines.machine import Integers, Machine
 from diffpc_compiler.formats.weights import quantize
@@ -58,6 +58,13 @@ class LocalEngine(FixedPointEngine):
     def review(self) -> None:
         """A synapse cannot rescale itself, so formats stay as they were chosen."""
         self.flush()
+
+    def take_after(self, other: Engine) -> None:
+        """A stored integer may be too long for its float32 mirror."""
+        assert isinstance(other, LocalEngine)
+        super().take_after(other)
+        for name, stored in other._stored.items():
+            self.keep(name, stored.copy())
 
     def close(self) -> None:
         try:
