@@ -76,7 +76,7 @@ class Corrections:
     def add(self, changed: Sequence[str]) -> None:
         """`changed` names the tensors whose integers the update changed."""
         for c, pre in self._pre.items():
-            if c.weight in changed:
+            if c.weight and c.weight in changed:
                 pre[...] = self._engine.machine.presynaptic(c)[0]
                 if c in self._unproved:
                     delta = self._updates.of[c.weight].drives
