@@ -23,7 +23,9 @@ def parse_network(text: str, *, filename: str = "<text>", overrides: Overrides =
 def read_network(path: str | PathLike[str], *, overrides: Overrides = ()) -> Network:
     """`parse_network` for a file. Raises `CompileError` if the file cannot be read."""
     if str(path).endswith(".safetensors"):
-        raise CompileError(f"{path} is a model. Give its .dpc file, and this one as --weights")
+        raise CompileError(
+            f"{path} is a model. Give its .dpc file; to train it further, add this one as --weights"
+        )
     try:
         program = parse_file(path)
     except OSError as error:

@@ -16,12 +16,13 @@ from diffpc_compiler.frontend.overrides import Overrides, parse_overrides
 from diffpc_compiler.frontend.read_settings import read_statement
 from diffpc_compiler.frontend.relaxation import complete
 from diffpc_compiler.frontend.statements import (
+    DEFAULTS,
     STATEMENTS,
     Values,
     from_values,
 )
 from diffpc_compiler.network import Connection, Layer, Network
-from diffpc_dsl import Report, SourceError, suggest
+from diffpc_dsl import Report, SourceError, either, suggest
 from diffpc_dsl.syntax import DECLARATION_KEYWORDS, Declaration, Override, Program, Setting
 
 
@@ -122,7 +123,10 @@ def _index_overrides(
             changes[subject.text].append(override)
         else:
             message = f"there is no layer or statement called '{subject.text}'"
+            keys = [f"'{k}.{subject.word}'" for k in STATEMENTS if subject.word in DEFAULTS[k]]
             hint = suggest(subject.text, [*layers, *STATEMENTS])
+            if keys and not override.key:
+                hint = f"did you mean {either(keys)}?"
             report.add(SourceError.at(subject.span, message, hint))
     return changes
 

@@ -70,6 +70,10 @@ def tune(
     _check_counts(0, seed=seed)
     if not (isinstance(wait, Real) and 0 < float(wait) < 1e9):
         raise TuneError(f"wait must be a number of seconds above 0, not {wait!r}")
+    if not isinstance(validation, Real):
+        raise TuneError("validation must be the share of x and y that scores trials, such as 0.2")
+    if test is not None and not (isinstance(test, Sequence) and len(test) == 2):
+        raise TuneError("test must be a pair, (x, y)")
     if scheduler is not None:
         require("distributed", extra="cluster")
         if workers > 1:
@@ -148,6 +152,8 @@ def _check_counts(least: int, **counts: object) -> None:
 
 
 def _subject(source: str | PathLike[str], overrides: Sequence[str]) -> Subject:
+    if not isinstance(source, str | PathLike):
+        raise TuneError(f"tune takes a .dpc file or its text, not a {type(source).__name__}")
     if isinstance(source, str) and "\n" in source:
         return Subject(source, "<text>", tuple(overrides))
     read_network(source, overrides=overrides)  # it has the words for a file that cannot be read

@@ -138,7 +138,7 @@ def _axis(text: str) -> Axis:
     if not name or not values:
         raise TuneError(f"{ORIGIN} {text}: a key and its values are needed; {_FORMS}")
     if ".." not in values:
-        listed = parse_override(text, ORIGIN)
+        listed = _listed(text, name)
         return Choices(_key(listed), tuple(dict.fromkeys(map(unparse, listed.arguments))))
     if "..." in values or not (match := _RANGE.fullmatch(values)):
         raise TuneError(f"{ORIGIN} {text}: this is not a range; {_FORMS}")
@@ -154,6 +154,19 @@ def _axis(text: str) -> Axis:
     if not 0 < (size := _number(step, text)) <= high - low:
         raise TuneError(f"{ORIGIN} {text}: the step must be above 0, and no longer than the range")
     return Steps(key, low, size, int((high - low) / size) + 1)
+
+
+def _listed(text: str, name: str) -> Override:
+    parse_override(f"{name}=0", ORIGIN)
+    try:
+        return parse_override(text, ORIGIN)
+    except SourceError as error:  # the key is sound, and the parser's hints know of no ranges
+        raise SourceError(
+            *(
+                d if "leading zero" in d.message else replace(d, hint=_FORMS)
+                for d in error.diagnostics
+            )
+        ) from None
 
 
 def _number(part: str, text: str) -> Decimal:
@@ -187,9 +200,12 @@ def _refusal(subject: Subject, point: Point, company: Sequence[Point]) -> Source
             errors.append(error)
     (text,) = override_texts(point)
     source = Source(ORIGIN, text)
+    hint = _FORMS if text.endswith(("]", ")")) else ""  # `[3, 4]` and `range(3, 5)` are one value
     return SourceError(
         *(
-            replace(d, span=replace(d.span, source=source)) if d.span.source.text == text else d
+            replace(d, span=replace(d.span, source=source), hint=d.hint or hint)
+            if d.span.source.text == text
+            else d
             for d in errors[0].diagnostics
         )
     )

@@ -48,8 +48,18 @@ def explain(error: UnexpectedInput, statement: Span, *, is_override: bool) -> So
         span = statement.part(position, position + len(error.token))
     accepted = error.accepts or error.expected
     expected = [words for terminal, words in _TERMINALS.items() if terminal in accepted]
-    hint = "write it as NAME.SETTING=VALUE, such as schedule.n=7" if is_override else ""
+    hint = _hint(error, statement.text[:position], is_override=is_override)
     return SourceError.at(span, f"expected {either(expected or ['a value'])}, found {found}", hint)
+
+
+def _hint(error: UnexpectedToken, before: str, *, is_override: bool) -> str:
+    if error.token == "," and error.accepts and "RPAR" in error.accepts:
+        return "a list takes square brackets, as in [8, 8]"
+    if is_override:
+        return "write it as NAME.SETTING=VALUE, such as schedule.n=7"
+    if error.token == "=" and before.strip().isidentifier():
+        return "a statement starts with a keyword, as in `layer NAME = …` or `learn adamw(lr=0.01)`"
+    return ""
 
 
 def _misspelt_input(statement: Span) -> SourceError | None:

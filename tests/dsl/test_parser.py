@@ -165,3 +165,16 @@ def test_print_then_parse_gives_the_same_tree(program):
 def test_parsing_stops_at_the_limit_on_statements():
     with pytest.raises(SourceError, match=f":{MAX_STATEMENTS + 1}:1: error: a file has at most"):
         parse("a\n" * (MAX_STATEMENTS + 2))
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("input x: (8, 8)", "square brackets"),
+        ("layer h = conv(x, 4, kernel=(3, 5))", "square brackets"),
+        ("h = relu(dense(x, 4))", "starts with a keyword"),
+    ],
+)
+def test_habits_from_python_get_a_hint(text, hint):
+    with pytest.raises(SourceError, match=hint):
+        parse(text)

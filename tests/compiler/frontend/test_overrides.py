@@ -125,3 +125,12 @@ def test_an_error_points_at_the_override(marked, message):
     (diagnostic,) = caught.value.diagnostics
     assert str(diagnostic).startswith(f"--set:1:{marked.index('»') + 1}: error: ")
     assert message in str(diagnostic)
+
+
+@pytest.mark.parametrize(
+    ("override", "keys"),
+    [("n=7", "'schedule.n'"), ("cycles=7", "'schedule.cycles' or 'prime.cycles'")],
+)
+def test_a_setting_with_no_statement_is_given_its_key(override, keys):
+    with pytest.raises(SourceError, match=f"did you mean {keys}"):
+        parse_network(LAYERS, overrides=[override])

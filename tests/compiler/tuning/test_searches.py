@@ -50,6 +50,9 @@ def test_lists_and_ranges(space, values):
     [
         ("schedule.n", "a key and its values"),
         ("schedule.n=8..3", "must rise"),
+        ("schedule.n=3-8", "KEY=LOW..HIGH"),
+        ("schedule.n=[3,4]", "KEY=A,B,C"),
+        ("learn.lr=0,001", "not 0,05"),
         ("schedule.n=3...8", "not a range"),
         ("schedule.n=1,3..8", "not a range"),
         ("schedule.n=a..8", "'a' is not a number"),

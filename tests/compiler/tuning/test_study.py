@@ -187,3 +187,16 @@ def test_mistakes_are_found_before_any_trial(tune, trained, options, message):
     with pytest.raises(dpc.DiffPCError, match=message):
         tune(**options)
     assert not trained
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"source": 3}, "a .dpc file or its text"),
+        ({"validation": ([], [])}, "the share of x and y"),
+        ({"test": 0.2}, "a pair"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(tune, given, message):
+    with pytest.raises(TuneError, match=message):
+        tune(**given)
