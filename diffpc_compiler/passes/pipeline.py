@@ -74,6 +74,11 @@ def lower(
         graph = apply_verified(step, graph) if verify_each else step.apply(graph)
         if after:
             after(step, graph)
+    if not list(graph.units()):
+        raise CompileError(
+            "these passes build no units. Names with no sign are the whole pipeline: "
+            "to add a pass to the default one, put + before it"
+        )
     verify(graph, complete=True)
     return graph
 
@@ -96,6 +101,8 @@ def apply_verified(step: Pass, graph: Graph) -> Graph:
 
 
 def _load(item: str | Pass) -> Pass:
-    if isinstance(item, Pass):
-        return item
-    return plugins.load("pass", "diffpc.passes", item.removeprefix("+"), Pass)  # type: ignore[type-abstract]
+    if isinstance(item, str):
+        item = plugins.load("pass", "diffpc.passes", item.removeprefix("+"), Pass)  # type: ignore[type-abstract]
+    if not isinstance(getattr(item, "name", None), str):
+        raise CompileError(f'{type(item).__name__} has no name. Add name = "my-pass" to its class')
+    return item

@@ -71,3 +71,15 @@ def test_an_input_that_can_change_is_not_hoisted() -> None:
     leaky = Add("x", Program((Assign("x_A", Const(0)),)))
     graph = leaky.apply(CASE.engine(passes=LOWERING).graph)
     assert HoistConstantDrives().apply(graph).program("x", "relax") == graph.program("x", "relax")
+
+
+def test_a_pass_with_no_name_or_no_sign_is_told_so(tmp_path) -> None:
+    (file := tmp_path / "mine.py").write_text(
+        "from diffpc_compiler.passes import Pass\n"
+        "class Nameless(Pass):\n    def apply(self, graph): return graph\n"
+        "class Named(Nameless):\n    name = 'named'\n"
+    )
+    with pytest.raises(CompileError, match="Nameless has no name"):
+        CASE.model(passes=f"+{file}:Nameless")
+    with pytest.raises(CompileError, match=r"put \+ before it"):
+        CASE.model(passes=f"{file}:Named")
