@@ -11,8 +11,8 @@ from diffpc_compiler.errors import CompileError
 
 
 def compile(
-    file: options.NetworkFile,
-    target: options.Target = "numba",
+    file: options.NetworkOrModel,
+    target: Annotated[str, Option(help="numba, loihi2, or a plug-in that emits code.")] = "numba",
     output: Annotated[
         Path | None,
         Option("--output", "-o", help="The folder to write. Default: build/NET_TARGET."),

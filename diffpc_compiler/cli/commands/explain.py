@@ -4,14 +4,14 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.errors import CompileError
 
 
 def explain(
-    file: Annotated[Path, Argument(metavar="NET.dpc|MODEL", help="A network or a saved model.")],
+    file: options.NetworkOrModel,
     target: options.Target = "numba",
     weights: options.Weights = None,
     data: Annotated[

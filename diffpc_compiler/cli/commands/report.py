@@ -4,13 +4,13 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from diffpc_compiler.cli import options
 
 
 def report(
-    file: Annotated[Path, Argument(metavar="MODEL|NET.dpc", help="A saved model or a network.")],
+    file: options.NetworkOrModel,
     data: Annotated[
         str | None, Option(help="Score and trace on this data's test part, or on all of it.")
     ] = None,

@@ -28,9 +28,7 @@ def train(
     validation: Annotated[
         float, Option(min=0, max=0.9, help="Hold out this fraction, and score it each epoch.")
     ] = 0,
-    rule: Annotated[
-        str | None, Option(help="For the float target: lagged, eq7 or backprop.")
-    ] = None,
+    rule: options.Rule = None,
     weights: options.Weights = None,
     label: options.Label = None,
     passes: options.Passes = None,

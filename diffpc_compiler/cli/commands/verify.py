@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.errors import CompileError, DataError
@@ -22,7 +21,7 @@ MOST_DEPARTURES = 5
 
 
 def verify(
-    file: Annotated[Path, Argument(metavar="NET.dpc", help="A network, or a saved model.")],
+    file: options.NetworkOrModel,
     weights: options.Weights = None,
     data: Annotated[str | None, Option(help="Draw samples from this. Default: random.")] = None,
     samples: Annotated[int, Option(min=1, max=1024, help="How many samples to run.")] = 16,
@@ -89,9 +88,8 @@ def _random(model: Model, count: int, random: Any) -> tuple[Any, Any]:
     """Uniform inputs, with class numbers or, for one output, targets in [−1, 1]."""
     network, outputs = model.network, model.network.output.size
     x = random.uniform(*network.input_range, (count, network.input.size)).astype("float32")
-    return x, random.integers(outputs, size=count) if outputs > 1 else random.uniform(
-        -1, 1, (count, 1)
-    )
+    y = random.integers(outputs, size=count) if outputs > 1 else random.uniform(-1, 1, (count, 1))
+    return x, y
 
 
 def _describe(result: Verification) -> str:
