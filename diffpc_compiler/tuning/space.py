@@ -200,7 +200,8 @@ def _refusal(subject: Subject, point: Point, company: Sequence[Point]) -> Source
             errors.append(error)
     (text,) = override_texts(point)
     source = Source(ORIGIN, text)
-    hint = _FORMS if text.endswith(("]", ")")) else ""  # `[3, 4]` and `range(3, 5)` are one value
+    # `[3, 4]` and `range(3, 5)` look like several values, and are one.
+    hint = _FORMS if text.partition("=")[2].startswith(("[", "range(")) else ""
     return SourceError(
         *(
             replace(d, span=replace(d.span, source=source), hint=d.hint or hint)

@@ -167,3 +167,9 @@ def test_the_choice(rule, number):
     ]
     chosen, _ = rule.choose([Trial(k, {}, outcome=o) for k, o in enumerate(outcomes, 1)])
     assert (chosen and chosen.number) == number
+
+
+def test_a_bad_value_in_a_call_is_not_taken_for_a_misspelt_list():
+    with pytest.raises(SourceError, match="lr must be") as caught:
+        proposals("learn=sgd(lr=-1),adamw")
+    assert not caught.value.diagnostics[0].hint
