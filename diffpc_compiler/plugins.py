@@ -28,13 +28,19 @@ def load(kind: str, group: str, name: str, base: type[T], **options: object) -> 
         raise CompileError(f"{unknown(kind, name, installed(group))}, or give FILE.py:CLASS")
     if not (isinstance(found, type) and issubclass(found, base)):
         raise CompileError(f"{name} is not a subclass of {base.__name__}")
-    for option in options.keys() - inspect.signature(found).parameters.keys():
-        raise CompileError(f"the {kind} '{name}' has no option '{option}'. Is another meant?")
+    for option in options.keys() - _options(found):
+        owners = (n for n, entry in installed(group).items() if option in _options(entry.load()))
+        hint = "".join(f". The {kind} '{owner}' has" for owner in owners)
+        raise CompileError(f"the {kind} '{name}' has no option '{option}'{hint}")
     try:
         inspect.signature(found).bind(**options)
     except TypeError as error:
         raise CompileError(f"cannot set up the {kind} '{name}': {error}") from None
     return found(**options)
+
+
+def _options(plugin: type) -> set[str]:
+    return set(inspect.signature(plugin).parameters)
 
 
 @cache

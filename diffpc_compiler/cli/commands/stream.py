@@ -30,9 +30,7 @@ def stream(
     ] = None,
     shuffle: Annotated[bool, Option(help="Take the sequences in a new order each epoch.")] = True,
     threshold: Annotated[float, Option(min=0, help="Skip weight updates up to this size.")] = 1e-5,
-    rule: Annotated[
-        str | None, Option(help="For the float target: lagged, eq7 or backprop.")
-    ] = None,
+    rule: options.Rule = None,
     label: options.Label = None,
     weights: options.Weights = None,
     passes: options.Passes = None,

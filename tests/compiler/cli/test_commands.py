@@ -135,7 +135,7 @@ def test_compile_prints_the_ir_after_a_pass_and_takes_a_pipeline(run):
         (["compile", DIGITS, "--print-after", "fuse"], "fuse-cycles"),
         (
             ["train", DIGITS, "--data", "digits", "--rule", "eq7"],
-            "'numba' has no option 'rule'",
+            "'numba' has no option 'rule'. The target 'float' has",
         ),
         (["train", DIGITS, "--data", "short"], "train-images-idx3-ubyte.gz"),
         (["train", DIGITS, "--data", "bad_test.npz"], "in the test part of bad_test.npz"),
