@@ -13,7 +13,6 @@ from diffpc_compiler.ir import (
     Const,
     Core,
     Expr,
-    Op,
     Phase,
     Program,
     Ref,
@@ -27,31 +26,12 @@ from diffpc_compiler.ir import (
     sends,
     writes,
 )
-from diffpc_compiler.ir.expr import rewrite
 from diffpc_compiler.ir.ranges import always_fits, working_bits
 from diffpc_compiler.ir.text import indent
 from diffpc_numba.halving import Halving, halving_of
 from diffpc_numba.runtime.plans import MOST_WAKERS, field
+from diffpc_numba.vector_text import RESERVED, variable, vector_text
 from diffpc_numba.waking import Waker, independent_parts, waker_of
-
-RESERVED = {
-    *(
-        "LANES",
-        "MOVING",
-        "add_to_tally",
-        "any_of",
-        "append",
-        "cast",
-        "count_ones",
-        "first_lanes",
-        "np",
-        "range",
-    ),
-    *("load", "load_first", "noise_of", "report", "splat", "store", "store_first", "total"),
-    *("at", "changed", "i", "k", "layer", "live", "moving", "row", "size", "start", "stop", "t"),
-    *("thread", "tick", "zero"),
-}
-"""The names that generated code imports, and its own variables."""
 
 
 class KernelPrinter:
@@ -306,32 +286,6 @@ class KernelPrinter:
 
     def text(self, expr: Expr) -> str:
         return vector_text(expr, self.lane)
-
-
-def variable(name: str) -> str:
-    """The variable for one of a program's names."""
-    return name + "_" * (name in RESERVED)
-
-
-def vector_text(expr: Expr, lane: str) -> str:
-    """The expression as vector code. A literal stays a scalar only beside a vector."""
-
-    def vector(part: Expr) -> Expr:
-        if not isinstance(part, Const):
-            return part
-        return Ref(f"splat({part.value}, {lane})" if part.value else "zero")
-
-    def spell(part: Expr) -> Expr:
-        match part:
-            case Ref(name):
-                return Ref(variable(name))
-            case Op("where" | "round_shift" | "scale" as name, args):
-                return Op(name, tuple(map(vector, args)))
-            case Op(name, (first, *rest)) if not names(part):
-                return Op(name, (vector(first), *rest))
-        return part
-
-    return str(vector(rewrite(expr, spell)))
 
 
 def _needed(block: Block) -> set[str]:

@@ -3,7 +3,7 @@
 from diffpc_compiler.ir import Plasticity
 from diffpc_compiler.ir.text import indent
 from diffpc_compiler.standalone.noise import NOISE_BITS
-from diffpc_numba.kernel_source import variable, vector_text
+from diffpc_numba.vector_text import variable, vector_text
 
 TEMPLATE = '''\
 """Local learning, printed from its rule."""

@@ -123,9 +123,7 @@ def _pack(c: Coasting, row: int) -> None:
         count = compress(neurons, None, count, i, changed, (changed != 0) & first_lanes(c.size - i))
     if not 0 < count <= 0.7 * c.size:
         return
-    store(
-        neurons, count, splat(neurons[0], np.int32)
-    )  # so that a last vector's spare lanes are sane
+    store(neurons, count, splat(neurons[0], np.int32))  # for a last vector's spare lanes
     for k in range(c.read):
         address, whole = c.registers[2 * k], count + LANES - 1 & -LANES
         if c.registers[2 * k + 1] == 4:
@@ -137,11 +135,8 @@ def _pack(c: Coasting, row: int) -> None:
 
 @inline
 def _unpack(c: Coasting, row: int) -> None:
-    own, neurons, count = (
-        row * c.stride,
-        c.neurons + row * (c.stride + 2 * LANES),
-        c.rows.sizes[row],
-    )
+    own, count = row * c.stride, c.rows.sizes[row]
+    neurons = c.neurons + row * (c.stride + 2 * LANES)
     for k in range(c.read, c.read + c.written):
         if c.registers[2 * k + 1] == 4:
             _scatter(pointer_to(c.registers[2 * k], np.int32), own, own + c.spare, neurons, count)

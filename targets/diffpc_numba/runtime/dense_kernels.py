@@ -117,9 +117,8 @@ def deliver(s: Synapse, start: int, stop: int, tick: int, thread: int) -> None:
         _deliver_crowd(s, start, stop, short, thread)
         return
     column, share = 0, matrix.rows // (stop - start) + 1 if events > matrix.rows else 0
-    while (
-        short and column < a.stride
-    ):  # panel by panel, so that each stays in cache for all samples
+    # Panel by panel, so that each stays in cache for all samples.
+    while short and column < a.stride:
         panel, whole = place_of(matrix, 0, column), a.stride - column >= line
         for row in range(start, stop):
             if share and column + line < a.stride:

@@ -1,0 +1,38 @@
+"""Printing an expression as vector code."""
+
+from diffpc_compiler.ir import Const, Expr, Op, Ref, names
+from diffpc_compiler.ir.expr import rewrite
+
+RESERVED = {
+    *("LANES", "MOVING", "add_to_tally", "any_of", "append", "cast", "count_ones", "first_lanes"),
+    *("load", "load_first", "noise_of", "np", "range", "report", "splat", "store", "store_first"),
+    *("at", "changed", "i", "k", "layer", "live", "moving", "row", "size", "start", "stop", "t"),
+    *("thread", "tick", "total", "zero"),
+}
+"""The names that generated code imports, and its own variables."""
+
+
+def variable(name: str) -> str:
+    """The variable for one of a program's names."""
+    return name + "_" * (name in RESERVED)
+
+
+def vector_text(expr: Expr, lane: str) -> str:
+    """The expression as vector code. A literal stays a scalar only beside a vector."""
+
+    def vector(part: Expr) -> Expr:
+        if not isinstance(part, Const):
+            return part
+        return Ref(f"splat({part.value}, {lane})" if part.value else "zero")
+
+    def spell(part: Expr) -> Expr:
+        match part:
+            case Ref(name):
+                return Ref(variable(name))
+            case Op("where" | "round_shift" | "scale" as name, args):
+                return Op(name, tuple(map(vector, args)))
+            case Op(name, (first, *rest)) if not names(part):
+                return Op(name, (vector(first), *rest))
+        return part
+
+    return str(vector(rewrite(expr, spell)))
