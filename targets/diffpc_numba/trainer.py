@@ -36,7 +36,7 @@ class NumbaTrainer(Trainer):
         self, engine: FixedPointEngine, simulator: Simulator, optimizer: Optimizer
     ) -> None:
         self._engine, self._simulator, self._optimizer = engine, simulator, optimizer
-        self._built: tuple[object, object] = None, None
+        self._pipeline: Pipeline | None = None
         self._done = np.zeros(1, np.int64)
 
     def learn(self, span: Batch, rates: Sequence[float]) -> NDArray[np.float64]:
@@ -44,8 +44,8 @@ class NumbaTrainer(Trainer):
         size, output = len(span) // len(rates), engine.network.output
         simulator.reserve(max(size, THREADS * simulator.tile))
         simulator.inputs(size)
-        if self._built[0] is not simulator.layers or self._built[1] != span.x.dtype:
-            self._build(span.x)
+        if not (self._pipeline and self._pipeline.suits(span.x)):
+            self._pipeline = self._build(span.x)
         assert span.y is not None
         assert span.keys is not None
         targets = np.empty((len(span), output.size), np.int64)
@@ -70,10 +70,10 @@ class NumbaTrainer(Trainer):
             simulator.uncount(replace(self._running, tick=int(self._done[0]) * size), size)
         return outputs[: self._done[0] * size]
 
-    def _build(self, x: NDArray[Any]) -> None:
+    def _build(self, x: NDArray[Any]) -> Pipeline:
         engine, simulator = self._engine, self._simulator
-        self._pipeline = Pipeline(simulator, engine.formats, engine.setup.preparation, x)
-        self._targets = self._pipeline.transfer("y", np.zeros(0, np.int64))
+        pipeline = Pipeline(simulator, engine.formats, engine.setup.preparation, x)
+        self._targets = pipeline.transfer("y", np.zeros(0, np.int64))
         if plastic := simulator.plastic:
             packing = simulator.packing(simulator.paths, plastic.used, {})
             keeping, learning = [], in_order([plastic.adapting(simulator.layers), packing])
@@ -81,12 +81,12 @@ class NumbaTrainer(Trainer):
             self._sums, learning = self._descent()
             keeping = [self._sums.per_sample]
         feeding = [Step(write_integers, self._targets)]
-        self._running, self._tiles = self._pipeline.running(PHASES, feeding, keeping)
+        self._running, self._tiles = pipeline.running(PHASES, feeding, keeping)
         steps = table_of([self._running, learning])
         self._step = Step(
             _learn, Batches(steps=steps, fault=simulator.faults.cell, done=self._done)
         )
-        self._built = simulator.layers, x.dtype
+        return pipeline
 
     def _descent(self) -> tuple[Sums, Step]:
         """Sum, step and pack. A dense weight does all three in one pass, unless it is clipped."""

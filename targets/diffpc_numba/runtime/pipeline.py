@@ -5,7 +5,7 @@ cache, where a whole batch would not.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,12 @@ from diffpc_compiler.native.team import (
     Step,
     in_order,
     in_parallel,
+    launch,
     run_step,
     table_of,
 )
 from diffpc_compiler.phases import INFERENCE, Phase
+from diffpc_compiler.standalone.feeding import chunks
 from diffpc_compiler.standalone.preparation import Preparation
 from diffpc_compiler.training.batches import Batch, Feeder
 
@@ -59,39 +61,52 @@ class Pipeline:
     ) -> None:
         network, self.simulator = simulator.network, simulator
         self.layers, self._feeder = simulator.layers, Feeder(network, preparation)
-        fraction, self._outputs = formats.layers[network.input.name].state.fraction, network.output
+        self._dtype = x.dtype
+        fraction, self._output = formats.layers[network.input.name].state.fraction, network.output
         inputs = self.layers[network.input.name].inputs["x_T"]
         self.gathering = self._feeder.gathering(x, inputs, fraction)
-        self._dropping = [
+        dropping = [
             self._feeder.dropping(each, self.layers[each.name].inputs["gain"])
             for each in network.layers
             if each.dropout
         ]
+        self.feeding = [self.gathering, *dropping]
         step = np.array([formats.layers[network.output.name].state.step])
         self._reading = self.transfer("y_P", np.empty(0), step=step)
 
+    def suits(self, x: NDArray[Any]) -> bool:
+        """Whether it takes such samples, and the simulator's memory is still where it was."""
+        return self.layers is self.simulator.layers and x.dtype == self._dtype
+
     def transfer(self, register: str, samples: NDArray[Any], **more: Any) -> Transfer:
-        memory = self.layers[self._outputs.name].registers[register]
-        shape = {"stride": memory.shape[1], "size": self._outputs.size}
+        memory = self.layers[self._output.name].registers[register]
+        shape = {"stride": memory.shape[1], "size": self._output.size}
         return Transfer(register=memory, samples=samples, **shape, **more)
 
     def running(
         self, phases: Sequence[Phase], before: Sequence[Step] = (), after: Sequence[Step] = ()
     ) -> tuple[Step, Tiles]:
         """A step for one batch, whose tick is the number of its first sample."""
-        feeding = in_order([self.gathering, *self._dropping, *before])
+        feeding = in_order([*self.feeding, *before])
         taking = in_order([Step(read_reals, self._reading), *after])
-        steps, tile = table_of([feeding, self.simulator.plan(phases), taking]), self.simulator.tile
+        steps = table_of([feeding, self.simulator.ticks.tiled(phases), taking])
+        tile = self.simulator.tile
         tiles = Tiles(steps=steps, tile=tile, shown=NO_BATCH)
         return in_parallel(Step(_run_tile, tiles), tile), tiles
 
     def choose(self, batch: Batch) -> NDArray[np.float64]:
         """Make these the samples to run, and return the array that will get their outputs."""
-        outputs = np.empty((len(batch.rows), self._outputs.size))
+        outputs = np.empty((len(batch.rows), self._output.size))
         self._feeder.choose(batch)
         self.gathering.arguments.set(source=batch.x)
         self._reading.set(samples=outputs)
         return outputs
+
+
+class _Predicting(NamedTuple):
+    pipeline: Pipeline
+    running: Step
+    outputs: NDArray[np.float64]
 
 
 class Predictor:
@@ -99,30 +114,39 @@ class Predictor:
 
     def __init__(self, simulator: "Simulator", formats: Formats, preparation: Preparation) -> None:
         self._simulator, self._formats, self._preparation = simulator, formats, preparation
-        self._built: dict[object, tuple[object, Struct, Step, NDArray[np.float64]]] = {}
+        self._built: dict[np.dtype[Any], _Predicting] = {}
 
     def __call__(self, x: NDArray[Any]) -> NDArray[np.float64]:
-        if len(x) > BETWEEN_SIGNALS:
-            starts = range(0, len(x), BETWEEN_SIGNALS)
-            return np.concatenate([self(x[k : k + BETWEEN_SIGNALS]) for k in starts])
-        built = self._built.get(x.dtype)
-        if built is None or built[0] is not self._simulator.layers or len(built[3]) < len(x):
-            built = self._built[x.dtype] = self._build(x)
-        _, gather, running, outputs = built
-        gather.set(source=x)
-        self._simulator.launch(running, len(x))
-        return outputs[: len(x)].copy()
+        outputs = np.empty((len(x), self._simulator.network.output.size))
+        for start in range(0, len(x), BETWEEN_SIGNALS):
+            part = x[start : start + BETWEEN_SIGNALS]
+            built = self._built.get(x.dtype)
+            if not (built and built.pipeline.suits(x) and len(part) <= len(built.outputs)):
+                built = self._built[x.dtype] = self._build(part)
+            built.pipeline.gathering.arguments.set(source=part)
+            if self._simulator.fails(built.running, len(part)):
+                self._simulator.uncount(built.running, len(part))
+                self._raise_first_fault(x, start)
+            outputs[start : start + len(part)] = built.outputs[: len(part)]
+        return outputs
 
-    def _build(self, x: NDArray[Any]) -> tuple[object, Struct, Step, NDArray[np.float64]]:
+    def _build(self, x: NDArray[Any]) -> _Predicting:
         self._simulator.reserve(THREADS * self._simulator.tile)
         pipeline = Pipeline(self._simulator, self._formats, self._preparation, x)
         outputs = pipeline.choose(Batch(x, None, np.arange(2 * len(x), dtype=np.int64)))
-        return (
-            pipeline.layers,
-            pipeline.gathering.arguments,
-            pipeline.running(INFERENCE)[0],
-            outputs,
-        )
+        return _Predicting(pipeline, pipeline.running(INFERENCE)[0], outputs)
+
+    def _raise_first_fault(self, x: NDArray[Any], start: int) -> NoReturn:
+        """Run the batches that other machines would, as the samples before `start` have none."""
+        simulator, data = self._simulator, Batch(x, None, np.arange(len(x), dtype=np.int64))
+        batches = [data[part] for part in chunks(simulator.network, len(x)) if part.stop > start]
+        simulator.reserve(len(batches[0]))
+        pipeline = Pipeline(simulator, self._formats, self._preparation, x)
+        for batch in batches:
+            pipeline.choose(batch)
+            launch(in_order(pipeline.feeding), len(batch))
+            simulator.run(len(batch), INFERENCE)
+        raise AssertionError("a sample failed in one batch and not in another")
 
 
 @Kernel

@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.native.memory import aligned_zeros, padded
-from diffpc_compiler.native.simd import (
-    LANES,
-)
+from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.native.team import THREADS, Step
 from diffpc_compiler.operators import Pool, Winners
 from diffpc_compiler.windows import OUTSIDE
@@ -69,7 +67,7 @@ class PoolMemory:
 
     def unpooling(self, accumulator: Accumulator) -> tuple[Accumulator, Step]:
         """An accumulator for the transposed operator, and a step that empties it into this one."""
-        return unpooling(self._pool, accumulator, self._rows, is_tiling=self._window.overlap == 1)
+        return unpooling(self._pool, accumulator, self._rows, overlap=self._window.overlap)
 
     def pooling_pre(self, pre: NDArray[Any], accumulator: Accumulator) -> Step:
         fields = {"pre": pre, "pre_stride": pre.shape[1], "pooled_pre": self.pooled_pre}

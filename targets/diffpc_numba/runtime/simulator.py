@@ -1,11 +1,10 @@
-"""The simulator: it lays out a batch's memory, and strings kernels into the ticks of a run."""
+"""The simulator: it lays out a batch's memory, runs it, and shows it to the host."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,22 +24,31 @@ from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.native.team import Step, in_order, in_parallel, launch
 from diffpc_compiler.network import Connection, Network
 from diffpc_compiler.operators import Conv, Winners
-from diffpc_compiler.phases import INFERENCE, PHASES, Phase
+from diffpc_compiler.phases import Phase
 from diffpc_compiler.standalone.preparation import Preparation
 from diffpc_numba.runtime.connections import Path
 from diffpc_numba.runtime.layers import Faults, LayerMemory
 from diffpc_numba.runtime.pipeline import Predictor
-from diffpc_numba.runtime.plans import SynapsePlan, Wiring
+from diffpc_numba.runtime.plans import Wiring
 from diffpc_numba.runtime.plastic import PlasticWeights
 from diffpc_numba.runtime.ports import MOST_ROWS
 from diffpc_numba.runtime.sums import Factors, Sums
+from diffpc_numba.runtime.ticks import Ticks
 
-RELAXING_NEURONS = 4096
-"""Samples relax a few at a time, with about this many neurons, so that they stay in cache."""
 PRIMING_NEURONS = 1 << 17
-"""They prime many at a time, up to this many neurons, to share each pass over the weights."""
+"""Samples prime many at a time, up to this many neurons, to share each pass over the weights."""
 CACHED_WEIGHTS = 400_000
 """This many weights stay in cache by themselves, if fewer samples crowd them."""
+
+
+class _Summing(NamedTuple):
+    """What `sum_updates` keeps for as long as it is asked for as many sums, in the same place."""
+
+    wanted: int
+    out: Mapping[str, NDArray[Any]]
+    sums: Sums
+    step: Step
+    unproved: list[Connection]
 
 
 class Simulator(Machine):
@@ -58,7 +66,7 @@ class Simulator(Machine):
         """How many samples a thread takes at a time."""
         self._weights: Mapping[str, Integers] = {}
         self._packings: dict[bool, Step] = {}
-        self._summed: tuple[int, object, Sums, Step, list[Connection]] | None = None
+        self._summing: _Summing | None = None
         self.plastic: PlasticWeights | None = None
         self.layers: dict[str, LayerMemory] = {}
         self._count = self._most = 0
@@ -115,24 +123,25 @@ class Simulator(Machine):
 
     def run(self, count: int, phases: Sequence[Phase]) -> None:
         if (plan := self._plans.get(len(phases))) is None:
-            plan = self._plans[len(phases)] = in_parallel(self.plan(phases), self.tile)
+            plan = self._plans[len(phases)] = in_parallel(self.ticks.tiled(phases), self.tile)
         for layer in self._reordered:
             layer.place_inputs(count)
-        self.launch(plan, count)
+        if self.fails(plan, count):
+            error = self.faults.error()
+            # Tiles race, so that may not be the earliest fault. A stream cannot go back to see.
+            self.uncount(in_order([step for *_, step in self.ticks.lockstep(phases)]), count)
+            raise error if self._wiring.streaming else self.faults.error()
 
-    def launch(self, running: Step, count: int) -> None:
-        """Launch a step that runs samples. If it fails, it raises the cause and counts nothing."""
+    def fails(self, running: Step, count: int) -> bool:
+        """Launch a step that runs samples, and say whether it met a fault."""
         self.faults.cell[0] = 0
         launch(running, count, helpers=count > 1)
-        if self.faults.cell[0]:
-            error = self.faults.error()
-            self.uncount(running, count)
-            raise error
+        return bool(self.faults.cell[0])
 
     def uncount(self, running: Step, count: int) -> None:
         """Counting a failed run's spikes again, and taking that off twice, undoes it."""
         counted = [counter.copy() for counter in self._counters()]
-        launch(running, count)
+        self.fails(running, count)
         for counter, once in zip(self._counters(), counted, strict=True):
             counter[...] = 2 * once - counter
 
@@ -152,10 +161,8 @@ class Simulator(Machine):
     def trace(self, count: int, phases: Sequence[Phase]) -> Iterator[Snapshot]:
         for layer in self._reordered:
             layer.place_inputs(count)
-        self.faults.cell[0] = 0
-        for phase, tick, steps in self._ticks(phases, is_shown=True):
-            launch(in_order(steps, MOST_ROWS), count)
-            if self.faults.cell[0]:
+        for phase, tick, step in self.ticks.lockstep(phases):
+            if self.fails(step, count):
                 raise self.faults.error()
             values = {
                 (name, register): self.read(name, register) + np.zeros((count, 1), np.int64)
@@ -181,16 +188,17 @@ class Simulator(Machine):
         return self.read(connection.source, "pre") if pooled is None else pooled
 
     def sum_updates(self, factors: Factors, out: Mapping[str, NDArray[Any]]) -> None:
-        if self._summed is None or self._summed[0] != len(factors) or self._summed[1] is not out:
+        kept = self._summing
+        if kept is None or kept.wanted != len(factors) or kept.out is not out:
             sums = Sums(self.paths, self.layers, factors, out)
             step = in_order([in_parallel(sums.per_sample, self.tile), sums.per_batch])
-            self._summed = len(factors), out, sums, step, self.unproved(self._rows)
-        *_, sums, step, unproved = self._summed
-        for c in unproved:
+            kept = _Summing(len(factors), out, sums, step, self.unproved(self._rows))
+            self._summing = kept
+        for c in kept.unproved:
             pre, post = self.presynaptic(c), self.read(c.target, "post")
             check_sum(int(np.abs(pre).max()) * int(np.abs(post).max()) * post.size)
-        sums.scale(factors, self._count)
-        launch(step, self._count)
+        kept.sums.scale(factors, self._count)
+        launch(kept.step, self._count)
 
     def unproved(self, samples: int) -> list[Connection]:
         """The connections whose formats alone do not prove that their update fits 64 bits."""
@@ -205,7 +213,7 @@ class Simulator(Machine):
     def forget(self) -> None:
         for layer in self.layers.values():
             layer.forget(self._most)
-        launch(in_order([step for path in self.paths for step in path.forgetting()]), self._most)
+        launch(in_order(self.ticks.forgetting()), self._most)
 
     def store(self, stored: Mapping[str, Integers]) -> None:
         self.plastic = PlasticWeights(self._wiring.plasticity, self._modules, self._weights, stored)
@@ -234,66 +242,17 @@ class Simulator(Machine):
         self._reordered = [layer for layer in self.layers.values() if layer.is_reordered]
         for path in self.paths:
             path.allocate(rows)
+        self.ticks = Ticks(wiring, self.paths, self.layers, self._neurons)
         self._packings = {}
         if self._weights:
             self.load(self._weights)
         self._plans: dict[int, Step] = {}
-        self._summed = None
+        self._summing = None
         if wiring.streaming:
-            launch(in_order([step for path in self.paths for step in path.forgetting()]))
+            launch(in_order(self.ticks.forgetting()))
         self._rows = rows
 
     def _counters(self) -> Iterator[NDArray[Any]]:
         for layer in self.layers.values():
             for port in layer.ports.values():
                 yield from (port.get("primed"), port.get("tally")[: self._most])
-
-    def _delivery(self, synapse: SynapsePlan, is_priming: bool) -> list[Step]:
-        (sender, port), (receiver, register) = synapse.port, synapse.register
-        return self.paths[synapse.connection].delivery(
-            self.layers[sender].ports[port],
-            self.layers[receiver].accumulator(register, synapse.factor),
-            transposed=synapse.transposed,
-            is_priming=is_priming,
-        )
-
-    def _ticks(
-        self, phases: Sequence[Phase], *, is_shown: bool = False
-    ) -> Iterator[tuple[Phase, int, list[Step]]]:
-        """The steps of each tick or fused cycle, with the last tick that they cover."""
-        delivery, clock, in_flight = cache(self._delivery), 0, set[Name]()
-        for phase in phases:
-            cycles, n, fused = self._wiring.stages[phase]
-            length = n if fused else 1
-            for tick in range(0, cycles * n, length):
-                arriving = [s for s in self._wiring.synapses if s.port in in_flight]
-                steps = [step for s in arriving for step in delivery(s, phase in INFERENCE)]
-                if phase == "reset" and not self._wiring.streaming:
-                    steps += [step for path in self.paths for step in path.forgetting()]
-                in_flight = set()
-                for name, layer in self.layers.items():
-                    if step := layer.step(phase, *divmod(tick, n), clock + tick):
-                        steps.append(step)
-                        in_flight |= {(name, port) for port in layer.plan.sends[phase]}
-                if is_shown or tick + length == cycles * n:
-                    steps += [
-                        step for layer in self.layers.values() for step in layer.landing(phase)
-                    ]
-                if phase == "learn":
-                    steps += self._pooling_pre()
-                yield phase, tick + length - 1, steps
-            clock += cycles * n
-
-    def plan(self, phases: Sequence[Phase]) -> Step:
-        """A step that takes up to a `tile` of rows through these phases."""
-        steps: dict[bool, list[Step]] = {True: [], False: []}
-        for phase, _, tick in self._ticks(phases):
-            steps[phase in INFERENCE] += tick
-        if len(phases) == len(PHASES):
-            steps[True].append(in_order(steps[False], max(1, RELAXING_NEURONS // self._neurons)))
-        return in_order(steps[True])
-
-    def _pooling_pre(self) -> Iterator[Step]:
-        for path in self.paths:
-            source = self.layers[path.connection.source]
-            yield from path.pooling_pre(source.registers["pre"], source.accumulator("pre", 1))

@@ -18,12 +18,20 @@ from diffpc_compiler.native.simd import (
     where,
 )
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS, Step
-from diffpc_numba.runtime.accumulators import Accumulator, add_one, add_roomily, new_accumulator
+from diffpc_compiler.native.team import THREADS, Step, in_order
+from diffpc_numba.runtime.accumulators import (
+    Accumulator,
+    add_one,
+    add_roomily,
+    add_widely,
+    new_accumulator,
+)
 from diffpc_numba.runtime.neurons import HEARD
 from diffpc_numba.runtime.pool_kernels import Pooling
 
 ONE_BY_ONE, BY_WINDOW, BY_PIXEL = range(3)
+ROOMY = (2**31 - 1) // 3
+"""The greatest limit at which an accumulator of 32 bits `is_roomy`."""
 
 
 class Unpooling(Struct):
@@ -36,16 +44,23 @@ class Unpooling(Struct):
     scratch: Pointer[np.int32]
 
 
+class Emptying(Struct):
+    sums: Accumulator
+    accumulator: Accumulator
+
+
 def unpooling(
-    pool: Pooling, accumulator: Accumulator, rows: int, *, is_tiling: bool
+    pool: Pooling, accumulator: Accumulator, rows: int, *, overlap: int
 ) -> tuple[Accumulator, Step]:
-    """`is_tiling` says that no two windows overlap."""
-    most, channels = accumulator.get("most"), pool.get("channels")
-    is_narrow = accumulator.get("is_roomy") and 3 * most < 2**31
-    memory = aligned_zeros((rows, pool.get("stride") - LANES), np.int32 if is_narrow else np.int64)
-    blame = {name: accumulator.get(name) for name in ("fault", "code")}
-    back = new_accumulator(memory, most, 1, restless=aligned_zeros(rows, np.int32), **blame)
-    way = BY_WINDOW if channels % HALF == 0 else BY_PIXEL if is_tiling else ONE_BY_ONE
+    """`overlap` is the most windows that see one pixel."""
+    most, channels, after = accumulator.get("most"), pool.get("channels"), []
+    if overlap > 1:  # their errors may cancel, so only the total can be said to overflow
+        most = max(most, ROOMY // overlap)
+        sums = _buffer(accumulator, (rows, accumulator.get("stride")), min(most * overlap, 2**61))
+        after, accumulator = [Step(_empty, Emptying(sums=sums, accumulator=accumulator))], sums
+    back = _buffer(accumulator, (rows, pool.get("stride") - LANES), most)
+    is_narrow = accumulator.get("is_roomy") and most <= ROOMY
+    way = BY_WINDOW if channels % HALF == 0 else BY_PIXEL if overlap == 1 else ONE_BY_ONE
     arguments = Unpooling(
         pool=pool,
         back=back,
@@ -54,7 +69,14 @@ def unpooling(
         pixels=len(pool.get("slots")) // channels,
         scratch=aligned_zeros((THREADS, pool.get("heard_stride")), np.int32),
     )
-    return back, Step(_unpool, arguments)
+    step = Step(_unpool, arguments)
+    return back, in_order([step, *after]) if after else step
+
+
+def _buffer(blamed: Accumulator, shape: tuple[int, int], limit: int) -> Accumulator:
+    memory = aligned_zeros(shape, np.int32 if limit <= ROOMY else np.int64)
+    blame = {name: blamed.get(name) for name in ("fault", "code")}
+    return new_accumulator(memory, limit, 1, restless=aligned_zeros(shape[0], np.int32), **blame)
 
 
 @inline
@@ -120,3 +142,17 @@ def _unpool(u: Unpooling, start: int, stop: int, tick: int, thread: int) -> None
             _one_by_one(p, a, row, back)
         for i in range(0, p.size, LANES):
             store(back, i, splat(0, np.int32))
+
+
+@Kernel
+def _empty(e: Emptying, start: int, stop: int, tick: int, thread: int) -> None:
+    sums, a = e.sums, e.accumulator
+    for row in range(start, stop):
+        if not sums.restless[row]:
+            continue
+        sums.restless[row], a.restless[row] = 0, HEARD
+        for at in range(row * a.stride, (row + 1) * a.stride, LANES):
+            total = load(sums.register, at)
+            if any_of(total != 0):
+                add_widely(a, at, cast(total, np.int64))
+                store(sums.register, at, splat(0, np.int32))

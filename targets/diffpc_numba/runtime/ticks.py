@@ -1,0 +1,87 @@
+"""Stringing kernels into the ticks of a run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from diffpc_compiler.engines.machine import Name
+from diffpc_compiler.native.team import Step, in_order
+from diffpc_compiler.phases import INFERENCE, PHASES, Phase
+from diffpc_numba.runtime.connections import Path
+from diffpc_numba.runtime.layers import LayerMemory
+from diffpc_numba.runtime.plans import SynapsePlan, Wiring
+from diffpc_numba.runtime.ports import MOST_ROWS
+
+RELAXING_NEURONS = 4096
+"""Samples relax a few at a time, with about this many neurons, so that they stay in cache."""
+
+
+@dataclass(frozen=True)
+class Ticks:
+    wiring: Wiring
+    paths: Sequence[Path]
+    layers: Mapping[str, LayerMemory]
+    neurons: int
+
+    def tiled(self, phases: Sequence[Phase]) -> Step:
+        """A step that takes up to `MOST_ROWS` rows through these phases."""
+        steps: dict[bool, list[Step]] = {True: [], False: []}
+        for phase, _, tick in self._steps(phases, in_lockstep=False):
+            steps[phase in INFERENCE] += tick
+        if len(phases) == len(PHASES):
+            steps[True].append(in_order(steps[False], max(1, RELAXING_NEURONS // self.neurons)))
+        return in_order(steps[True])
+
+    def lockstep(self, phases: Sequence[Phase]) -> Iterator[tuple[Phase, int, Step]]:
+        """A step for each tick or fused cycle, for any number of rows, and the last tick it covers.
+
+        No row runs ahead of another, and every register is up to date after each step.
+        """
+        for phase, tick, steps in self._steps(phases, in_lockstep=True):
+            yield phase, tick, in_order(steps)
+
+    def forgetting(self) -> list[Step]:
+        return [step for path in self.paths for step in path.forgetting()]
+
+    def _steps(
+        self, phases: Sequence[Phase], *, in_lockstep: bool
+    ) -> Iterator[tuple[Phase, int, list[Step]]]:
+        @cache
+        def delivery(synapse: SynapsePlan, is_priming: bool) -> list[Step]:
+            steps = self._delivery(synapse, is_priming)
+            return [in_order(steps, MOST_ROWS)] if in_lockstep else steps
+
+        clock, in_flight = 0, set[Name]()
+        for phase in phases:
+            cycles, n, fused = self.wiring.stages[phase]
+            length = n if fused else 1
+            for tick in range(0, cycles * n, length):
+                arriving = [s for s in self.wiring.synapses if s.port in in_flight]
+                steps = [step for s in arriving for step in delivery(s, phase in INFERENCE)]
+                if phase == "reset" and not self.wiring.streaming:
+                    steps += self.forgetting()
+                in_flight = set()
+                for name, layer in self.layers.items():
+                    if step := layer.step(phase, *divmod(tick, n), clock + tick):
+                        steps.append(step)
+                        in_flight |= {(name, port) for port in layer.plan.sends[phase]}
+                if in_lockstep or tick + length == cycles * n:
+                    steps += [s for layer in self.layers.values() for s in layer.landing(phase)]
+                if phase == "learn":
+                    steps += self._pooling_pre()
+                yield phase, tick + length - 1, steps
+            clock += cycles * n
+
+    def _delivery(self, synapse: SynapsePlan, is_priming: bool) -> list[Step]:
+        (sender, port), (receiver, register) = synapse.port, synapse.register
+        return self.paths[synapse.connection].delivery(
+            self.layers[sender].ports[port],
+            self.layers[receiver].accumulator(register, synapse.factor),
+            transposed=synapse.transposed,
+            is_priming=is_priming,
+        )
+
+    def _pooling_pre(self) -> Iterator[Step]:
+        for path in self.paths:
+            source = self.layers[path.connection.source]
+            yield from path.pooling_pre(source.registers["pre"], source.accumulator("pre", 1))
