@@ -31,7 +31,7 @@ PATIENCE = 40_000
 WORD = ir.IntType(64)
 
 # The board holds the job on offer. After it come counters, with two cache lines each.
-FUNCTION, ARGUMENTS, TICK, COUNT, TILE, PARTS, YIELD = range(7)
+FUNCTION, ARGUMENTS, TICK, COUNT, TILE, PARTS, YIELD, LAUNCHED = range(8)
 LINE = 16
 DONE, UNCLAIMED = LINE, 2 * LINE
 AT_WORK = 1
@@ -87,9 +87,13 @@ def in_parallel(step: Step, tile: int, count: int = 0) -> Step:
 def launch(step: Step, count: int = 1, *, helpers: bool = True) -> None:
     """Run a step on the items 0 to `count`."""
     with _team.lock:
-        if helpers and not _team.awake.is_set():
+        if not helpers:
+            return step.call(0, count, step.tick, 0)
+        try:
             _team.wake()
-        step.call(0, count, step.tick, 0)
+            return step.call(0, count, step.tick, 0)
+        finally:
+            _team.board[LAUNCHED] = 0
 
 
 class Steps(Struct):
@@ -213,6 +217,8 @@ def _serve(job: Job, start: int, stop: int, tick: int, thread: int) -> None:
     idle = 0
     while idle < PATIENCE:
         idle = 0 if _work(job.board, thread, job.threads) else idle + 1
+        if idle == PATIENCE and _peek(job.board, LAUNCHED):  # no one would wake it for the rest
+            idle = 0
         _wait(job.board, idle)
 
 
@@ -229,21 +235,24 @@ class _Team:
         else:
             give_way = ctypes.CDLL(None).sched_yield
         self.board[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
-        self.lock, self.awake = threading.Lock(), threading.Event()
-        self.helpers = 0
+        self.lock, self.calls = threading.Lock(), list[threading.Event]()
 
     def wake(self) -> None:
-        while self.helpers < THREADS - 1:
-            self.helpers += 1
-            serving = Step(_serve, Job(board=self.board, threads=THREADS))
-            arguments = (serving, serving.call, self.helpers)
-            threading.Thread(target=self._help, args=arguments, daemon=True).start()
-        self.awake.set()
+        self.board[LAUNCHED] = 1
+        while len(self.calls) < THREADS - 1:
+            serving, call = Step(_serve, Job(board=self.board, threads=THREADS)), threading.Event()
+            arguments = serving, serving.call, call, len(self.calls) + 1
+            threading.Thread(target=_help, args=arguments, daemon=True).start()
+            self.calls.append(call)
+        for call in self.calls:
+            if not call.is_set():
+                call.set()
 
-    def _help(self, kept: Step, serve: Callable[..., None], thread: int) -> None:
-        while self.awake.wait():
-            serve(0, 0, 0, thread)
-            self.awake.clear()
+
+def _help(kept: Step, serve: Callable[..., None], call: threading.Event, thread: int) -> None:
+    while call.wait():
+        call.clear()  # first, so that a call that comes as it gives up is not lost
+        serve(0, 0, 0, thread)
 
 
 _team = _Team()

@@ -1,5 +1,6 @@
 """Learning batch after batch in machine code. Python would cost more than a small batch does."""
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -35,7 +36,8 @@ class NumbaTrainer(Trainer):
     def __init__(
         self, engine: FixedPointEngine, simulator: Simulator, optimizer: Optimizer
     ) -> None:
-        self._engine, self._simulator, self._optimizer = engine, simulator, optimizer
+        self._simulator, self._optimizer = simulator, optimizer
+        self._engine = weakref.proxy(engine)  # a cycle would hold its memory until a collection
         self._pipeline: Pipeline | None = None
         self._done = np.zeros(1, np.int64)
 

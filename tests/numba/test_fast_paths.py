@@ -1,5 +1,7 @@
 """The shortcuts that only larger networks and longer runs take, against the reference."""
 
+import gc
+import weakref
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -112,3 +114,16 @@ def test_a_prediction_that_overflows_widens_and_goes_on():
     x, before = np.concatenate([SPARSE / 8] * 15 + [np.ones((1, 600))]), ours.formats
     np.testing.assert_array_equal(ours.predict(x), reference.predict(x))
     assert ours.formats != before
+
+
+def test_a_dropped_model_frees_its_memory_at_once():
+    model = dpc.compile(CHAIN)
+    model.fit(SPARSE[:20], LABELS[:20], epochs=1)
+    model.predict(SPARSE)
+    simulator = weakref.ref(model.engine.machine)
+    gc.disable()
+    try:
+        del model
+        assert simulator() is None
+    finally:
+        gc.enable()
