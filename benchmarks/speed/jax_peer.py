@@ -71,7 +71,7 @@ def pc(weights, x, y):
             jnp.square(e).sum() for e in errors(hidden, predictions(weights, hidden)).values()
         )
 
-    if not NETWORK["fixed"]:
+    if RULE == "live" or not NETWORK["fixed"]:
         for _ in range(NETWORK["cycles"]):
             slopes = jax.grad(energy, 1)(weights, hidden)
             hidden = {name: h - gamma / 2 * slopes[name] for name, h in hidden.items()}
@@ -99,7 +99,7 @@ def main():
     if RULE == "predict":
         predict = jax.jit(lambda weights, x: forward(weights, x)[OUTPUT])
         return serve(repeating(lambda: predict(weights, x).block_until_ready(), batch))
-    rule = {"pc": pc, "backprop": backprop}[RULE]
+    rule = backprop if RULE == "backprop" else pc
     optimizer = optax.adamw(1e-6) if NETWORK["adam"] else optax.sgd(1e-9)
 
     def learn(weights, moments, x, y):

@@ -18,8 +18,10 @@ def peers_of(case: Case) -> dict[str, list[str]]:
     rules = {"JAX PC": ("jax", "pc"), "JAX backprop": ("jax", "backprop")}
     if case.work == "predict":
         rules = {"JAX": ("jax", "predict"), "PyTorch": ("torch", "predict")}
-    elif case.work == "train" and any(isinstance(c.operator, Conv) for c in network.connections):
-        rules["PyTorch backprop"] = "torch", "backprop"  # whose convolutions are the faster
+    elif any(isinstance(c.operator, Conv) for c in network.connections):
+        # XLA may run convolutions faster with live predictions, though they are more work.
+        rules["JAX live PC"] = "jax", "live"
+        rules |= {"PyTorch backprop": ("torch", "backprop")} if case.work == "train" else {}
     text = describe(network, case.batch)
     return {
         name: [str(Path(__file__).with_name(f"{library}_peer.py")), rule, text]
