@@ -168,11 +168,6 @@ def lane_numbers(e: Emitter) -> Any:
     return e.llvm(e.result)(list(range(LANES)))
 
 
-@primitive(lambda vector: types.int64)
-def lanes_of(e: Emitter, vector: Value) -> Any:
-    return ir.IntType(64)(vector.type.lanes)
-
-
 @primitive(lambda count: types.int64)
 def opaque(e: Emitter, count: Value) -> Any:
     """The same number, which LLVM cannot see through. A loop that counts so is not unrolled."""
