@@ -135,7 +135,7 @@ def crc(arrays: Iterable[NDArray[Any]], value: int = 0) -> int:
 def _decode(fields: dict[str, Any], tensors: Mapping[str, NDArray[Any]]) -> Saved:
     if fields.pop("checksum", None) not in (None, _checksum(fields, tensors)):
         raise ValueError("its contents do not match their checksum")
-    header: Header = decode(Header, fields)
+    header = decode(Header, fields)
     if header.seed < 0:
         raise ValueError("its seed is negative")
     for number, epoch in enumerate(header.history, 1):

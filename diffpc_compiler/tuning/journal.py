@@ -97,7 +97,7 @@ def _finished(path: Path, recipe: dict[str, str]) -> list[Trial]:
     if not path.exists():
         return []
     try:
-        record: _Record = decode(_Record, json.loads(path.read_bytes()))
+        record = decode(_Record, json.loads(path.read_bytes()))
         for trial in record.trials:
             if (trial.outcome.score.samples if trial.outcome else len(trial.error or "")) < 1:
                 raise ValueError(f"trial {trial.number} has no result")

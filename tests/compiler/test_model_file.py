@@ -41,6 +41,11 @@ def test_version_1_opens_whole_and_predicts_exactly_what_it_did(target):
     assert model.history[-1].validation.accuracy == 62 / 144
 
 
+def test_spike_counts_open_as_counters():
+    traffic = dpc.load(FIXTURE, "float").history[0].traffic
+    assert traffic.error_spikes.total() > traffic.error_spikes["no such layer"] == 0
+
+
 def test_new_rules_for_choosing_formats_do_not_change_a_saved_model(monkeypatch):
     monkeypatch.setattr(choose, "INPUT_BITS", 5)
     model = dpc.load(FIXTURE, "reference")
@@ -53,7 +58,7 @@ def test_new_rules_for_choosing_formats_do_not_change_a_saved_model(monkeypatch)
 def test_loading_and_saving_again_gives_the_same_bytes(target, tmp_path):
     model = dpc.compile(NETWORK + "\nprepare standardize", target)
     model.fit(np.eye(3), [0, 1, 1], epochs=2)
-    model.classes = ("<a>", "β")
+    model.classes = ("<a>", "β\udcff")
     model.save(tmp_path / "a")
     dpc.load(tmp_path / "a", target).save(tmp_path / "b")
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
@@ -75,11 +80,14 @@ def test_a_field_from_a_later_release_is_ignored(tmp_path):
     [
         (["format_version"], 2, "format version 2; upgrade"),
         (["format_version"], "1", "no format version"),
-        (["network"], ABSENT, "network is missing"),
-        (["seed"], True, "seed must be a whole number"),
+        (["network"], ABSENT, "missing required field `network`"),
+        (["seed"], True, "Expected `int`, got `bool` - at `seed`"),
         (["seed"], -1, "seed is negative"),
-        (["classes"], "abc", "classes must be a list"),
-        (["classes", 1], 7, r"classes\[1\] must be text"),
+        (["classes"], "abc", "got `str` - at `classes`"),
+        (["classes", 1], 7, r"Expected `str`, got `int` - at `classes\[1\]`"),
+        (["history", 1, "traffic", "error_spikes", "digit"], 1.5, r"1\.5.*traffic\.error_spikes`"),
+        (["history", 1, "traffic", "error_spikes"], [], r"`history\[1\]\.traffic\.error_spikes`"),
+        (["history", 0, "train", "squared_error"], 10**400, "train.squared_error`"),
         (["passes", 0], "mine.py:Pass", "mine.py:Pass, which is not installed"),
         (["history", 0, "train", "samples"], 0, "epoch 1 are impossible"),
         (["history", 1, "traffic", "error_spikes", "digit"], 10**400, "epoch 2 are impossible"),
@@ -89,7 +97,7 @@ def test_a_field_from_a_later_release_is_ignored(tmp_path):
         (["formats", "weights", "digit.bias", "fraction"], 3, "digit.bias is"),
         (["formats", "layers", "digit", "state", "fraction"], 10**9, "digit: state is"),
         (["formats", "layers", "digit", "state", "fraction"], 1, "cannot be lowered"),
-        (["formats", "layers", "digit", "state"], 24, "state must be an object"),
+        (["formats", "layers", "digit", "state"], 24, r"Expected `object`.*layers.*\.state`"),
         (["formats", "layers", "digit", "state", "bits"], 2, "digit: state is i2"),
         (["formats", "threshold_grid"], -3, "would round to 0"),
     ],
