@@ -1,11 +1,9 @@
 """HTML and SVG from parts. Every string is escaped unless `tag` made it."""
 
 from collections.abc import Iterable, Sequence
-from html import escape
 
-
-class Markup(str):
-    """Text that is already escaped."""
+from markupsafe import Markup as Markup
+from markupsafe import escape
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
@@ -22,8 +20,8 @@ def join(parts: object) -> Markup:
     if isinstance(parts, Markup):
         return parts
     if isinstance(parts, Iterable) and not isinstance(parts, str):
-        return Markup("".join(map(join, parts)))
-    return Markup("" if parts is None else escape(_text(parts), quote=False))
+        return Markup().join(map(join, parts))
+    return escape("" if parts is None else _text(parts))
 
 
 def svg(width: float, height: float, label: str, *children: object) -> Markup:
