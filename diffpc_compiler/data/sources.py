@@ -6,19 +6,23 @@ import difflib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from diffpc_compiler.data import cifar, idx, images, npy, table
 from diffpc_compiler.data.arrays import Entry, assemble
+from diffpc_compiler.data.cifar import is_archive, is_batch, read_archive, read_batches
 from diffpc_compiler.data.digits import read_digits
 from diffpc_compiler.data.downloads import DOWNLOADS, fetch
+from diffpc_compiler.data.idx import idx_entries, is_idx
+from diffpc_compiler.data.images import is_image, read_image, read_images
 from diffpc_compiler.data.names import division_of, is_division, listing
+from diffpc_compiler.data.npy import is_npy, is_npz, npy_entries, npz_entries
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Dataset, Samples
+from diffpc_compiler.data.table import is_table, read_tables
 from diffpc_compiler.errors import DataError
 
 _ARRAY_FORMATS: dict[Callable[[Path], bool], Callable[[Sequence[Path]], list[Entry]]] = {
-    idx.is_idx: idx.idx_entries,
-    npy.is_npz: npy.npz_entries,
-    npy.is_npy: npy.npy_entries,
+    is_idx: idx_entries,
+    is_npz: npz_entries,
+    is_npy: npy_entries,
 }
 _READABLE = (
     "IDX, .npz, .npy, CSV, TSV, CIFAR's binary batches (not the pickled ones), "
@@ -61,15 +65,15 @@ def _read_file(path: Path, label: str | None, only_test: bool) -> Dataset:
         if is_format(path):
             refuse_label(label)
             return assemble(entries([path]), only_test)
-    if table.is_table(path):
-        return table.read_tables([path], label, only_test)
+    if is_table(path):
+        return read_tables([path], label, only_test)
     refuse_label(label)
-    if cifar.is_batch(path):
-        return cifar.read_batches([path], only_test)
-    if cifar.is_archive(path):
-        return cifar.read_archive(path, only_test)
-    if images.is_image(path):
-        return Dataset(Samples(images.read_image(path)[None]), None)
+    if is_batch(path):
+        return read_batches([path], only_test)
+    if is_archive(path):
+        return read_archive(path, only_test)
+    if is_image(path):
+        return Dataset(Samples(read_image(path)[None]), None)
     raise DataError(f"this kind of file is not read; save the data as {_READABLE}")
 
 
@@ -79,28 +83,28 @@ def _read_folder(folder: Path, label: str | None, only_test: bool) -> Dataset:
         if found := list(filter(is_format, files)):
             refuse_label(label)
             return assemble(entries(found), only_test)
-    if batches := list(filter(cifar.is_batch, files)):
+    if batches := list(filter(is_batch, files)):
         refuse_label(label)
-        return cifar.read_batches(batches, only_test)
+        return read_batches(batches, only_test)
     if len(subfolders) == 1 and _is_wrapper(subfolders[0], files):
         return _read_folder(subfolders[0], label, only_test)
-    if dataset := images.read_images(folder, only_test):
+    if dataset := read_images(folder, only_test):
         refuse_label(label)
         return dataset
-    tables = list(filter(table.is_table, files))
+    tables = list(filter(is_table, files))
     # A .txt file whose name gives no part is more likely a README.
     tables = [path for path in tables if division_of(path.name)] or [
         path for path in tables if path.suffix.lower() != ".txt"
     ]
     if tables:
-        return table.read_tables(tables, label, only_test)
+        return read_tables(tables, label, only_test)
     raise DataError(f"the folder holds no data; it needs {_READABLE}")
 
 
 def _is_wrapper(subfolder: Path, siblings: Sequence[Path]) -> bool:
     """Whether a lone subfolder holds the whole data set, as unpacking an archive leaves it."""
-    is_class = any(map(images.is_image, listing(subfolder)[0]))
-    has_rival = any(images.is_image(p) or p.suffix.lower() in (".csv", ".tsv") for p in siblings)
+    is_class = any(map(is_image, listing(subfolder)[0]))
+    has_rival = any(is_image(p) or p.suffix.lower() in (".csv", ".tsv") for p in siblings)
     return not (is_class or has_rival or is_division(subfolder.name))
 
 
