@@ -16,11 +16,32 @@ import pytest
 from distributed import LocalCluster
 
 from diffpc_compiler import DiffPCError, TuneError
-from diffpc_compiler.tuning import cluster
+from diffpc_compiler.tuning import cluster, journal
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="these kill with POSIX signals")
 SABOTAGE = "+sabotage.py:Sabotage"
 LOOPBACK = "127.0.0.1"
+HANGING_STUDY = [
+    "-c",
+    "from diffpc_compiler.cli import diffpc; diffpc()",
+    *f"tune net.dpc --data digits --search schedule.n=3,7 --workers 2 --passes {SABOTAGE}".split(),
+]
+SCRIPT = """
+import numba
+import numpy as np
+import diffpc_compiler as dpc
+from diffpc_compiler.passes import Pass
+
+class Threads(Pass):
+    name = "threads"
+
+    def apply(self, graph):
+        raise dpc.CompileError(f"{numba.config.NUMBA_NUM_THREADS} threads")
+
+x, y = np.zeros((50, 64)), np.arange(50) % 10
+study = dpc.tune("net.dpc", x, y, search="schedule.n=3", passes=[Threads()], workers=2)
+print(study.trials[0].error)
+"""
 
 
 @contextmanager
@@ -66,6 +87,42 @@ def check_deaths_are_survived(tune, **where):
 
 def test_local_workers_are_replaced(tune):
     check_deaths_are_survived(tune, workers=2)
+
+
+def test_a_worker_that_dies_while_idle_costs_no_trial(tune, monkeypatch, capsys):
+    add, others = journal.Journal.add, set(psutil.Process().children())
+
+    def add_and_kill(self, trial):
+        add(self, trial)
+        for child in set(psutil.Process().children()) - others:
+            if "LokyProcess" in " ".join(child.cmdline()):
+                child.kill()
+                wait_until(lambda child=child: not child.is_running())
+
+    monkeypatch.setattr(journal.Journal, "add", add_and_kill)
+    test = tune.keywords["x"], tune.keywords["y"]
+    study = tune(search="schedule.n=3", test=test, target="float", workers=2, progress=True)
+    assert study.final.outcome
+    assert "lost its worker" not in capsys.readouterr().err
+
+
+def test_a_script_needs_no_main_guard_and_may_define_a_pass(tune):
+    Path("script.py").write_text(SCRIPT)
+    env = os.environ | {"NUMBA_NUM_THREADS": "6"}
+    done = subprocess.run([sys.executable, "script.py"], env=env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("3 threads\n", "")
+
+
+def test_ctrl_c_stops_the_workers_with_no_traceback(tune):
+    Path("hang").touch()
+    with running(*HANGING_STUDY, stderr=subprocess.PIPE, text=True) as study:
+        wait_until(Path("hang").read_text)
+        os.killpg(study.pid, signal.SIGINT)
+        *earlier, last = study.communicate(timeout=120)[1].splitlines()
+        assert not psutil.pid_exists(int(Path("hang").read_text()))
+    assert study.returncode == 130
+    assert last.startswith("stopped. To go on")
+    assert all(line.startswith(("running", "trial")) for line in earlier)
 
 
 def test_a_cluster_outlives_all_the_workers_that_held_the_data(
@@ -119,10 +176,8 @@ def test_a_missing_extra_gives_its_install_line(tune, monkeypatch):
 
 def test_a_killed_study_leaves_no_worker_and_resumes(tune, digits, capsys):
     Path("hang").touch()
-    main = "from diffpc_compiler.cli import diffpc; diffpc()"
-    line = f"tune net.dpc --data digits --search schedule.n=3,7 --workers 2 --passes {SABOTAGE}"
     path = Path("net.tuning/study.json")
-    with running("-c", main, *line.split(), stderr=subprocess.DEVNULL) as study:
+    with running(*HANGING_STUDY, stderr=subprocess.DEVNULL) as study:
         wait_until(lambda: Path("hang").read_text() and json.loads(path.read_text())["trials"])
         orphan = psutil.Process(int(Path("hang").read_text()))
         study.kill()
