@@ -8,13 +8,17 @@ the CPU. A file that is missing, damaged or cannot be written costs only a compi
 import hashlib
 import inspect
 import linecache
+import pkgutil
 import re
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from importlib.util import resolve_name
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name
+from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import llvmlite
@@ -32,7 +36,15 @@ from diffpc_compiler.native.structs import StructType
 
 F = TypeVar("F", bound=Callable[..., Any])
 OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False}
-THIRD_PARTY = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
+TOOLS = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
+"""The packages whose versions stand for their source in the key."""
+_IMPORT = re.compile(
+    r"""[\n:;][ \t]* (?=[fi])
+    (?:from\b((?:[\w.\ \t]|\\\r?\n)+?))? \bimport\b[ \t]*(?:\\\r?\n[ \t]*)*
+    (\((?:[\w\s,\\]|\#.*\n)*\) | (?:[\w.,*\ \t]|\\\r?\n)+)""",
+    re.VERBOSE,
+)
+"""An import statement. Parsing whole modules is too slow, and a match in a string does no harm."""
 _compiling = threading.RLock()
 
 
@@ -55,11 +67,10 @@ class Kernel:
         self.function = function
         self._addresses: dict[StructType, int] = {}
         # Hashed now, not at first use, when the files may no longer be what Python imported.
-        own, *imported = _fingerprints(function.__module__)
+        own, statements, _ = _source(function.__module__)
         if is_alone:
-            imports = _source(function.__module__).imports
-            own = _digest(repr((imports, inspect.getsource(function))).encode())
-        self._sources = _digest(b"".join([own, *imported]))
+            own = _digest(repr((statements, inspect.getsource(function))).encode())
+        self._sources = own + _imports_digest(function.__module__)
 
     @classmethod
     def alone(cls, function: Callable[..., None]) -> "Kernel":
@@ -117,30 +128,86 @@ def _digest(data: bytes) -> bytes:
 
 class _Source(NamedTuple):
     digest: bytes
-    imports: list[str]
-    """Its import statements."""
-    ours: list[str]
-    """The modules of ours that it imports from."""
+    statements: list[tuple[str, str]]
+    """Its import statements, each as the text after `from`, if any, and that after `import`."""
+    imported: list[str]
+    """The modules that those statements name."""
 
 
-def _fingerprints(module: str) -> list[bytes]:
-    """Hashes of a module's source, and then of everything of ours that it imports from."""
-    reached = [module]
-    for name in reached:
-        reached += [found for found in _source(name).ours if found not in reached]
-    return [_source(name).digest for name in reached]
+@cache
+def _imports_digest(module: str) -> bytes:
+    """A hash of all that a module imports, directly or not. Nothing is imported to find out."""
+    home, reached, digests = module.partition(".")[0], [module], {module: b""}
+    for importer in reached:
+        for name in _source(importer).imported:
+            if name not in digests:
+                package = name.partition(".")[0]
+                is_ours = package == home or package.startswith("diffpc_")
+                stamp = None if is_ours else _installation(package)
+                digests[name] = stamp or _source(name).digest
+                reached += [] if stamp else [name]
+    return _digest(b"".join(digests.values()))
+
+
+@cache
+def _installation(package: str) -> bytes | None:
+    """A stamp that changes when an installed library does. Its source would take long to read."""
+    path = Path(getattr(_find(package), "origin", None) or "")
+    if {"site-packages", "dist-packages"}.isdisjoint(path.parts) or not path.is_file():
+        return None
+    return repr((path, path.stat().st_mtime_ns)).encode()
 
 
 @cache
 def _source(name: str) -> _Source:
-    module = sys.modules[name]
-    if (source := "".join(linecache.getlines(module.__file__ or "", vars(module)))) == "":
+    spec, data = _find(name), b""
+    assert spec
+    if spec.origin and hasattr(spec.loader, "get_data"):
+        data = spec.loader.get_data(spec.origin)  # type: ignore[union-attr]
+    elif spec.origin:
+        data = "".join(linecache.getlines(spec.origin)).encode()
+    may_be_empty = spec.loader or spec.submodule_search_locations
+    if (spec.origin or "").endswith(".pyc") or not (data or may_be_empty):
         raise DiffPCError(f"the source of {name} is needed to compile kernels")
-    imports = re.findall(r"^(?:from|import) (?:[^(\n]*\([^)]*\)|.*)", source, re.MULTILINE)
-    written = (line.split()[1] for line in imports if line.startswith("from"))
-    imported = dict.fromkeys(resolve_name(each, module.__package__) for each in written)
-    ours = [each for each in imported if each.partition(".")[0] not in THIRD_PARTY]
-    return _Source(_digest(source.encode()), imports, ours)
+    statements = _IMPORT.findall("\n" + data.decode("utf-8-sig", "replace"))
+    named = (each for statement in statements for each in _named(*statement, spec.parent))
+    return _Source(_digest(data), statements, list(dict.fromkeys(named)))
+
+
+@cache
+def _named(origin: str, names: str, package: str) -> list[str]:
+    """The modules that `from ORIGIN import NAMES` names, or with no origin, `import NAMES`."""
+    if origin.strip().partition(".")[0] in TOOLS:
+        return []
+    items = re.sub(r"#.*|[()\\]|\bas\b[\s\\]+\w+", "", names).split(",")
+    found = ["".join(item.split()) for item in items]
+    if not origin:  # `import a.b` binds `a`
+        found = [each for name in found for each in accumulate(name.split("."), "{}.{}".format)]
+    else:
+        try:
+            parent = resolve_name(re.sub(r"[\s\\]", "", origin), package)
+        except ImportError:
+            return []
+        folders = getattr(_find(parent), "submodule_search_locations", None) or []
+        if found == ["*"]:
+            found = [module.name for module in pkgutil.iter_modules(folders)]
+        found = [parent, *(f"{parent}.{name}" for name in found if name and folders)]
+    return [name for name in found if name.partition(".")[0] not in TOOLS and _find(name)]
+
+
+@cache
+def _find(name: str) -> ModuleSpec | None:
+    """Where a module is, whether it has been imported yet or not."""
+    if module := sys.modules.get(name):
+        return module.__spec__ or ModuleSpec(name, None, origin=vars(module).get("__file__"))
+    package, _, last = name.rpartition(".")
+    if not package:
+        return find_spec(last) if last else None
+    folders = getattr(_find(package), "submodule_search_locations", None) or []
+    # Given the full name, the finder would need the parents of a namespace package imported.
+    if spec := PathFinder.find_spec(last, list(folders)):
+        spec.name = name
+    return spec
 
 
 @cache
