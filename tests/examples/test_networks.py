@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import diffpc_compiler as dpc
@@ -11,11 +12,31 @@ from diffpc_compiler.frontend import read_network
 from diffpc_compiler.trainability import check_trainable
 
 ROOT = Path(__file__).parents[2]
+EXAMPLES = sorted((ROOT / "examples").glob("*.dpc"))
+HUGE = ROOT / "examples/coil20_full.dpc"
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.dpc")), ids=lambda p: p.name)
-def test_it_is_valid_and_can_train(path):
-    check_trainable(read_network(path))
+def check_it_learns(model, samples=8, steps=5):
+    """Fit sparse random images, each of its own class, and see the loss on them fall by a tenth."""
+    random, shape = np.random.default_rng(0), (samples, *model.network.layers[0].shape)
+    x = random.integers(0, 256, shape, np.uint8) * (random.random(shape) < 0.25)
+    y = np.arange(samples)
+    model.prepare(x)  # else standardising alone would change the loss
+    before = model.evaluate(x, y).loss
+    model.fit(x, y, epochs=steps)
+    assert model.evaluate(x, y).loss < 0.9 * before
+
+
+@pytest.mark.parametrize("path", [path for path in EXAMPLES if path != HUGE], ids=lambda p: p.name)
+def test_it_learns_at_its_own_settings(path):
+    # The reference target compiles no kernels for a network, and agrees with Numba's bit for bit.
+    check_it_learns(dpc.compile(path, "reference"))
+
+
+def test_the_huge_example_learns_with_fewer_filters():
+    """Its 95 million weights take gigabytes, so it trains with 4 of its 124 filters."""
+    check_trainable(read_network(HUGE))
+    check_it_learns(dpc.compile(HUGE, "reference", set={"edges.filters": 4}), samples=2)
 
 
 def test_one_cifar_example_fits_loihi_2_and_finer_thresholds_do_not():
