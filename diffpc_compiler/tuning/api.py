@@ -20,16 +20,16 @@ from diffpc_compiler.frontend.rewrite import rewrite
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Passes, resolve
 from diffpc_compiler.training.progress import say
-from diffpc_compiler.tuning.bench import Bench
-from diffpc_compiler.tuning.choice import Rule
 from diffpc_compiler.tuning.journal import Journal, open_journal
 from diffpc_compiler.tuning.page import study_page
-from diffpc_compiler.tuning.pools import Pool, ThisProcess, run_all
-from diffpc_compiler.tuning.processes import Processes
-from diffpc_compiler.tuning.searches import Search, plan
+from diffpc_compiler.tuning.pools import Pool, SerialPool, run_all
+from diffpc_compiler.tuning.processes import ProcessPool
+from diffpc_compiler.tuning.runner import TrialRunner
+from diffpc_compiler.tuning.searches import Search, make_search
+from diffpc_compiler.tuning.selection import SelectionRule
 from diffpc_compiler.tuning.space import Space, read_space
 from diffpc_compiler.tuning.study import Study
-from diffpc_compiler.tuning.trials import Subject, Trial
+from diffpc_compiler.tuning.trials import NetworkTemplate, Trial
 
 CHOSEN, PAGE = "chosen.dpc", "study.html"
 Say = Callable[[object], None]
@@ -79,54 +79,57 @@ def tune(
         if workers > 1:
             raise TuneError("--workers starts processes here; leave it out to use the scheduler's")
 
-    subject = _subject(source, [*override_texts(set), *[f"learn.epochs={epochs}"] * bool(epochs)])
-    network, rule = subject.network({}), Rule(max_ticks, max_bits, tolerance)
-    proposer = plan(subject, read_space(search, subject), rule, trials, at_once, seed)
+    template = _template(source, [*override_texts(set), *[f"learn.epochs={epochs}"] * bool(epochs)])
+    network, rule = template.network({}), SelectionRule(max_ticks, max_bits, tolerance)
+    strategy = make_search(template, read_space(search, template), rule, trials, at_once, seed)
     training, held_back = _samples(network, x, y), test and _samples(network, *test)
     split_indices(training, validation, seed=0)  # to fail now, and not in every trial
     find_target(target)
     resolve(passes)
-    bench = Bench(subject, training, validation, held_back, target, passes, int(seed))
+    runner = TrialRunner(template, training, validation, held_back, target, passes, int(seed))
 
     tell, path = partial(say, shown=progress), None if folder is None else Path(folder)
     with ExitStack() as stack:
-        recipe = bench.recipe() | {"search": str(proposer)}
+        recipe = runner.recipe() | {"search": str(strategy)}
         if path and path.is_dir():
             check_folder(path, [CHOSEN, PAGE])
         journal = stack.enter_context(open_journal(path, recipe, restart=restart))
         tell(
-            f"resuming {proposer}, with {len(journal)} done"
+            f"resuming {strategy}, with {len(journal)} done"
             if len(journal)
-            else f"running {proposer}"
+            else f"running {strategy}"
         )
 
         @cache  # a study that is finished already needs no workers
         def pool() -> Pool:
-            return stack.enter_context(closing(_pool(bench, workers, scheduler, wait, tell)))
+            return stack.enter_context(closing(_pool(runner, workers, scheduler, wait, tell)))
 
-        study = _conduct(bench, proposer, rule, partial(_finish, journal, pool, tell))
+        study = _run_study(runner, strategy, rule, partial(_run_trials, journal, pool, tell))
         if path:
-            title = f"Tuning {Path(subject.filename).name}"
+            title = f"Tuning {Path(template.filename).name}"
             texts = {CHOSEN: study.source, PAGE: study_page(study, title)}
             write_folder(path, {name: text.encode() for name, text in texts.items() if text})
     return study
 
 
-def _conduct(
-    bench: Bench, search: Search, rule: Rule, finish: Callable[[Sequence[Trial]], list[Trial]]
+def _run_study(
+    runner: TrialRunner,
+    search: Search,
+    rule: SelectionRule,
+    run: Callable[[Sequence[Trial]], list[Trial]],
 ) -> Study:
     done: list[Trial] = []
     while points := search.propose(done):
-        done += finish([Trial(number, point) for number, point in enumerate(points, len(done) + 1)])
+        done += run([Trial(number, point) for number, point in enumerate(points, len(done) + 1)])
     chosen, reason = rule.choose(done)
     if not chosen:
         return Study(done, rule, None, reason)
-    source = rewrite(bench.subject.text, bench.subject.overrides_at(chosen.settings))
+    source = rewrite(runner.template.text, runner.template.overrides_at(chosen.settings))
     again = Trial(chosen.number, chosen.settings, is_final=True)
-    return Study(done, rule, chosen, reason, source, finish([again])[0] if bench.test else None)
+    return Study(done, rule, chosen, reason, source, run([again])[0] if runner.test else None)
 
 
-def _finish(
+def _run_trials(
     journal: Journal, pool: Callable[[], Pool], tell: Say, trials: Sequence[Trial]
 ) -> list[Trial]:
     """The trials with their results. Only those that the journal lacks are run."""
@@ -137,12 +140,12 @@ def _finish(
     return [journal[trial] for trial in trials]
 
 
-def _pool(bench: Bench, workers: int, scheduler: str | None, wait: float, tell: Say) -> Pool:
+def _pool(runner: TrialRunner, workers: int, scheduler: str | None, wait: float, tell: Say) -> Pool:
     if scheduler is not None:
-        from diffpc_compiler.tuning.cluster import Cluster
+        from diffpc_compiler.tuning.cluster import DaskPool
 
-        return Cluster(bench, scheduler, wait, tell)
-    return ThisProcess(bench) if workers == 1 else Processes(bench, workers)
+        return DaskPool(runner, scheduler, wait, tell)
+    return SerialPool(runner) if workers == 1 else ProcessPool(runner, workers)
 
 
 def _check_counts(least: int, **counts: object) -> None:
@@ -151,13 +154,13 @@ def _check_counts(least: int, **counts: object) -> None:
             raise TuneError(f"{name} must be a whole number, {least} or more, not {count!r}")
 
 
-def _subject(source: str | PathLike[str], overrides: Sequence[str]) -> Subject:
+def _template(source: str | PathLike[str], overrides: Sequence[str]) -> NetworkTemplate:
     if not isinstance(source, str | PathLike):
         raise TuneError(f"tune takes a .dpc file or its text, not a {type(source).__name__}")
     if isinstance(source, str) and "\n" in source:
-        return Subject(source, "<text>", tuple(overrides))
-    read_network(source, overrides=overrides)  # it has the words for a file that cannot be read
-    return Subject(Path(source).read_bytes().decode(), str(source), tuple(overrides))
+        return NetworkTemplate(source, "<text>", tuple(overrides))
+    read_network(source, overrides=overrides)  # for its error if the file is unreadable
+    return NetworkTemplate(Path(source).read_bytes().decode(), str(source), tuple(overrides))
 
 
 def _samples(network: Network, x: object, y: object) -> Samples:

@@ -1,4 +1,4 @@
-"""The workers of a Dask cluster, which need share no files with this machine."""
+"""A pool of a Dask cluster's workers, which need share no files with this machine."""
 
 from __future__ import annotations
 
@@ -18,79 +18,79 @@ import distributed
 from distributed.comm.addressing import get_address_host_port
 
 from diffpc_compiler.errors import TuneError
-from diffpc_compiler.tuning.bench import Bench
+from diffpc_compiler.tuning.runner import TrialRunner
 from diffpc_compiler.tuning.trials import Trial
 
 VERSION = f"diffpc-compiler {version('diffpc-compiler')}"
 _INSTALL = f"Install {VERSION}, with its cluster extra, on the scheduler and on every worker"
 _LOG = logging.getLogger("distributed.client")
-"""It prints tracebacks for a lost scheduler, which we report in words."""
+"""Dask's logger. It is muted, as it prints tracebacks for a lost scheduler, which we report."""
 POLL = 0.2
-"""Seconds between looks at which workers there are."""
+"""The seconds between checks of which workers there are."""
 
 
-class Cluster:
-    """Each trial is tied to one worker, and it is we who move it when that worker dies.
+class DaskPool:
+    """A pool that pins each trial to one worker, and hands it back if that worker dies.
 
     Left to itself, Dask queues several tasks on a worker and blames them all for its death.
     """
 
     def __init__(
-        self, bench: Bench, address: str, patience: float, say: Callable[[object], None]
+        self, runner: TrialRunner, address: str, timeout: float, say: Callable[[object], None]
     ) -> None:
-        self._address, self._patience, self._say = address, patience, say
+        self._address, self._timeout, self._say = address, timeout, say
         self._running: dict[str, tuple[Trial, distributed.Future[Trial]]] = {}
-        self._deserted_since: float | None = None
+        self._no_workers_since: float | None = None
         say(f"connecting to {address}")
         try:
             get_address_host_port(address)  # a client that is given nonsense fails untidily
-            self._client = distributed.Client(address, timeout=patience, set_as_default=False)
+            self._client = distributed.Client(address, timeout=timeout, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise TuneError(
                 f"cannot reach a Dask scheduler at {address} ({error}). "
                 "Give the address that `dask scheduler` prints, such as tcp://HOST:8786"
             ) from None
-        self._bench, self._workers = bench, list[str]()
-        self._was_quiet, _LOG.disabled = _LOG.disabled, True
+        self._runner, self._workers = runner, list[str]()
+        self._was_muted, _LOG.disabled = _LOG.disabled, True
 
-    def offer(self, trial: Trial) -> bool:
+    def try_submit(self, trial: Trial) -> bool:
         worker = next((each for each in self._workers if each not in self._running), None)
         if worker:
             with self._connected():
                 future = self._client.submit(
-                    _Parcel.run, self._parcel, _Sealed(trial), workers=[worker], pure=False
+                    _Payload.run, self._payload, _Opaque(trial), workers=[worker], pure=False
                 )
             self._running[worker] = trial, future
         return worker is not None
 
     def collect(self) -> list[Trial]:
         with self._connected():
-            self._pause()
-            self._workers = self._muster()
+            self._wait()
+            self._workers = self._current_workers()
             ended = [
                 self._end(worker)
                 for worker, (_, future) in list(self._running.items())
                 if future.done() or worker not in self._workers
             ]
-        if not ended:  # else they must be recorded first
+        if not ended:  # it may raise, and ended trials must be recorded first
             self._check_workers()
         return ended
 
     def close(self) -> None:
         with suppress(OSError, CancelledError, distributed.TimeoutError):
             self._client.close()
-        _LOG.disabled = self._was_quiet
+        _LOG.disabled = self._was_muted
 
     @cached_property
-    def _parcel(self) -> distributed.Future[_Parcel]:
+    def _payload(self) -> distributed.Future[_Payload]:
         # Scattered data dies with its workers. A task stays with the scheduler, which can hand it
         # to a new worker, and drops it when this client goes.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(_Parcel(self._bench).itself, pure=False)
+            return self._client.submit(_Payload(self._runner).itself, pure=False)
 
-    def _muster(self) -> list[str]:
-        """The workers there are now. A task kills one that lacks our code, so each is asked."""
+    def _current_workers(self) -> list[str]:
+        """The current workers. New ones are checked for our code, as a task kills one without."""
         present = list(self._client.nthreads())
         if not (new := [worker for worker in present if worker not in self._workers]):
             return present
@@ -104,18 +104,18 @@ class Cluster:
                 raise TuneError(f"the worker {worker} cannot run trials ({answer}). {_INSTALL}")
         return present
 
-    def _pause(self) -> None:
+    def _wait(self) -> None:
         if futures := [future for _, future in self._running.values()]:
             with self._client.as_current(), suppress(distributed.TimeoutError):
                 distributed.wait(futures, timeout=POLL, return_when="FIRST_COMPLETED")
-        elif self._deserted_since is not None:
+        elif self._no_workers_since is not None:
             time.sleep(POLL)
 
     def _end(self, worker: str) -> Trial:
         trial, future = self._running.pop(worker)
         try:
             # A result that was lost with its worker would never come.
-            return future.result(timeout=self._patience) if worker in self._workers else trial
+            return future.result(timeout=self._timeout) if worker in self._workers else trial
         except (distributed.KilledWorker, distributed.TimeoutError):
             return trial
         except (OSError, CancelledError):
@@ -130,11 +130,11 @@ class Cluster:
 
     def _check_workers(self) -> None:
         if self._workers:
-            self._deserted_since = None
-        elif self._deserted_since is None:
-            self._deserted_since = time.monotonic()
-            self._say(f"{self._address} has no workers; waiting {self._patience:g} s for one")
-        elif time.monotonic() - self._deserted_since > self._patience:
+            self._no_workers_since = None
+        elif self._no_workers_since is None:
+            self._no_workers_since = time.monotonic()
+            self._say(f"{self._address} has no workers; waiting {self._timeout:g} s for one")
+        elif time.monotonic() - self._no_workers_since > self._timeout:
             raise TuneError(
                 f"the scheduler at {self._address} has no workers. "
                 f"Start some with `dask worker {self._address}`, or raise --wait"
@@ -156,27 +156,27 @@ class Cluster:
             ) from None
 
 
-class _Sealed:
-    """Dask looks inside a dataclass for tasks, and into a plain object it does not."""
+class _Opaque:
+    """A wrapper that hides a trial from Dask, which searches dataclasses for tasks."""
 
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
 
 
-class _Parcel:
-    """The bench, with the plug-in files that it names."""
+class _Payload:
+    """The runner and the plug-in files that it names, which are sent to the cluster once."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench, self._files = bench, bench.plugin_files()
+    def __init__(self, runner: TrialRunner) -> None:
+        self._runner, self._files = runner, runner.plugin_files()
 
-    def itself(self) -> _Parcel:
+    def itself(self) -> _Payload:
         return self
 
-    def run(self, sealed: _Sealed) -> Trial:
+    def run(self, opaque: _Opaque) -> Trial:
         with tempfile.TemporaryDirectory(prefix="diffpc-") as folder:
             places = {}
             for index, (name, source) in enumerate(self._files.items()):
                 place = places[name] = Path(folder, str(index), Path(name).name)
                 place.parent.mkdir()
                 place.write_bytes(source)
-            return self._bench.with_plugins_at(places).run(sealed.trial)
+            return self._runner.with_plugins_at(places).run(opaque.trial)

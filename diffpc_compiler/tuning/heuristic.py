@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from diffpc_compiler.errors import TuneError
 from diffpc_compiler.tuning.space import fixed_keys
-from diffpc_compiler.tuning.trials import Point, Subject, Trial
+from diffpc_compiler.tuning.trials import NetworkTemplate, Point, Trial
 
 N, A = "schedule.n", "schedule.a"
 PATIENCE = 2
-"""Accuracy has saturated at a length once this many longer cycles have failed to beat it."""
+"""The number of longer cycles that must fail to beat a length for accuracy to have saturated."""
 ROUND = PATIENCE + 1
 MOST_LENGTHS = 4 * ROUND
 MOST_SHORTENING = 3
@@ -20,14 +20,14 @@ LONGEST, LARGEST_M = 24, 16
 
 
 @dataclass(frozen=True)
-class Heuristic:
+class HeuristicSearch:
     common: Point
-    """What every trial has: m, the cycles, and a kind of schedule that has an m."""
+    """The settings that all trials share: m, the cycles, and a kind of schedule that has an m."""
     lengths: range
 
     @classmethod
-    def of(cls, subject: Subject) -> Heuristic:
-        network, fixed = subject.network({}), fixed_keys(subject)
+    def of(cls, template: NetworkTemplate) -> HeuristicSearch:
+        network, fixed = template.network({}), fixed_keys(template)
         schedule, common = network.settings.schedule, {}
         if schedule.kind == "constant_decay":
             common["schedule.kind"] = "cyclic_decay"
@@ -70,9 +70,13 @@ class Heuristic:
 
 
 def _saturation(done: Sequence[Trial]) -> int | None:
-    """The index of the first trial that scores within noise of the best."""
+    """The index of the first trial that scores within a standard error of the best."""
     outcomes = {index: trial.outcome for index, trial in enumerate(done) if trial.outcome}
     if not outcomes:
         return None
-    best = max(outcomes.values(), key=lambda outcome: outcome.merit)
-    return next(index for index, each in outcomes.items() if each.merit >= best.merit - best.noise)
+    best = max(outcomes.values(), key=lambda outcome: outcome.objective)
+    return next(
+        index
+        for index, each in outcomes.items()
+        if each.objective >= best.objective - best.standard_error
+    )

@@ -29,7 +29,7 @@ class _Record:
 
 
 class Journal:
-    """With no path, it lasts only as long as the process."""
+    """The finished trials, saved after each one. With no path they are kept only in memory."""
 
     def __init__(self, path: Path | None, recipe: dict[str, str], trials: Iterable[Trial]) -> None:
         self.path, self.recipe = path, recipe
@@ -42,7 +42,7 @@ class Journal:
         return (trial.is_final, trial.number) in self._trials
 
     def __getitem__(self, trial: Trial) -> Trial:
-        """The finished trial that has this one's place in the study."""
+        """The recorded trial with the same `number` and `is_final`."""
         return self._trials[trial.is_final, trial.number]
 
     def add(self, trial: Trial) -> None:
@@ -65,7 +65,7 @@ def open_journal(
         return
     path, lock = folder / NAME, FileLock(folder / LOCK, timeout=0)
     try:
-        _claim(folder)
+        _make_folder(folder)
         lock.acquire()
     except Timeout:
         raise TuneError(f"another study is running in {folder}; wait, or change -o") from None
@@ -80,7 +80,7 @@ def open_journal(
         lock.release()
 
 
-def _claim(folder: Path) -> None:
+def _make_folder(folder: Path) -> None:
     """Make the folder, unless it holds something other than a study."""
     if folder.suffix == ".dpc" or folder.is_file():
         raise TuneError(f"{folder} is a file's name; give -o a folder, which will get the .dpc")

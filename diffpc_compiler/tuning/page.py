@@ -52,7 +52,7 @@ def _plot(
     study: Study, name: str, cost: Callable[[Outcome], float], colours: Mapping[int, str]
 ) -> Markup:
     scored = [(trial, trial.outcome) for trial in study.trials if trial.outcome]
-    xs, ys = [cost(o) for _, o in scored], [abs(o.merit) for _, o in scored]
+    xs, ys = [cost(o) for _, o in scored], [abs(o.objective) for _, o in scored]
     if 0 < LOG_SPAN * min(xs) < max(xs):
         xs = [math.log10(x) for x in xs]
         low, high = math.floor(min(xs)), math.ceil(max(xs))

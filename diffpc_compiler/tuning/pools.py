@@ -1,4 +1,4 @@
-"""Sharing trials out among workers, any of which may die."""
+"""Worker pools, and the loop that runs trials on one and retries those whose worker dies."""
 
 from __future__ import annotations
 
@@ -7,46 +7,46 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Protocol
 
-from diffpc_compiler.tuning.bench import Bench
+from diffpc_compiler.tuning.runner import TrialRunner
 from diffpc_compiler.tuning.trials import Trial
 
-MOST_DEATHS = 3
+MAX_ATTEMPTS = 3
 
 
 class Pool(Protocol):
-    """A worker has one trial at a time, so that its death is held against no other."""
+    """Workers that run one trial each at a time, so that a death is blamed on the right trial."""
 
-    def offer(self, trial: Trial) -> bool:
-        """Start the trial, if a worker is free."""
+    def try_submit(self, trial: Trial) -> bool:
+        """Start the trial if a worker is free, and say whether one was."""
 
     def collect(self) -> list[Trial]:
-        """Wait a while for trials to end. One whose worker has died comes back as it was."""
+        """The trials that have ended, after a wait. One whose worker died has no result."""
 
     def close(self) -> None: ...
 
 
-class ThisProcess:
-    def __init__(self, bench: Bench) -> None:
-        self._bench, self._next = bench, list[Trial]()
+class SerialPool:
+    def __init__(self, runner: TrialRunner) -> None:
+        self._runner, self._next = runner, list[Trial]()
 
-    def offer(self, trial: Trial) -> bool:
+    def try_submit(self, trial: Trial) -> bool:
         if self._next:
             return False
         self._next.append(trial)
         return True
 
     def collect(self) -> list[Trial]:
-        return [self._bench.run(self._next.pop())]
+        return [self._runner.run(self._next.pop())]
 
     def close(self) -> None:
         pass
 
 
 def run_all(pool: Pool, trials: Iterable[Trial], say: Callable[[object], None]) -> Iterator[Trial]:
-    """Each trial as it finishes."""
+    """The trials with their results, in the order in which they finish."""
     waiting, running, deaths = deque(trials), 0, Counter[int]()
     while waiting or running:
-        while waiting and pool.offer(waiting[0]):
+        while waiting and pool.try_submit(waiting[0]):
             waiting.popleft()
             running += 1
         for trial in pool.collect():
@@ -55,9 +55,9 @@ def run_all(pool: Pool, trials: Iterable[Trial], say: Callable[[object], None]) 
                 yield trial
                 continue
             deaths[trial.number] += 1
-            if deaths[trial.number] < MOST_DEATHS:
+            if deaths[trial.number] < MAX_ATTEMPTS:
                 say(f"{trial} lost its worker, and will run again")
                 waiting.append(trial)
             else:
-                cause = f"{MOST_DEATHS} workers died while running it. It may need more memory"
+                cause = f"{MAX_ATTEMPTS} workers died while running it. It may need more memory"
                 yield replace(trial, error=cause)

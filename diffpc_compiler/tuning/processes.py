@@ -14,33 +14,33 @@ from typing import TYPE_CHECKING
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 if TYPE_CHECKING:  # a worker imports this module before it can ignore Ctrl-C, so it stays light
-    from diffpc_compiler.tuning.bench import Bench
+    from diffpc_compiler.tuning.runner import TrialRunner
     from diffpc_compiler.tuning.trials import Trial
 
 
-class Processes:
+class ProcessPool:
     """Workers that start when there is a trial for them, and share this process's cores.
 
     Each has an executor to itself, because a death fails every task of an executor.
     """
 
-    def __init__(self, bench: Bench, count: int) -> None:
+    def __init__(self, runner: TrialRunner, count: int) -> None:
         from numba import config
 
-        self._bench, self._count = bench, count
+        self._runner, self._count = runner, count
         self._env = {"NUMBA_NUM_THREADS": str(max(1, config.NUMBA_NUM_THREADS // count))}
         self._idle: list[ProcessPoolExecutor] = []
         self._running: dict[Future[Trial], tuple[ProcessPoolExecutor, Trial]] = {}
         self._child_end, self._parent_end = multiprocessing.Pipe(duplex=False)
 
-    def offer(self, trial: Trial) -> bool:
+    def try_submit(self, trial: Trial) -> bool:
         if len(self._running) == self._count:
             return False
         worker = self._idle.pop() if self._idle else self._new_worker()
         try:
-            self._running[worker.submit(self._bench.run, trial)] = worker, trial
+            self._running[worker.submit(self._runner.run, trial)] = worker, trial
         except BrokenProcessPool:  # it died while idle, which is no fault of this trial
-            return self.offer(trial)
+            return self.try_submit(trial)
         return True
 
     def collect(self) -> list[Trial]:

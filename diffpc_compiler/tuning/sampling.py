@@ -21,20 +21,20 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from diffpc_compiler.tuning.choice import Rule
+from diffpc_compiler.tuning.selection import SelectionRule
 from diffpc_compiler.tuning.space import Axis, Choices, Interval, Steps
 from diffpc_compiler.tuning.trials import Point, Trial
 
-AT_RANDOM = 8
-"""The trials of the first round, which has nothing to learn from."""
+STARTUP_TRIALS = 8
+"""The size of the first round, which is random because there is nothing yet to learn from."""
 GUIDED_DRAWS, DRAWS = 4, 500
-"""A point that has been tried is drawn again: a few times from the estimator, then at random."""
+"""The draws allowed to find an untried point: from the estimator, and in all."""
 
 
 @dataclass(frozen=True)
-class Sampling:
+class TPESearch:
     axes: Sequence[Axis]
-    rule: Rule
+    rule: SelectionRule
     trials: int
     at_once: int
     seed: int
@@ -44,7 +44,7 @@ class Sampling:
 
     def propose(self, done: Sequence[Trial]) -> list[Point]:
         wanted = min(
-            self.at_once if done else max(self.at_once, AT_RANDOM), self.trials - len(done)
+            self.at_once if done else max(self.at_once, STARTUP_TRIALS), self.trials - len(done)
         )
         if wanted <= 0:
             return []
@@ -52,7 +52,7 @@ class Sampling:
         points = [trial.settings for trial in done]
         with _quiet():
             sampler = optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=AT_RANDOM, constant_liar=True
+                seed=seed, n_startup_trials=STARTUP_TRIALS, constant_liar=True
             )
             guided = optuna.create_study(sampler=sampler)
             guided.add_trials(self._history(done))
@@ -75,12 +75,12 @@ class Sampling:
         return {axis.key: _distribution(axis) for axis in self.axes}
 
     def _history(self, done: Sequence[Trial]) -> Iterator[optuna.trial.FrozenTrial]:
-        """The estimator goes by rank, so failures and trials over budget can simply come last."""
+        """The trials, valued by rank. The estimator needs no more, and failures can come last."""
 
         def badness(trial: Trial) -> tuple[float, ...]:
             if not (outcome := trial.outcome):
                 return (np.inf,)
-            return self.rule.excess(outcome), -outcome.merit, *outcome.cost
+            return self.rule.excess(outcome), -outcome.objective, *outcome.cost
 
         for rank, trial in enumerate(sorted(done, key=badness)):
             yield optuna.trial.create_trial(
@@ -91,7 +91,7 @@ class Sampling:
 
 
 def _distribution(axis: Axis) -> BaseDistribution:
-    """Lists and steps are drawn by index."""
+    """Optuna's distribution for an axis. Lists and steps are drawn by index."""
     match axis:
         case Choices():
             return CategoricalDistribution(range(axis.count))
@@ -103,7 +103,7 @@ def _distribution(axis: Axis) -> BaseDistribution:
 
 
 def _drawn(axis: Axis, value: str) -> Any:
-    """What Optuna would have drawn to give this value."""
+    """The parameter that Optuna would have drawn to give this value."""
     match axis:
         case Choices():
             return axis.values.index(value)

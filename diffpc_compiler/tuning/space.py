@@ -1,4 +1,4 @@
-"""What to search: `schedule.n=3..8`, `learn.lr=1e-4..1e-2:log`, `quantize.weights=4,6,8`."""
+"""The search space: `schedule.n=3..8`, `learn.lr=1e-4..1e-2:log`, `quantize.weights=4,6,8`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import TypeAlias
 from diffpc_compiler.errors import TuneError
 from diffpc_compiler.frontend.overrides import override_text, override_texts
 from diffpc_compiler.frontend.statements import STATEMENTS
-from diffpc_compiler.tuning.trials import Point, Subject
+from diffpc_compiler.tuning.trials import NetworkTemplate, Point
 from diffpc_dsl import Source, SourceError, parse_expression, parse_override, unparse
 from diffpc_dsl.syntax import Number, Override
 
@@ -21,7 +21,7 @@ Space: TypeAlias = Mapping[str, object] | Iterable[str]
 
 ORIGIN = "--search"
 DIGITS = 3
-"""A drawn number is rounded to this many digits, as it will stand in somebody's file."""
+"""The digits that a drawn number is rounded to, since it will be written into a `.dpc` file."""
 _FORMS = "write KEY=A,B,C or KEY=LOW..HIGH, which may end in :STEP or :log"
 _RANGE = re.compile(r"(?P<low>[^,:]+?)\.\.(?P<high>[^,:]+)(:(?P<step>[^,:]+))?")
 
@@ -39,8 +39,8 @@ class Choices:
         return len(self.values)
 
     @property
-    def probes(self) -> Sequence[str]:
-        """The values that stand for all of them in a check."""
+    def test_values(self) -> Sequence[str]:
+        """The values that are checked against the network before anything trains."""
         return self.values
 
     def value(self, index: int) -> str:
@@ -60,7 +60,7 @@ class Steps:
         return f"{self.key}={self.value(0)}..{self.value(self.count - 1)}:{_text(self.step)}"
 
     @property
-    def probes(self) -> Sequence[str]:
+    def test_values(self) -> Sequence[str]:
         return [self.value(index) for index in (0, 1, self.count - 1)]
 
     def value(self, index: int) -> str:
@@ -69,7 +69,7 @@ class Steps:
 
 @dataclass(frozen=True)
 class Interval:
-    """Numbers to draw from, which no grid can list."""
+    """A range that is sampled, because no grid can list it."""
 
     key: str
     low: float
@@ -78,10 +78,10 @@ class Interval:
     is_whole: bool
 
     def __str__(self) -> str:
-        return f"{self.key}={'..'.join(self.probes)}{':log' if self.is_log else ''}"
+        return f"{self.key}={'..'.join(self.test_values)}{':log' if self.is_log else ''}"
 
     @property
-    def probes(self) -> Sequence[str]:
+    def test_values(self) -> Sequence[str]:
         return [_text(self.low), _text(self.high)]
 
     def rounded(self, number: float) -> str:
@@ -94,27 +94,27 @@ class Interval:
 Axis: TypeAlias = Choices | Steps | Interval
 
 
-def read_space(space: Space, subject: Subject) -> list[Axis]:
-    """Its axes. Raises an error for any value that the network could never take."""
+def read_space(space: Space, template: NetworkTemplate) -> list[Axis]:
+    """The axes of a space. Raises an error for any value that the network could never take."""
     if isinstance(space, Mapping):
-        space = [_spelt(key, values) for key, values in space.items()]
+        space = [_axis_text(key, values) for key, values in space.items()]
     axes = [_axis(text) for text in ([space] if isinstance(space, str) else space)]
     keys = [axis.key for axis in axes]
     if twice := [key for key in keys if keys.count(key) > 1]:
         raise TuneError(f"{twice[0]} is searched twice; give all its values in one {ORIGIN}")
-    if fixed := [key for key in keys if key in fixed_keys(subject)]:
+    if fixed := [key for key in keys if key in fixed_keys(template)]:
         raise TuneError(f"{fixed[0]} is both searched and set; leave out one or the other")
 
     settled = []
     for axis in axes:
         # A value may need another's, as `schedule.c` needs `schedule.kind=constant_decay`.
-        company = [{}, *({a.key: value} for a in axes if a is not axis for value in a.probes)]
-        for value in axis.probes:
-            if error := _refusal(subject, {axis.key: value}, company):
+        contexts = [{}, *({a.key: value} for a in axes if a is not axis for value in a.test_values)]
+        for value in axis.test_values:
+            if error := _error_at(template, {axis.key: value}, contexts):
                 raise error
         if isinstance(axis, Interval) and axis.low % 1 == axis.high % 1 == 0:
             # The setting decides, so `learn.warmup=0..1` is not just the two numbers 0 and 1.
-            is_whole = _refusal(subject, {axis.key: _text(axis.low + 0.5)}, company) is not None
+            is_whole = _error_at(template, {axis.key: _text(axis.low + 0.5)}, contexts) is not None
             axis = replace(axis, is_whole=is_whole)
             if is_whole and not axis.is_log:
                 axis = Steps(axis.key, Decimal(axis.low), Decimal(1), int(axis.high - axis.low) + 1)
@@ -122,12 +122,12 @@ def read_space(space: Space, subject: Subject) -> list[Axis]:
     return settled
 
 
-def fixed_keys(subject: Subject) -> set[str]:
-    """The keys that its overrides set."""
-    return {_key(parse_override(text)) for text in subject.overrides}
+def fixed_keys(template: NetworkTemplate) -> set[str]:
+    """The keys that the template's overrides set."""
+    return {_key(parse_override(text)) for text in template.overrides}
 
 
-def _spelt(key: str, values: object) -> str:
+def _axis_text(key: str, values: object) -> str:
     if isinstance(values, str) or not isinstance(values, Iterable):
         return f"{key}={values}"
     return f"{key}={','.join(map(override_text, values))}"
@@ -183,18 +183,20 @@ def _text(number: float | Decimal) -> str:
 
 
 def _key(override: Override) -> str:
-    """One spelling for each key. Only layers' names mind their letter case."""
-    subject = override.subject
+    """The canonical spelling of an override's key. Only layers' names are case-sensitive."""
+    head = override.subject
     rest = (name.word for name in (override.term, override.key) if name)
-    return ".".join([subject.word if subject.word in STATEMENTS else subject.text, *rest])
+    return ".".join([head.word if head.word in STATEMENTS else head.text, *rest])
 
 
-def _refusal(subject: Subject, point: Point, company: Sequence[Point]) -> SourceError | None:
-    """Why the network cannot take `point` by itself, unless it can in some company."""
+def _error_at(
+    template: NetworkTemplate, point: Point, contexts: Sequence[Point]
+) -> SourceError | None:
+    """The error that `point` causes, or None if it is valid in any of the contexts."""
     errors = []
-    for others in company:
+    for others in contexts:
         try:
-            subject.network(others | point)
+            template.network(others | point)
             return None
         except SourceError as error:
             errors.append(error)

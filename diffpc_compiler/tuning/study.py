@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from diffpc_compiler.tuning.choice import Rule
+from diffpc_compiler.tuning.selection import SelectionRule
 from diffpc_compiler.tuning.trials import Outcome, Trial
 
 
 @dataclass(frozen=True)
 class Study:
     trials: list[Trial]
-    rule: Rule
+    rule: SelectionRule
     chosen: Trial | None
-    """None if every trial failed or was over budget."""
+    """The chosen trial, or None if every trial failed or was over budget."""
     reason: str
     """Why that trial was chosen, or why none was."""
     source: str | None = None

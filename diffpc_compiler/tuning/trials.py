@@ -16,8 +16,8 @@ Point: TypeAlias = dict[str, str]
 
 
 @dataclass(frozen=True)
-class Subject:
-    """The text that is being tuned, and the overrides that hold in every trial."""
+class NetworkTemplate:
+    """The `.dpc` text that is being tuned, and the overrides that hold in every trial."""
 
     text: str
     filename: str
@@ -36,22 +36,22 @@ class Outcome:
 
     score: Score
     ticks: int
-    """Those of one relaxation."""
+    """The ticks of one relaxation."""
     weight_bits: int
     """The size of all its weights."""
     neurons: int
     error_spikes_per_neuron: float
     bits_per_neuron: float
-    """Of priming, activity and errors together."""
+    """The bits sent for priming, activity and errors together."""
 
     @property
-    def merit(self) -> float:
-        """More is better: the accuracy or, for regression, the loss negated."""
+    def objective(self) -> float:
+        """The value to maximise: the accuracy or, for regression, the loss negated."""
         return -self.score.loss if self.score.accuracy is None else self.score.accuracy
 
     @property
-    def noise(self) -> float:
-        """The standard error of `merit`. For a loss, it takes the residuals to be Gaussian."""
+    def standard_error(self) -> float:
+        """The standard error of `objective`. For a loss, it takes the residuals to be Gaussian."""
         share = self.score.accuracy
         variance = 2 * self.score.loss**2 if share is None else share * (1 - share)
         return math.sqrt(variance / self.score.samples)
@@ -63,12 +63,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Trial:
-    """Once it has run, it has either an outcome or an error."""
+    """One training run with some settings. Once it has run, it has an outcome or an error."""
 
     number: int
     settings: Point
     is_final: bool = False
-    """The chosen trial runs again on all the training data, and is scored on the test data."""
+    """Whether this is the chosen trial's rerun on all the training data, scored on the test."""
     outcome: Outcome | None = None
     error: str | None = None
     seconds: float = field(default=0.0, compare=False)

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from diffpc_compiler import DiffPCError, Score, TuneError
-from diffpc_compiler.tuning.choice import Rule
-from diffpc_compiler.tuning.searches import plan
+from diffpc_compiler.tuning.searches import make_search
+from diffpc_compiler.tuning.selection import SelectionRule
 from diffpc_compiler.tuning.space import read_space
-from diffpc_compiler.tuning.trials import Outcome, Subject, Trial
+from diffpc_compiler.tuning.trials import NetworkTemplate, Outcome, Trial
 from diffpc_dsl import SourceError
 
 TEXT = "input x: 64\nlayer hidden = relu(dense(x, 16))\noutput y = dense(hidden, 10)\n"
@@ -20,9 +20,9 @@ def outcome(accuracy, ticks=75, weight_bits=8, bits=5.0):
 
 
 def proposals(space, judge=lambda point: outcome(0.9), *, text=TEXT, fixed=(), **options):
-    subject, done = Subject(text, "net.dpc", fixed), []
-    options = {"rule": Rule(), "trials": None, "at_once": 4, "seed": 0} | options
-    search = plan(subject, read_space(space, subject), **options)
+    template, done = NetworkTemplate(text, "net.dpc", fixed), []
+    options = {"rule": SelectionRule(), "trials": None, "at_once": 4, "seed": 0} | options
+    search = make_search(template, read_space(space, template), **options)
     while points := search.propose(done):
         done += [Trial(k, p, outcome=judge(p)) for k, p in enumerate(points, len(done) + 1)]
     return [trial.settings for trial in done]
@@ -105,7 +105,7 @@ def test_optuna_steers_towards_the_budget():
         points = proposals("schedule.cycles=2..1000", judge, trials=24, rule=rule)
         return sum(judge(point).ticks for point in points[-8:]) / 8
 
-    assert late_mean(Rule(max_ticks=200)) < 400 < 600 < late_mean(Rule())
+    assert late_mean(SelectionRule(max_ticks=200)) < 400 < 600 < late_mean(SelectionRule())
 
 
 def test_optuna_tries_no_point_twice():
@@ -133,7 +133,7 @@ def test_the_heuristic_lengthens_until_accuracy_saturates_and_then_shortens():
 def test_the_heuristic_takes_m_from_the_activation_and_cycles_from_the_depth():
     text = TEXT.replace("relu", "relu6") + "schedule constant_decay(cycles=3)\n"
     first = proposals((), text=text)[0]
-    schedule = Subject(text, "", ()).network(first).settings.schedule
+    schedule = NetworkTemplate(text, "", ()).network(first).settings.schedule
     assert (schedule.kind, schedule.m, schedule.cycles, schedule.a) == ("cyclic_decay", 2, 4, 1)
     assert (
         "schedule.m" not in proposals((), text=text, fixed=("schedule=cyclic", "schedule.m=1"))[0]
@@ -149,12 +149,12 @@ def test_the_heuristic_gives_up_if_nothing_trains():
 @pytest.mark.parametrize(
     ("rule", "number"),
     [
-        (Rule(), 3),  # one standard error is 0.003
-        (Rule(tolerance=0), 1),
-        (Rule(tolerance=0.02), 4),
-        (Rule(max_ticks=59), 4),
-        (Rule(max_bits=4), 2),
-        (Rule(max_ticks=59, max_bits=4), None),
+        (SelectionRule(), 3),  # one standard error is 0.003
+        (SelectionRule(tolerance=0), 1),
+        (SelectionRule(tolerance=0.02), 4),
+        (SelectionRule(max_ticks=59), 4),
+        (SelectionRule(max_bits=4), 2),
+        (SelectionRule(max_ticks=59, max_bits=4), None),
     ],
 )
 def test_the_choice(rule, number):

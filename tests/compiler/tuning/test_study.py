@@ -13,7 +13,7 @@ import diffpc_compiler as dpc
 from diffpc_compiler import DiffPCError, TuneError, cli
 from diffpc_compiler.frontend import read_network
 from diffpc_compiler.tuning import journal
-from diffpc_compiler.tuning.bench import Bench
+from diffpc_compiler.tuning.runner import TrialRunner
 
 GRID = "schedule.n=2..4"
 
@@ -21,8 +21,10 @@ GRID = "schedule.n=2..4"
 @pytest.fixture
 def trained(monkeypatch):
     """The numbers of the trials that have run."""
-    numbers, run = [], Bench.run
-    monkeypatch.setattr(Bench, "run", lambda self, t: numbers.append(t.number) or run(self, t))
+    numbers, run = [], TrialRunner.run
+    monkeypatch.setattr(
+        TrialRunner, "run", lambda self, t: numbers.append(t.number) or run(self, t)
+    )
     return numbers
 
 
@@ -104,7 +106,7 @@ def test_the_page_plots_every_trial_and_keeps_text_as_text(tune):
 
 def test_an_interrupted_study_resumes_to_the_same_trials(tune, trained, monkeypatch):
     options = {"search": ["learn.lr=1e-3..0.1:log", GRID], "trials": 13, "epochs": 1}
-    whole, run = tune(**options), Bench.run
+    whole, run = tune(**options), TrialRunner.run
 
     def interrupted(self, trial):
         if trial.number == 10:
@@ -112,7 +114,7 @@ def test_an_interrupted_study_resumes_to_the_same_trials(tune, trained, monkeypa
         return run(self, trial)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Bench, "run", interrupted)
+        patch.setattr(TrialRunner, "run", interrupted)
         with pytest.raises(KeyboardInterrupt):
             tune(**options | {"trials": 11}, folder="s")
     trained.clear()

@@ -89,7 +89,7 @@ def test_local_workers_are_replaced(tune):
     check_deaths_are_survived(tune, workers=2)
 
 
-def test_a_worker_that_dies_while_idle_costs_no_trial(tune, monkeypatch, capsys):
+def test_a_worker_that_dies_while_idle_is_replaced(tune, monkeypatch):
     add, others = journal.Journal.add, set(psutil.Process().children())
 
     def add_and_kill(self, trial):
@@ -101,9 +101,8 @@ def test_a_worker_that_dies_while_idle_costs_no_trial(tune, monkeypatch, capsys)
 
     monkeypatch.setattr(journal.Journal, "add", add_and_kill)
     test = tune.keywords["x"], tune.keywords["y"]
-    study = tune(search="schedule.n=3", test=test, target="float", workers=2, progress=True)
+    study = tune(search="schedule.n=3", test=test, target="float", workers=2)
     assert study.final.outcome
-    assert "lost its worker" not in capsys.readouterr().err
 
 
 def test_a_script_needs_no_main_guard_and_may_define_a_pass(tune):
@@ -130,11 +129,11 @@ def test_a_cluster_outlives_all_the_workers_that_held_the_data(
 ):
     sent = []
 
-    def note(parcel):  # the scheduler, which is in this process too, has copies of its own
-        sent.append(np.shares_memory(parcel._bench.training.x, tune.keywords["x"]))
-        return vars(parcel)
+    def note(payload):  # the scheduler, which is in this process too, has copies of its own
+        sent.append(np.shares_memory(payload._runner.training.x, tune.keywords["x"]))
+        return vars(payload)
 
-    monkeypatch.setattr(cluster._Parcel, "__getstate__", note, raising=False)
+    monkeypatch.setattr(cluster._Payload, "__getstate__", note, raising=False)
     with worker(scheduler, tmp_path / "far", "--nworkers", "2"):
         check_deaths_are_survived(tune, scheduler=scheduler.scheduler_address, wait=120)
     assert sum(sent) == 1

@@ -1,4 +1,4 @@
-"""The rule that chooses one trial."""
+"""The selection rule, which chooses one of a study's trials."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from diffpc_compiler.tuning.trials import Outcome, Trial
 
 
 @dataclass(frozen=True)
-class Rule:
-    """Of the trials within budget, the cheapest whose score is as good as the best one's."""
+class SelectionRule:
+    """The rule: choose the cheapest trial within budget whose score ties with the best."""
 
     max_ticks: int | None = None
     max_bits: float | None = None
     tolerance: float | None = None
-    """How far below the best a score still ties with it. None means one standard error."""
+    """The margin below the best score that counts as a tie. None means one standard error."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -25,12 +25,12 @@ class Rule:
                 raise TuneError(f"{name} must be a number, 0 or more, not {value!r}")
 
     def excess(self, outcome: Outcome) -> float:
-        """How far it is over budget, as a share of what it spends. 0 if it is within."""
+        """The share of an outcome's costs that is over budget, or 0 if it is within."""
         pairs = (outcome.ticks, self.max_ticks), (outcome.bits_per_neuron, self.max_bits)
         return sum(1 - most / spent for spent, most in pairs if most is not None and spent > most)
 
     def choose(self, trials: Sequence[Trial]) -> tuple[Trial | None, str]:
-        """The trial, if any will do, and the reason."""
+        """The chosen trial, or None if none will do, and the reason."""
         scored = [(trial, trial.outcome) for trial in trials if trial.outcome]
         if not scored:
             return None, f"every trial failed. The first: {trials[0].error}"
@@ -42,11 +42,13 @@ class Rule:
                 f"a neuron {bits:.3g}. Raise --max-ticks or --max-bits, or search other values"
             )
 
-        leader, best = max(allowed, key=lambda pair: pair[1].merit)
-        margin = best.noise if self.tolerance is None else self.tolerance
+        leader, best = max(allowed, key=lambda pair: pair[1].objective)
+        margin = best.standard_error if self.tolerance is None else self.tolerance
         # Scores are ratios of counts, and one that is exactly `margin` behind must not round out.
-        tied = [pair for pair in allowed if best.merit - pair[1].merit <= margin * (1 + 1e-9)]
-        chosen, _ = min(tied, key=lambda pair: (pair[1].cost, -pair[1].merit))
+        tied = [
+            pair for pair in allowed if best.objective - pair[1].objective <= margin * (1 + 1e-9)
+        ]
+        chosen, _ = min(tied, key=lambda pair: (pair[1].cost, -pair[1].objective))
         among = "" if len(allowed) == len(scored) else " within budget"
         if len(tied) == 1:
             return chosen, f"it has the best validation score{among}"

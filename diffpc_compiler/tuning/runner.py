@@ -1,4 +1,4 @@
-"""All that a worker needs to run any trial of a study, and the running of one."""
+"""The trial runner, which holds all that a worker needs to train and score any trial."""
 
 from __future__ import annotations
 
@@ -9,20 +9,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from diffpc_compiler import api, plugins
+from diffpc_compiler.api import compile
 from diffpc_compiler.data import Samples
 from diffpc_compiler.errors import DiffPCError
 from diffpc_compiler.model_file import crc
 from diffpc_compiler.passes import Pass, Passes, resolve
-from diffpc_compiler.tuning.trials import Outcome, Subject, Trial
+from diffpc_compiler.plugins import blame
+from diffpc_compiler.tuning.trials import NetworkTemplate, Outcome, Trial
 from diffpc_dsl import SourceError, parse, unparse
 
 _PLUGIN = re.compile(r"(?P<lead>(^|,)\s*\+?)(?P<file>[^,]+\.py)(?=:)")
 
 
 @dataclass(frozen=True)
-class Bench:
-    subject: Subject
+class TrialRunner:
+    template: NetworkTemplate
     training: Samples
     validation: float
     """The share of `training` that scores a trial, and that it does not learn from."""
@@ -30,7 +31,7 @@ class Bench:
     target: str
     passes: Passes
     seed: int
-    """Every trial has the same, so that they differ by their settings alone."""
+    """The seed of every trial, so that trials differ by their settings alone."""
 
     def run(self, trial: Trial) -> Trial:
         """The trial with its outcome, or with the cause of its failure."""
@@ -42,11 +43,11 @@ class Bench:
         return replace(trial, seconds=time.perf_counter() - began)
 
     def recipe(self) -> dict[str, str]:
-        """What decides a trial's outcome, apart from its settings. Comments and layout do not."""
+        """The inputs that a resumed study must share. Comments and layout are left out."""
         files = self.plugin_files()
         return {
-            "network": unparse(parse(self.subject.text)),
-            "set of overrides": " ".join(self.subject.overrides),
+            "network": unparse(parse(self.template.text)),
+            "set of overrides": " ".join(self.template.overrides),
             "training data": _describe(self.training),
             "test data": _describe(self.test) if self.test else "",
             "validation share": str(self.validation),
@@ -58,23 +59,23 @@ class Bench:
 
     def plugin_files(self) -> dict[str, bytes]:
         """The source of each file that the target or a pass names, as in `FILE.py:CLASS`."""
-        names = (name for name in (self.target, *self._items()) if isinstance(name, str))
+        names = (name for name in (self.target, *self._pass_list()) if isinstance(name, str))
         files = (match["file"] for name in names for match in _PLUGIN.finditer(name))
         return {file: Path(file).read_bytes() for file in files}
 
-    def with_plugins_at(self, places: dict[str, Path]) -> Bench:
+    def with_plugins_at(self, places: dict[str, Path]) -> TrialRunner:
         def moved(name: str) -> str:
             return _PLUGIN.sub(lambda match: f"{match['lead']}{places[match['file']]}", name)
 
-        passes = [moved(item) if isinstance(item, str) else item for item in self._items()]
+        passes = [moved(item) if isinstance(item, str) else item for item in self._pass_list()]
         return replace(self, target=moved(self.target), passes=passes)
 
-    def _items(self) -> Sequence[str | Pass]:
+    def _pass_list(self) -> Sequence[str | Pass]:
         return [self.passes] if isinstance(self.passes, str | Pass) else self.passes or ()
 
     def _train(self, trial: Trial) -> Outcome:
-        network, test = self.subject.network(trial.settings), self.test if trial.is_final else None
-        with api.compile(network, self.target, seed=self.seed, passes=self.passes) as model:
+        network, test = self.template.network(trial.settings), self.test if trial.is_final else None
+        with compile(network, self.target, seed=self.seed, passes=self.passes) as model:
             last = model.fit(
                 self.training.x,
                 self.training.y,
@@ -105,4 +106,4 @@ def _cause(error: Exception) -> str:
         return error.diagnostics[0].message
     if isinstance(error, DiffPCError):
         return str(error)
-    return plugins.blame(error) or f"{type(error).__name__}: {error}"
+    return blame(error) or f"{type(error).__name__}: {error}"
