@@ -1,7 +1,5 @@
 """Assembling a data set from named arrays, whichever files they are in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

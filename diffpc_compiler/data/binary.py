@@ -1,7 +1,5 @@
 """The elements that follow a header in a binary file: mapped if they can be, else unpacked."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from io import BufferedIOBase

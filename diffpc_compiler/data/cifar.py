@@ -1,7 +1,5 @@
 """The binary versions of CIFAR-10 and CIFAR-100, unpacked or as their archives."""
 
-from __future__ import annotations
-
 import re
 import tarfile
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """The built-in `digits`. See digits.NOTICE for their credit and licence."""
 
-from __future__ import annotations
-
 from importlib.resources import files
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Well-known data sets, fetched once into the user's cache."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass

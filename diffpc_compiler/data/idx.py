@@ -1,7 +1,5 @@
 """IDX, the format of MNIST and its relatives, plain or gzipped."""
 
-from __future__ import annotations
-
 import gzip
 import re
 import struct

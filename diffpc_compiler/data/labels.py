@@ -1,7 +1,5 @@
 """Between the names of classes and their numbers."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Matching a data set's class names and columns with those that a model knows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What the name of a file, a folder or an array says about its contents."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterable

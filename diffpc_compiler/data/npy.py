@@ -3,8 +3,6 @@
 `np.load` would allocate whatever a header claims, and cannot map the members of an archive.
 """
 
-from __future__ import annotations
-
 import struct
 import zlib
 from collections.abc import Sequence

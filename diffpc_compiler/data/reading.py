@@ -1,7 +1,5 @@
 """What the readers share: naming the file in an error, and choosing which parts to read."""
 
-from __future__ import annotations
-
 import struct
 import tarfile
 import zipfile

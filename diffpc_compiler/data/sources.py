@@ -1,7 +1,5 @@
 """Choosing the reader for a path or a name."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Callable, Sequence
 from pathlib import Path

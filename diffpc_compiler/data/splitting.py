@@ -1,7 +1,5 @@
 """Holding out a part of the samples."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from diffpc_compiler.data.samples import Array, Samples

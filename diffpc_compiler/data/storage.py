@@ -1,7 +1,5 @@
 """Room for copies of data, which may be larger than memory."""
 
-from __future__ import annotations
-
 import math
 import shutil
 import tempfile

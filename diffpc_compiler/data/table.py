@@ -1,7 +1,5 @@
 """CSV and TSV: a row for each sample, and a column of labels."""
 
-from __future__ import annotations
-
 import gzip
 import re
 from collections.abc import Iterable, Iterator, Sequence

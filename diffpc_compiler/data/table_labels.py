@@ -1,7 +1,5 @@
 """The label column of a table. A slip in it must not pass for one more class."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

@@ -1,7 +1,5 @@
 """Working out from the top of a CSV or TSV file how it is laid out."""
 
-from __future__ import annotations
-
 import csv
 import re
 import statistics

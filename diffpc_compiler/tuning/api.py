@@ -1,7 +1,5 @@
 """`tune`: a whole study, from its arguments to its files."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import cache, partial

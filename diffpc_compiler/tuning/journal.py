@@ -1,7 +1,5 @@
 """A study's record on disk: what it was given, and every trial that has finished."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

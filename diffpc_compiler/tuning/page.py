@@ -1,7 +1,5 @@
 """A study as one HTML page: accuracy against ticks and against spikes, as in the paper's Fig. 2."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 

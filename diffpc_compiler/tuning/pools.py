@@ -1,7 +1,5 @@
 """Worker pools, and the loop that runs trials on one and retries those whose worker dies."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace

@@ -3,8 +3,6 @@
 Each round gets a new Optuna study, made from the trials so far. So our journal is the only state.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Search strategies, which propose the trials to run."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

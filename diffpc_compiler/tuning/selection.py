@@ -1,7 +1,5 @@
 """The selection rule, which chooses one of a study's trials."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real

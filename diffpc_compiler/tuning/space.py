@@ -1,7 +1,5 @@
 """The search space: `schedule.n=3..8`, `learn.lr=1e-4..1e-2:log`, `quantize.weights=4,6,8`."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence

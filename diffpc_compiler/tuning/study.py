@@ -1,7 +1,5 @@
 """A finished study, as an object, a table and JSON."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A trial: some settings for a network, and what came of training with them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import TypeAlias
