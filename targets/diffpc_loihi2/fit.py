@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator
 
 from diffpc_compiler.ir import Graph
 from diffpc_loihi2 import widths
-from diffpc_loihi2.mapper import Misfit, map_cores
+from diffpc_loihi2.mapper import ChipLimitError, map_cores
 from diffpc_loihi2.profile import Profile
 
 Check = Callable[[Graph, Profile], Iterator[str]]
 
 
 def check_fit(graph: Graph, profile: Profile) -> None:
-    """Raise `Misfit` at the first limit that is passed. The mapper checks neurons and memory."""
+    """Raise `ChipLimitError` at the first limit that is passed. The mapper checks neurons and memory."""
     for check in CHECKS:
         for problem in check(graph, profile):
-            raise Misfit(f"{problem} [{check.__name__}]")
+            raise ChipLimitError(f"{problem} [{check.__name__}]")
     map_cores(graph, profile)
 
 
@@ -74,14 +74,14 @@ def accumulator_range(graph: Graph, profile: Profile) -> Iterator[str]:
         for phase, bits in widths.accumulator_bits(graph, synapse).items():
             if bits > profile.accumulator_bits:
                 yield (
-                    f"{graph.network.at(synapse.target)}what layer '{synapse.target}' hears from "
+                    f"{graph.network.at(synapse.target)}what layer '{synapse.target}' gets from "
                     f"'{synapse.source}' in one tick of {phase} may need {bits} bits, and the "
                     f"chip's accumulators have {profile.accumulator_bits}. "
                     + _remedy(graph, phase, "quantize.weights")
                 )
 
 
-def one_synapse_a_pool(graph: Graph, profile: Profile) -> Iterator[str]:
+def synapses_per_pool(graph: Graph, profile: Profile) -> Iterator[str]:
     """Only a pass can break this. A pool's process has one port in each direction."""
     ways = Counter((s.connection, s.transposed) for s in graph.synapses() if s.connection.pool)
     for (c, _), count in ways.items():
@@ -103,5 +103,5 @@ CHECKS: tuple[Check, ...] = (
     state_bits,
     spike_payload,
     accumulator_range,
-    one_synapse_a_pool,
+    synapses_per_pool,
 )

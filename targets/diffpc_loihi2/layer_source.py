@@ -23,13 +23,13 @@ from diffpc_compiler.ir.expr import render, substitute, walk
 from diffpc_compiler.ir.program import expressions
 from diffpc_compiler.ir.ranges import always_fits
 from diffpc_compiler.ir.text import format_table, indent
-from diffpc_loihi2.runtime.plans import Population
+from diffpc_loihi2.runtime.specs import Population
 
 FUNCTIONS = {
     "numpy": ("maximum", "minimum", "where"),
     "diffpc_compiler.standalone.arithmetic": ("round_shift", "scale"),
 }
-TAKEN = frozenset(
+RESERVED = frozenset(
     """
     add_ports_for_polling advance_to_time_step compile create_runtime folded_view
     folded_view_inst_id id implements_process implements_protocol in_ports is_compiled
@@ -44,17 +44,19 @@ TAKEN = frozenset(
 """Names that Lava's processes and models use. One of the IR's gets a final underscore."""
 
 
-def usable(name: str) -> str:
-    return f"{name}_" if name in TAKEN else name
+def attribute_name(name: str) -> str:
+    return f"{name}_" if name in RESERVED else name
 
 
 def layer_source(graph: Graph, core: Core, population: Population) -> str:
     shape = f"({core.size},)"
     members = [
-        (usable(name), f"Var({shape})", "REGISTER", str(format))
+        (attribute_name(name), f"Var({shape})", "REGISTER", str(format))
         for name, format in core.formats.items()
     ]
-    members += [(usable(port), f"OutPort({shape})", "SPIKES", "") for port in population.ports]
+    members += [
+        (attribute_name(port), f"OutPort({shape})", "SPIKES", "") for port in population.ports
+    ]
     for link in population.links:
         c = graph.network.connections[link.connection]
         size = core.size if link.transposed else c.operator.outputs
@@ -89,7 +91,7 @@ def layer_source(graph: Graph, core: Core, population: Population) -> str:
     ]
     for phase, program in core.programs.items():
         if program:
-            lines += ["", *indent(_Method(graph, core, phase).lines())]
+            lines += ["", *indent(_PhasePrinter(graph, core, phase).lines())]
     return "\n".join(lines) + "\n"
 
 
@@ -114,13 +116,15 @@ def _imports(exprs: Iterable[Expr]) -> Iterator[str]:
             yield f"from {module} import {', '.join(wanted)}"
 
 
-class _Method:
+class _PhasePrinter:
     """One phase's program. It works on all neurons at once, with a mask for each `When`."""
 
     def __init__(self, graph: Graph, core: Core, phase: Phase) -> None:
         self.core, self.phase, self.stage = core, phase, graph.stages[phase]
-        self.spellings = {name: Ref(usable(name)) for name in (*core.constants, *core.tables)}
-        self.spellings |= {name: Ref(f"self.{usable(name)}") for name in core.registers}
+        self.spellings = {
+            name: Ref(attribute_name(name)) for name in (*core.constants, *core.tables)
+        }
+        self.spellings |= {name: Ref(f"self.{attribute_name(name)}") for name in core.registers}
         self.masks = (f"when_{number}_" for number in count(1))
 
     def lines(self) -> list[str]:
@@ -129,9 +133,11 @@ class _Method:
         if program.cycle is not None:
             cycle = "tick_" if n == 1 else f"tick_ // {n}"
             body += [f"if {cycle} != {program.cycle}:", "    return"]
-        body += [f"{usable(name)} = {c}" for name, c in core.constants.items() if name in read]
         body += [
-            f"{usable(name)} = TABLES_[{name!r}, {self.phase!r}][tick_]"
+            f"{attribute_name(name)} = {c}" for name, c in core.constants.items() if name in read
+        ]
+        body += [
+            f"{attribute_name(name)} = TABLES_[{name!r}, {self.phase!r}][tick_]"
             for name in core.tables
             if name in read
         ]

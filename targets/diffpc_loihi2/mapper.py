@@ -18,7 +18,7 @@ from diffpc_loihi2 import widths
 from diffpc_loihi2.profile import Profile
 
 
-class Misfit(CompileError):
+class ChipLimitError(CompileError):
     """The network passes one of the chip's limits."""
 
 
@@ -38,7 +38,7 @@ class Placement:
     bytes: int
 
 
-class Weights(NamedTuple):
+class WeightStorage(NamedTuple):
     """One synapse's storage: `each` weights for every run of `shared` neurons among `neurons`."""
 
     neurons: range
@@ -63,9 +63,9 @@ class Demand:
     neuron_bytes: int
     shared_bytes: int = 0
     """The tables and constants, of which each core has a copy."""
-    weights: tuple[Weights, ...] = ()
+    weights: tuple[WeightStorage, ...] = ()
 
-    def run(self, first: int, neurons: int, parts: int = 1) -> Placement:
+    def placement(self, first: int, neurons: int, parts: int = 1) -> Placement:
         """A core with these neurons, and with one of `parts` equal shares of their weights."""
         held = [(-(-w.held(first, first + neurons) // parts), w.bits) for w in self.weights]
         size = self.shared_bytes + neurons * self.neuron_bytes
@@ -79,7 +79,7 @@ def map_cores(graph: Graph, profile: Profile) -> list[Placement]:
     placed: list[Placement] = []
     chip = core = neurons = synapses = 0
     for demand in _demands(graph, profile):
-        for run in _cut(graph, demand, profile):
+        for run in _partition(graph, demand, profile):
             neurons, synapses = neurons + run.neurons, synapses + run.synapses
             is_full = neurons > profile.neurons_per_chip or synapses > profile.synapses_per_chip
             if is_full or core == profile.cores_per_chip:
@@ -91,29 +91,29 @@ def map_cores(graph: Graph, profile: Profile) -> list[Placement]:
     return placed
 
 
-def _cut(graph: Graph, demand: Demand, profile: Profile) -> Iterator[Placement]:
-    def is_too_much(run: Placement) -> bool:
+def _partition(graph: Graph, demand: Demand, profile: Profile) -> Iterator[Placement]:
+    def overfills(run: Placement) -> bool:
         return run.bytes > profile.bytes_per_core or run.synapses > profile.synapses_per_chip
 
     first, most = 0, min(profile.neurons_per_core, profile.neurons_per_chip)
     while first < demand.size:
         counts = range(1, min(most, demand.size - first) + 1)
-        fitting = bisect_right(counts, False, key=lambda n: is_too_much(demand.run(first, n)))
+        fitting = bisect_right(counts, False, key=lambda n: overfills(demand.placement(first, n)))
         if fitting:
-            yield demand.run(first, fitting)
+            yield demand.placement(first, fitting)
         else:
-            splits = range(1, demand.run(first, 1).synapses + 1)
+            splits = range(1, demand.placement(first, 1).synapses + 1)
             parts = 1 + bisect_right(
-                splits, False, key=lambda n: not is_too_much(demand.run(first, 1, n))
+                splits, False, key=lambda n: not overfills(demand.placement(first, 1, n))
             )
             if parts > len(splits):
-                raise Misfit(
+                raise ChipLimitError(
                     f"{graph.network.at(demand.layer)}one neuron of layer '{demand.layer}' needs "
-                    f"{demand.run(first, 1, parts).bytes:,} bytes for its registers and tables, "
+                    f"{demand.placement(first, 1, parts).bytes:,} bytes for its registers and tables, "
                     f"and a core has {profile.bytes_per_core:,}. Lower schedule.cycles or "
                     "schedule.n [memory_per_core]"
                 )
-            yield (share := demand.run(first, 1, parts))
+            yield (share := demand.placement(first, 1, parts))
             yield from [replace(share, kind="partial sums")] * (parts - 1)
         first += fitting or 1
 
@@ -138,7 +138,7 @@ def _demands(graph: Graph, profile: Profile) -> Iterator[Demand]:
         )
 
 
-def _weights(graph: Graph, core: Core, synapse: Synapse) -> Weights:
+def _weights(graph: Graph, core: Core, synapse: Synapse) -> WeightStorage:
     """An average pool is folded into the weights that follow it."""
     c, formats = synapse.connection, graph.formats.weights
     bits = formats[c.weight].bits if c.weight else 1
@@ -146,23 +146,23 @@ def _weights(graph: Graph, core: Core, synapse: Synapse) -> Weights:
         bits = graph.plasticity[c.weight].format.bits
     neurons = range(core.size) if synapse.transposed else range(core.size)[c.neurons]
     if not isinstance(c.operator, Conv):
-        return Weights(neurons, 1, widths.fan_in(synapse), bits)
+        return WeightStorage(neurons, 1, widths.fan_in(synapse), bits)
     window, filters = c.operator.window, c.operator.filters
     if synapse.transposed:  # a channel holds its slice of each filter that reads it
         kernels = filters // c.operator.groups * window.taps * c.divisor
-        return Weights(neurons, core.size // window.channels, kernels, bits)
-    return Weights(neurons, window.positions, c.fan_in, bits)
+        return WeightStorage(neurons, core.size // window.channels, kernels, bits)
+    return WeightStorage(neurons, window.positions, c.fan_in, bits)
 
 
-def _out_of_cores(graph: Graph, demand: Demand, run: Placement, profile: Profile) -> Misfit:
-    fullest = demand.run(0, min(demand.size, profile.neurons_per_core))
+def _out_of_cores(graph: Graph, demand: Demand, run: Placement, profile: Profile) -> ChipLimitError:
+    fullest = demand.placement(0, min(demand.size, profile.neurons_per_core))
     is_memory = fullest.bytes > profile.bytes_per_core
     limit, remedy, check = (
         (f"{profile.bytes_per_core:,} bytes", " or quantize.weights", "memory_per_core")
         if is_memory
         else (f"{profile.neurons_per_core:,} neurons", "", "neurons_per_core")
     )
-    return Misfit(
+    return ChipLimitError(
         f"{graph.network.at(demand.layer)}layer '{demand.layer}' does not fit: "
         f"{profile.chips:,} × {profile.cores_per_chip:,} cores of {limit} are full at its neuron "
         f"{run.first_neuron:,} of {demand.size:,}. Lower the layers' sizes{remedy}, or raise "

@@ -16,7 +16,7 @@ from diffpc_loihi2 import costs
 from diffpc_loihi2.fit import check_fit
 from diffpc_loihi2.mapper import map_cores
 from diffpc_loihi2.profile import read_profile
-from diffpc_loihi2.runtime.plans import INSTALL
+from diffpc_loihi2.runtime.specs import INSTALL
 from diffpc_loihi2.wiring import generate
 
 PROCESS = '''\
@@ -25,7 +25,7 @@ PROCESS = '''\
 from pathlib import Path
 
 from diffpc_loihi2.runtime.gateway import NetworkProcess
-from .machine import DESIGN
+from .machine import COMPILED
 from .network import FORMATS
 
 
@@ -33,7 +33,7 @@ class DiffPC(NetworkProcess):
     """Its ports are `x_in`, `y_in` and `y_out`. See `NetworkProcess` for the options."""
 
     def __init__(self, **options):
-        super().__init__(DESIGN, FORMATS, Path(__file__).with_name("weights.npz"), **options)
+        super().__init__(COMPILED, FORMATS, Path(__file__).with_name("weights.npz"), **options)
 '''
 README = f"""\
 It runs in Lava's simulator, and has never run on a chip. It needs Python 3.10 or later with
@@ -85,12 +85,12 @@ class Loihi2Target(FixedPointTarget):
         check_fit(graph, self.profile)
 
     def machine(self, graph: Graph) -> Machine:
-        from diffpc_loihi2.runtime.circuit import Design
         from diffpc_loihi2.runtime.machine import LavaMachine
+        from diffpc_loihi2.runtime.process_graph import CompiledNetwork
 
         wiring, sources = generate(graph, self.profile.accumulator_bits)
         modules = {name: load_module(source) for name, source in sources.items()}
-        return LavaMachine(Design(graph.network, wiring, modules))
+        return LavaMachine(CompiledNetwork(graph.network, wiring, modules))
 
     def package(self, graph: Graph) -> dict[str, str]:
         wiring, sources = generate(graph, self.profile.accumulator_bits)
@@ -99,14 +99,14 @@ class Loihi2Target(FixedPointTarget):
             "How the layers' processes are wired.",
             {
                 "WIRING": wiring,
-                "DESIGN": Code(f"Design(NETWORK, WIRING, {{{modules}}})"),
-                "build": Code("partial(LavaMachine, DESIGN)"),
+                "COMPILED": Code(f"CompiledNetwork(NETWORK, WIRING, {{{modules}}})"),
+                "build": Code("partial(LavaMachine, COMPILED)"),
             },
             imports=[
                 "from functools import partial",
                 f"from . import {', '.join(sources)}",
                 "from .network import NETWORK",
-                "from diffpc_loihi2.runtime.circuit import Design",
+                "from diffpc_loihi2.runtime.process_graph import CompiledNetwork",
                 "from diffpc_loihi2.runtime.machine import LavaMachine",
             ],
         )

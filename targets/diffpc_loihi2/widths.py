@@ -48,7 +48,7 @@ def worths(graph: Graph, core: Core, port: str) -> dict[Phase, list[int]]:
     return found
 
 
-def magnification(graph: Graph, core: Core, synapse: Synapse, phase: Phase) -> int:
+def pool_gain(graph: Graph, core: Core, synapse: Synapse, phase: Phase) -> int:
     """How much larger than a spike the message is that reaches the weights.
 
     It is 1, except that a max-pool applies the spikes' worth itself while it is choosing.
@@ -63,7 +63,7 @@ def largest_messages(graph: Graph, synapse: Synapse) -> dict[Phase, int]:
     """The largest magnitude that reaches the synapse's weights, in each phase that sends."""
     core = graph.core(synapse.source)
     return {
-        phase: spike * magnification(graph, core, synapse, phase)
+        phase: spike * pool_gain(graph, core, synapse, phase)
         for phase in PHASES
         if (spike := largest_spike(core, phase, synapse.port))
     }

@@ -4,10 +4,10 @@ import re
 
 from diffpc_compiler.ir import Core, Graph, Require, Synapse, flatten
 from diffpc_loihi2 import widths
-from diffpc_loihi2.layer_source import layer_source, plasticity_source, usable
-from diffpc_loihi2.runtime.plans import Link, Population, Rule, Wiring
+from diffpc_loihi2.layer_source import attribute_name, layer_source, plasticity_source
+from diffpc_loihi2.runtime.specs import Link, PlasticitySpec, Population, Wiring
 
-LAVA_SUM = 2**30 - 1
+MAX_DENSE_SUM = 2**30 - 1
 """The largest sum that Lava's `Dense` holds: it adds doubled weights in 32 bits."""
 
 
@@ -20,7 +20,9 @@ def generate(graph: Graph, accumulator_bits: int) -> tuple[Wiring, dict[str, str
     if graph.plasticity:
         sources["plasticity"] = plasticity_source(graph)
     rules = tuple(
-        Rule(name, p.source, p.target, p.format.fraction - graph.formats.weights[name].fraction)
+        PlasticitySpec(
+            name, p.source, p.target, p.format.fraction - graph.formats.weights[name].fraction
+        )
         for name, p in graph.plasticity.items()
     )
     ticks = {phase: stage.ticks for phase, stage in graph.stages.items()}
@@ -42,10 +44,16 @@ def _population(graph: Graph, core: Core, number: int) -> Population:
         limits={name: format.limit for name, format in core.formats.items()},
         fed=set_by("sample"),
         biases=set_by("bias"),
-        ports={p: _loudest(graph, core, [s for s in outgoing if s.port == p]) for p in ports},
+        ports={
+            p: _spike_sum_limit(graph, core, [s for s in outgoing if s.port == p]) for p in ports
+        },
         links=tuple(_link(graph, synapse, n) for n, synapse in enumerate(incoming)),
         requirements=tuple(s.message for s in statements if isinstance(s, Require)),
-        renamed={name: usable(name) for name in (*core.registers, *ports) if usable(name) != name},
+        renamed={
+            name: attribute_name(name)
+            for name in (*core.registers, *ports)
+            if attribute_name(name) != name
+        },
     )
 
 
@@ -62,17 +70,17 @@ def _link(graph: Graph, synapse: Synapse, number: int) -> Link:
     )
 
 
-def _loudest(graph: Graph, core: Core, synapses: list[Synapse]) -> int | None:
+def _spike_sum_limit(graph: Graph, core: Core, synapses: list[Synapse]) -> int | None:
     """The Σ|spike| up to which none of these synapses can wrap, or None if none ever can."""
     gains = [
         widths.largest_weight(graph, synapse)
-        * widths.magnification(graph, core, synapse, phase)
+        * widths.pool_gain(graph, core, synapse, phase)
         * (synapse.connection.pool.window.overlap if synapse.connection.pool else 1)
         for synapse in synapses
         for phase, worst in widths.worst_sums(graph, synapse).items()
-        if worst > LAVA_SUM
+        if worst > MAX_DENSE_SUM
     ]
-    return max(1, LAVA_SUM // max(gains)) if gains else None
+    return max(1, MAX_DENSE_SUM // max(gains)) if gains else None
 
 
 def _identifier(name: str) -> str:

@@ -34,10 +34,10 @@ from diffpc_loihi2 import Loihi2Target
 SHORT = "schedule cyclic(m=0, n=3, cycles=3, gamma=0.5)\n"
 CHAIN = "input x: 5\nlayer h = relu(dense(x, 7))\nlayer g = dense(h, 4)\noutput y = dense(g, 3)\n"
 PRIMINGS = ["prime graded", "prime ternary(cycles=10)"]
-LIVELY = Weights(scale=2), Inputs(count=2)
+ACTIVE = Weights(scale=2), Inputs(count=2)
 
 
-def drawn(**choices):
+def random_cases(**choices):
     return cases(
         networks(quantize=formats(max_weight_bits=8), **choices), samples=inputs(max_count=2)
     )
@@ -64,14 +64,14 @@ def assert_same_ticks(case, passes=()):
 @pytest.mark.parametrize("kind", ["cyclic", "cyclic_decay", "constant_decay"])
 def test_random_chains_under_each_schedule_and_priming(kind, prime):
     schedule = schedules(kinds=[kind], max_n=4, max_cycles=3)
-    chains = drawn(
+    chains = random_cases(
         features=["dropout"], min_hidden=1, max_hidden=2, schedule=schedule, prime=st.just(prime)
     )
     check_target("loihi2", chains, examples=3, train=False)
 
 
 def test_random_graphs_run_and_train():
-    graphs = drawn(max_hidden=3, schedule=schedules(max_n=3, max_cycles=3))
+    graphs = random_cases(max_hidden=3, schedule=schedules(max_n=3, max_cycles=3))
     check_target("loihi2", graphs, examples=6)
 
 
@@ -110,9 +110,9 @@ def test_each_kind_of_connection(name, prime):
 
 
 def test_only_ternary_spikes_cross_in_relaxation_through_stock_synapses():
-    from diffpc_loihi2.runtime.circuit import Circuit
+    from diffpc_loihi2.runtime.process_graph import ProcessGraph
 
-    case = Case(CHAIN + SHORT, *LIVELY)
+    case = Case(CHAIN + SHORT, *ACTIVE)
     run = assert_same_ticks(case)
     sent = [
         spikes.ravel()
@@ -121,24 +121,24 @@ def test_only_ternary_spikes_cross_in_relaxation_through_stock_synapses():
         if snapshot.phase == "relax" and name in ("s_A", "s_e")
     ]
     assert set(np.concatenate(sent)) == {-1, 0, 1}
-    circuit = Circuit(run.engine.machine.design, run.engine.integers, {})
+    graph = ProcessGraph(run.engine.machine.compiled, run.engine.integers, {})
     kinds = {
-        (type(s.process).__module__, s.process.pinned_model_.__module__) for s in circuit.synapses
+        (type(s.process).__module__, s.process.pinned_model_.__module__) for s in graph.synapses
     }
     assert kinds == {("lava.proc.dense.process", "lava.proc.dense.models")}
-    assert (len(circuit.layers), len(circuit.synapses)) == (4, 5)
+    assert (len(graph.layers), len(graph.synapses)) == (4, 5)
 
 
-def test_a_synapse_that_rests_in_relaxation_wakes_for_the_next_sample():
+def test_a_priming_only_synapse_is_graded_again_for_the_next_sample():
     wide = "input x: 200 in [-1, 1]\nlayer h = relu(dense(x, 200))\noutput y = dense(h, 3)\n"
-    assert_same_ticks(Case(wide + SHORT, *LIVELY))
+    assert_same_ticks(Case(wide + SHORT, *ACTIVE))
 
 
 @dataclass(frozen=True)
-class Meddle(Pass):
+class AddReservedNames(Pass):
     """Adds a register, a constant, a table and a port, with names that Lava uses itself."""
 
-    name = "meddle"
+    name = "add-reserved-names"
 
     def apply(self, graph: Graph) -> Graph:
         graph, phase, ticks = graph.copy(), Ref("phase"), graph.stages["relax"].ticks
@@ -165,20 +165,20 @@ class Meddle(Pass):
 
 
 def test_a_pass_reaches_lava_with_no_edit_to_the_target():
-    run = assert_same_ticks(Case(CHAIN + SHORT, *LIVELY), [Meddle()])
+    run = assert_same_ticks(Case(CHAIN + SHORT, *ACTIVE), [AddReservedNames()])
     assert run.spikes["h", "stop"].any()
 
 
 def test_no_name_of_lavas_can_be_shadowed_by_a_register():
-    from diffpc_loihi2.layer_source import TAKEN
+    from diffpc_loihi2.layer_source import RESERVED
     from diffpc_loihi2.runtime.lava_api import AbstractProcess
     from diffpc_loihi2.runtime.layer import LayerModel
 
     with closing(Case(CHAIN).engine("loihi2")) as engine:
-        network, wiring, _ = engine.machine.design
+        network, wiring, _ = engine.machine.compiled
     model = LayerModel({"network": network, "wiring": wiring, "population": wiring.populations[0]})
     used = {*dir(AbstractProcess()), *dir(model)}
-    assert {name for name in used if "_" not in (name[0], name[-1])} <= TAKEN
+    assert {name for name in used if "_" not in (name[0], name[-1])} <= RESERVED
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,9 @@ def cores(model, layer=None):
         ("", {"bytes_per_core": 30}, 2, "schedule.cycles", "memory_per_core"),
     ],
 )
-def test_a_misfit_is_refused_with_its_line_and_remedy(build, extra, limits, line, remedy, check):
+def test_a_network_over_a_limit_is_refused_with_its_line_and_remedy(
+    build, extra, limits, line, remedy, check
+):
     with pytest.raises(CompileError, match=rf"^net.dpc:{line}: .*{remedy}.* \[{check}\]$"):
         build(f"{NET}{extra}\n", **limits)
 

@@ -1,4 +1,4 @@
-"""The conductor that serves a host. Each request names one of its methods, with the arguments."""
+"""The sequencer that serves a host. Each request names one of its methods, with the arguments."""
 
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
@@ -7,26 +7,28 @@ from typing import Any
 import numpy as np
 
 from diffpc_compiler.engines.machine import Integers, bias_register
-from diffpc_loihi2.runtime.circuit import Circuit
-from diffpc_loihi2.runtime.clocked import write
-from diffpc_loihi2.runtime.conductor import Conductor, ConductorModel, Steps
+from diffpc_loihi2.runtime.base import write
+from diffpc_loihi2.runtime.process_graph import ProcessGraph
+from diffpc_loihi2.runtime.sequencer import Sequencer, SequencerModel, Steps
 
 
-class Driver(Conductor):
-    def __init__(self, circuit: Circuit, host: Connection) -> None:
-        stored = {name: var for each in circuit.learners for name, var in each.stored.items()}
-        super().__init__(DriverModel, circuit, name="driver", host=host, stored=list(stored))
-        for number, synapse in enumerate(circuit.synapses):
+class Driver(Sequencer):
+    def __init__(self, graph: ProcessGraph, host: Connection) -> None:
+        stored = {
+            name: var for each in graph.plasticity_processes for name, var in each.stored.items()
+        }
+        super().__init__(DriverModel, graph, name="driver", host=host, stored=list(stored))
+        for number, synapse in enumerate(graph.synapses):
             if synapse.weights is not None:
-                self.refer(f"weights_{number}", synapse.weights, np.int32)
-        for number, registers in enumerate(circuit.biases.values()):
+                self.add_ref_port(f"weights_{number}", synapse.weights, np.int32)
+        for number, registers in enumerate(graph.biases.values()):
             for copy, register in enumerate(registers):
-                self.refer(f"bias_{number}_{copy}", register)
+                self.add_ref_port(f"bias_{number}_{copy}", register)
         for number, var in enumerate(stored.values()):
-            self.refer(f"stored_{number}", var)
+            self.add_ref_port(f"stored_{number}", var)
 
 
-class DriverModel(ConductorModel):
+class DriverModel(SequencerModel):
     def _script(self) -> Steps[None]:
         host = self.proc_params["host"]
         while True:  # between requests the whole network waits here, and uses no processor
@@ -34,24 +36,24 @@ class DriverModel(ConductorModel):
             host.send((yield from getattr(self, method)(*arguments)))
 
     def load(self, weights: Mapping[str, Integers]) -> Steps[None]:
-        def chore() -> None:
-            for number, synapse in enumerate(circuit.synapses):
+        def task() -> None:
+            for number, synapse in enumerate(graph.synapses):
                 if synapse.weights is not None:
                     write(getattr(self, f"weights_{number}"), synapse.encode(weights))
-            for number, (layer, registers) in enumerate(circuit.biases.items()):
+            for number, (layer, registers) in enumerate(graph.biases.items()):
                 for copy in range(len(registers)):
-                    bias = bias_register(circuit.network.layer(layer), weights)
+                    bias = bias_register(graph.network.layer(layer), weights)
                     write(getattr(self, f"bias_{number}_{copy}"), bias)
 
-        circuit = self._circuit
-        yield from self._idle(chore)
+        graph = self._graph
+        yield from self._idle(task)
 
     def store(self, stored: Mapping[str, Integers]) -> Steps[None]:
-        def chore() -> None:
+        def task() -> None:
             for name, port in self._stored_ports().items():
                 write(port, stored[name])
 
-        yield from self._idle(chore)
+        yield from self._idle(task)
 
     def stored(self) -> Steps[dict[str, Integers]]:
         found: dict[str, Integers] = {}

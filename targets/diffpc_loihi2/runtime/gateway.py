@@ -13,8 +13,6 @@ from diffpc_compiler.formats import GAIN_FRACTION, Formats
 from diffpc_compiler.standalone.feeding import feed_targets
 from diffpc_compiler.standalone.noise import RATE_BITS, sample_keys
 from diffpc_compiler.standalone.preparation import Preparation
-from diffpc_loihi2.runtime.circuit import Circuit, Design
-from diffpc_loihi2.runtime.conductor import Conductor, ConductorModel, Reports, Steps
 from diffpc_loihi2.runtime.lava_api import (
     AbstractProcess,
     AbstractSubProcessModel,
@@ -24,7 +22,9 @@ from diffpc_loihi2.runtime.lava_api import (
     pin,
     use_fork,
 )
-from diffpc_loihi2.runtime.plans import Command, Order, Words
+from diffpc_loihi2.runtime.process_graph import CompiledNetwork, ProcessGraph
+from diffpc_loihi2.runtime.sequencer import Reports, Sequencer, SequencerModel, Steps
+from diffpc_loihi2.runtime.specs import Command, Instruction, Words
 
 
 class NetworkProcess(AbstractProcess):  # type: ignore[misc]
@@ -38,7 +38,7 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
 
     def __init__(
         self,
-        design: Design,
+        compiled: CompiledNetwork,
         formats: Formats,
         weights: Path,
         *,
@@ -48,7 +48,7 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        network, wiring = design.network, design.wiring
+        network, wiring = compiled.network, compiled.wiring
         if learn and not wiring.rules:
             raise CompileError("only a network compiled with `learn local` can learn by itself")
         with np.load(weights, allow_pickle=False) as arrays:
@@ -59,8 +59,8 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
             for rule in wiring.rules
             if learn
         }
-        self.circuit = Circuit(design, values, stored)
-        self.layers = self.circuit.layers
+        self.graph = ProcessGraph(compiled, values, stored)
+        self.layers = self.graph.layers
         command = Command.ITERATE if relax or learn else Command.INFER
         self.period = wiring.steps(command) + learn
         self.x_in = InPort((network.input.size,))
@@ -79,30 +79,30 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
 @implements(proc=NetworkProcess)
 class NetworkModel(AbstractSubProcessModel):  # type: ignore[misc]
     def __init__(self, process: NetworkProcess) -> None:
-        gateway = Gateway(process.circuit, **process.options)
+        gateway = Gateway(process.graph, **process.options)
         process.x_in.connect(gateway.x_in)
         process.y_in.connect(gateway.y_in)
         gateway.y_out.connect(process.y_out)
-        self.parts = [gateway, *process.circuit.processes()]
+        self.parts = [gateway, *process.graph.processes()]
 
     def find_sub_procs(self) -> dict[str, Any]:
         return {f"part_{number}": part for number, part in enumerate(self.parts)}
 
 
-class Gateway(Conductor):
-    """The conductor that turns real values, which arrive on every step, into samples."""
+class Gateway(Sequencer):
+    """The sequencer that turns real values, which arrive on every step, into samples."""
 
-    def __init__(self, circuit: Circuit, **options: Any) -> None:
-        super().__init__(GatewayModel, circuit, name="gateway", **options)
-        self.declare("x_in", InPort((circuit.network.input.size,)), float)
-        self.declare("y_in", InPort((circuit.network.output.size,)), float)
-        self.declare("y_out", OutPort((circuit.network.output.size,)), float)
+    def __init__(self, graph: ProcessGraph, **options: Any) -> None:
+        super().__init__(GatewayModel, graph, name="gateway", **options)
+        self.declare("x_in", InPort((graph.network.input.size,)), float)
+        self.declare("y_in", InPort((graph.network.output.size,)), float)
+        self.declare("y_out", OutPort((graph.network.output.size,)), float)
 
 
-class GatewayModel(ConductorModel):
+class GatewayModel(SequencerModel):
     def __init__(self, parameters: Any) -> None:
         super().__init__(parameters)
-        self._prediction = np.zeros(self._circuit.network.output.size)
+        self._prediction = np.zeros(self._graph.network.output.size)
         self._error: RunError | None = None
 
     def run_spk(self) -> None:
@@ -111,17 +111,19 @@ class GatewayModel(ConductorModel):
         super().run_spk()
 
     def _script(self) -> Steps[None]:
-        order = Order(self.proc_params["command"], forget=not self._circuit.wiring.streaming)
+        instruction = Instruction(
+            self.proc_params["command"], reset=not self._graph.wiring.streaming
+        )
         for number in count():
             self._error = None
-            yield from self.iterate(order, self._sample())
-            if self._circuit.learners:
+            yield from self.iterate(instruction, self._sample())
+            if self._graph.plasticity_processes:
                 (key,) = sample_keys(self.proc_params["seed"], 0, np.array([number])).tolist()
                 yield from self._idle() if self._error else self.adapt(key, 2**RATE_BITS)
 
     def _sample(self) -> dict[str, Words]:
-        network, formats = self._circuit.network, self.proc_params["formats"].layers
-        populations, output = self._circuit.wiring.populations, network.output.name
+        network, formats = self._graph.network, self.proc_params["formats"].layers
+        populations, output = self._graph.wiring.populations, network.output.name
         registers: dict[Name, Integers] = {
             (each.layer, name): np.full(each.size, (name == "gain") << GAIN_FRACTION)
             for each in populations
@@ -136,13 +138,13 @@ class GatewayModel(ConductorModel):
             feed_targets(registers[output, "y"][None], output, self._y[None], formats[output].state)
         except RunError as error:
             self._error = error
-        return self._circuit.wiring.sample(registers, ...)
+        return self._graph.wiring.sample(registers, ...)
 
-    def _hear(self, reports: Reports) -> None:
-        output = self._circuit.wiring.populations[-1]
+    def _on_reports(self, reports: Reports) -> None:
+        output = self._graph.wiring.populations[-1]
         step = self.proc_params["formats"].layers[output.layer].state.step
         self._prediction = output.read(reports[output.layer], "y_P") * step
-        self._error = self._error or self._circuit.wiring.first_error(reports)
+        self._error = self._error or self._graph.wiring.first_error(reports)
         if self._error:  # raising it would hang whatever this is wired to
             print(f"error at step {self.time_step}: {self._error}", file=sys.stderr, flush=True)
             self._prediction[...] = np.nan

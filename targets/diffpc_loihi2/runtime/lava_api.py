@@ -14,7 +14,7 @@ from typing import Any
 from unittest.mock import patch
 
 from diffpc_compiler.errors import CompileError
-from diffpc_loihi2.runtime.plans import INSTALL
+from diffpc_loihi2.runtime.specs import INSTALL
 
 _dataclass = dataclasses.dataclass
 

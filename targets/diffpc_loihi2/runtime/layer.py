@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from diffpc_compiler.network import Network
-from diffpc_loihi2.runtime.clocked import HEADER, ClockedModel
+from diffpc_loihi2.runtime.base import HEADER_SIZE, ClockedModel
 from diffpc_loihi2.runtime.lava_api import (
     AbstractProcess,
     InPort,
@@ -14,8 +14,8 @@ from diffpc_loihi2.runtime.lava_api import (
     PyInPort,
     PyOutPort,
 )
-from diffpc_loihi2.runtime.plans import Command, Link, Population, Wiring, Words
 from diffpc_loihi2.runtime.pool import is_max_pooled
+from diffpc_loihi2.runtime.specs import Command, Link, Population, Wiring, Words
 
 REGISTER = LavaPyType(np.ndarray, np.int64)
 INLET = LavaPyType(PyInPort.VEC_DENSE, np.int32)
@@ -23,7 +23,7 @@ SPIKES = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
 WORDS = LavaPyType(PyOutPort.VEC_DENSE, np.int64)
 
 
-class Halt(Exception):
+class CheckFailed(Exception):
     """A check failed. It never leaves the model, where an exception would hang the network."""
 
 
@@ -32,7 +32,7 @@ class LayerProcess(AbstractProcess):  # type: ignore[misc]
         super().__init__(
             name=population.layer, network=network, wiring=wiring, population=population
         )
-        self.orders_ = InPort((HEADER + len(population.fed) * population.size,))
+        self.instructions_ = InPort((HEADER_SIZE + len(population.fed) * population.size,))
         self.report_ = OutPort((population.report_size,))
         self.pre_out_ = OutPort((population.size,))
         self.post_out_ = OutPort((population.size,))
@@ -41,7 +41,7 @@ class LayerProcess(AbstractProcess):  # type: ignore[misc]
 class LayerModel(ClockedModel):
     """A subclass has a method `_phase(tick)` for each phase in which the layer has a program."""
 
-    orders_ = LavaPyType(PyInPort.VEC_DENSE, np.int64)
+    instructions_ = LavaPyType(PyInPort.VEC_DENSE, np.int64)
     report_ = pre_out_ = post_out_ = WORDS
 
     def __init__(self, parameters: Any) -> None:
@@ -55,7 +55,7 @@ class LayerModel(ClockedModel):
 
     def _inlet(self, network: Network, link: Link) -> tuple[Link, slice, list[int]]:
         """The neurons that the synapse feeds, and what each step's input is multiplied by."""
-        connection, worth = network.connections[link.connection], self._wiring.arriving(link)
+        connection, worth = network.connections[link.connection], self._wiring.arrival_worths(link)
         if is_max_pooled(connection) and not link.transposed:  # its pool applies it in priming
             priming = self._wiring.steps(Command.INFER)
             worth[:priming] = [int(each != 0) for each in worth[:priming]]
@@ -65,7 +65,7 @@ class LayerModel(ClockedModel):
     def _begin(self, sample: Words) -> None:
         population = self._population
         self._words[...] = 0
-        if self._order.forget:
+        if self._instruction.reset:
             for name in population.limits.keys() - population.biases:
                 self._member(name)[...] = 0
         for name, values in zip(population.fed, sample.reshape(-1, population.size), strict=True):
@@ -82,7 +82,7 @@ class LayerModel(ClockedModel):
             for name, row in zip(self._population.limits, self._report.registers, strict=True):
                 row[...] = self._member(name)
             self.report_.send(self._words)
-        if self._order.command == Command.ADAPT:
+        if self._instruction.command == Command.ADAPT:
             for name, port in (("pre", self.pre_out_), ("post", self.post_out_)):
                 if name in self._population.limits:
                     port.send(self._member(name))
@@ -100,9 +100,9 @@ class LayerModel(ClockedModel):
                 program(tick)
             for port, most in self._population.ports.items():
                 if most and np.abs(self._report.spikes[self._rows[port]]).sum() > most:
-                    raise Halt("wrap", port)
-        except Halt as halt:  # the layer is silent from here to the end of the iteration
-            number = 1 + self._population.failures.index(halt.args)
+                    raise CheckFailed("wrap", port)
+        except CheckFailed as failure:  # the layer is silent from here to the end of the iteration
+            number = 1 + self._population.failures.index(failure.args)
             self._report.fault[...] = self._step, in_program, number
             self._report.spikes[...] = 0
 
@@ -110,10 +110,10 @@ class LayerModel(ClockedModel):
         drive, values = drive.astype(np.int64), self._member(register)
         peak, limit = int(np.abs(drive).max()), self._population.limits[register]
         if peak * gain > 2 * limit:
-            raise Halt("overflow", register)
+            raise CheckFailed("overflow", register)
         values[neurons] = self._checked(register, values[neurons] + drive * gain)
         if peak >> self._wiring.accumulator_bits - 1:  # Lava's `Dense` would hide this
-            raise Halt("accumulator", register)
+            raise CheckFailed("accumulator", register)
 
     @staticmethod
     def _any(condition: Any) -> bool:
@@ -133,11 +133,11 @@ class LayerModel(ClockedModel):
 
     def _require(self, condition: Any, message: str, only: Any = True) -> None:
         if not np.all(np.where(only, condition, True)):
-            raise Halt("require", message)
+            raise CheckFailed("require", message)
 
     def _checked(self, register: str, value: Any) -> Any:
         if np.abs(value).max() > self._population.limits[register]:
-            raise Halt("overflow", register)
+            raise CheckFailed("overflow", register)
         return value
 
     def _member(self, name: str) -> Any:

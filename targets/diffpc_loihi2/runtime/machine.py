@@ -14,23 +14,23 @@ from diffpc_compiler.errors import RunError
 from diffpc_compiler.network import Connection
 from diffpc_compiler.operators import Winners
 from diffpc_compiler.phases import Phase
-from diffpc_loihi2.runtime.circuit import Circuit, Design
-from diffpc_loihi2.runtime.conductor import Reports
 from diffpc_loihi2.runtime.driver import Driver
-from diffpc_loihi2.runtime.keeper import GRACE, Session
-from diffpc_loihi2.runtime.plans import Command, Order, Report
+from diffpc_loihi2.runtime.process_graph import CompiledNetwork, ProcessGraph
+from diffpc_loihi2.runtime.sequencer import Reports
+from diffpc_loihi2.runtime.specs import Command, Instruction, Report
+from diffpc_loihi2.runtime.supervisor import SHUTDOWN_TIMEOUT, Session
 
 
 class LavaMachine(Machine):
     """Lava starts at the first run, and again after anything has stopped it."""
 
-    def __init__(self, design: Design) -> None:
-        self.design, self.network, self.wiring = design, design.network, design.wiring
+    def __init__(self, compiled: CompiledNetwork) -> None:
+        self.compiled, self.network, self.wiring = compiled, compiled.network, compiled.wiring
         self.populations = {each.layer: each for each in self.wiring.populations}
         self.session: Session | None = None
         self._weights: Mapping[str, Integers] = {}
         self._stored: Mapping[str, Integers] = {}
-        self._has_learnt, self._forgets = False, True
+        self._has_learnt, self._needs_reset = False, True
         self._fed: dict[Name, Integers] = {}
         self._last: Reports = {}
         self._primed, self._relaxed = Counter[Name](), dict[Name, Integers]()
@@ -38,7 +38,7 @@ class LavaMachine(Machine):
     def load(self, weights: Mapping[str, Integers]) -> None:
         self._weights = {name: np.array(values) for name, values in weights.items()}
         if self.session:
-            self._ask("load", self._weights)
+            self._request("load", self._weights)
 
     def inputs(self, count: int) -> Mapping[Name, Integers]:
         self._fed = {
@@ -51,7 +51,7 @@ class LavaMachine(Machine):
 
     def run(self, count: int, phases: Sequence[Phase]) -> None:
         self._iterate(count, phases, trace=False)
-        self._conclude(phases)
+        self._finish_run(phases)
 
     def trace(self, count: int, phases: Sequence[Phase]) -> Iterator[Snapshot]:
         for step, reports in enumerate(self._iterate(count, phases, trace=True)):
@@ -64,7 +64,7 @@ class LavaMachine(Machine):
                 )
                 values |= {(layer, port): sent for port, sent in spikes if sent.any()}
             yield Snapshot(*self.wiring.timeline[step], values)
-        self._conclude(phases)
+        self._finish_run(phases)
 
     def read(self, layer: str, register: str) -> Integers:
         return self.populations[layer].read(self._last[layer], register)
@@ -81,23 +81,23 @@ class LavaMachine(Machine):
         return spikes
 
     def forget(self) -> None:
-        self._forgets = True
+        self._needs_reset = True
 
     def store(self, stored: Mapping[str, Integers]) -> None:
-        if not self._stored:  # a network that started without them has no learners
+        if not self._stored:  # a network that started without them has no plasticity_processes
             self.close()
         self._stored = {name: np.array(values, np.int64) for name, values in stored.items()}
         self._has_learnt = False
         if self.session:
-            self._ask("store", self._stored)
+            self._request("store", self._stored)
 
     def adapt(self, key: int, rate: int) -> None:
         self._has_learnt = True
-        self._ask("adapt", key, rate)
+        self._request("adapt", key, rate)
 
     def stored(self) -> Mapping[str, Integers]:
         if self.session and self._has_learnt:
-            self._keep(self._ask("stored"))
+            self._cache_learnt(self._request("stored"))
         return self._stored
 
     def close(self) -> None:
@@ -105,38 +105,38 @@ class LavaMachine(Machine):
         if session:
             session.close()
 
-    def _ask(self, method: str, *arguments: Any) -> Any:
+    def _request(self, method: str, *arguments: Any) -> Any:
         if self.session and self.session.host != os.getpid():  # a forked copy starts its own
             self.close()
         session = self.session = self.session or Session(self._driver)
         try:
-            return session.ask(method, *arguments)
+            return session.request(method, *arguments)
         except BaseException:
             try:
                 if self._has_learnt and session.is_waiting:  # interrupted: save what it has learnt
                     with suppress(RunError):
-                        session.reply(GRACE)
-                        self._keep(session.ask("stored"))
+                        session.reply(SHUTDOWN_TIMEOUT)
+                        self._cache_learnt(session.request("stored"))
             finally:
                 self.close()
             raise
 
     def _driver(self, host: Pipe) -> Driver:
-        return Driver(Circuit(self.design, self._weights, self._stored), host)
+        return Driver(ProcessGraph(self.compiled, self._weights, self._stored), host)
 
-    def _keep(self, stored: Mapping[str, Integers]) -> None:
+    def _cache_learnt(self, stored: Mapping[str, Integers]) -> None:
         """Take the network's learnt values as those that a new start would begin from."""
-        functions, rules = self.design.modules["plasticity"], enumerate(self.wiring.rules)
+        functions, rules = self.compiled.modules["plasticity"], enumerate(self.wiring.rules)
         used = {r.name: getattr(functions, f"used_{n}")(stored[r.name]) for n, r in rules}
         self._stored, self._weights, self._has_learnt = stored, {**self._weights, **used}, False
 
     def _iterate(self, count: int, phases: Sequence[Phase], *, trace: bool) -> list[Reports]:
         """The reports of each reported tick, with the samples along their first axis."""
         command = Command.ITERATE if "relax" in phases else Command.INFER
-        order = Order(command, self._forgets, trace)
+        instruction = Instruction(command, self._needs_reset, trace)
         fed = (self.wiring.sample(self._fed, row) for row in range(count))
-        samples = [self._ask("iterate", order, sample) for sample in fed]
-        self._forgets = not self.wiring.streaming
+        samples = [self._request("iterate", instruction, sample) for sample in fed]
+        self._needs_reset = not self.wiring.streaming
         ticks = [
             {name: np.stack([sample[name] for sample in tick]) for name in tick[0]}
             for tick in zip(*samples, strict=True)
@@ -151,7 +151,7 @@ class LavaMachine(Machine):
         if error := self.wiring.first_error(self._last):
             raise error
 
-    def _conclude(self, phases: Sequence[Phase]) -> None:
+    def _finish_run(self, phases: Sequence[Phase]) -> None:
         self._raise_first_fault()
         for layer, population in self.populations.items():
             report = self._report(layer)

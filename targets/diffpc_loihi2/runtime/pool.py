@@ -6,22 +6,22 @@ import numpy as np
 
 from diffpc_compiler.network import Connection
 from diffpc_compiler.operators import Pool, Winners
-from diffpc_loihi2.runtime.clocked import HEADER, ClockedModel, Custom
+from diffpc_loihi2.runtime.base import HEADER_SIZE, ClockedModel, DynamicProcess
 from diffpc_loihi2.runtime.lava_api import InPort, OutPort, Var
-from diffpc_loihi2.runtime.plans import Command, Link, Wiring, Words
+from diffpc_loihi2.runtime.specs import Command, Link, Wiring, Words
 
 
 def is_max_pooled(connection: Connection) -> bool:
     return connection.pool is not None and connection.pool.kind == "max"
 
 
-class PoolProcess(Custom):
+class PoolProcess(DynamicProcess):
     """`forward` is the synapse that it feeds, unless a pass has removed that."""
 
     def __init__(self, name: str, wiring: Wiring, pool: Pool, forward: Link | None) -> None:
         super().__init__(PoolModel, name=name, wiring=wiring, pool=pool, forward=forward)
         wide, narrow = (pool.window.channels * pool.window.pixels,), (pool.outputs,)
-        self.declare("orders_", InPort((HEADER,)))
+        self.declare("instructions_", InPort((HEADER_SIZE,)))
         self.declare("report_", OutPort(narrow))
         self.declare("totals", Var(wide))
         self.declare("s_in", InPort(wide), np.int32)
@@ -39,24 +39,24 @@ class PoolModel(ClockedModel):
         self._winners: Winners = None
         self._priming = self._wiring.steps(Command.INFER)
         forward = parameters["forward"]
-        self._worth = self._wiring.arriving(forward) if forward else []
+        self._worth = self._wiring.arrival_worths(forward) if forward else []
 
     def _begin(self, sample: Words) -> None:
-        if self._order.forget:
+        if self._instruction.reset:
             self.totals[...] = 0
             self._winners = self._pool.choose(self.totals[None])
 
     def _advance(self) -> None:
         # Feedback goes first, because the layer below waits for it before it sends.
         feedback = self.back_in.recv()
-        is_heard = self._is_iterating and feedback.any()
-        spread = self._pool.transpose(feedback[None], self._winners)[0] if is_heard else None
+        has_feedback = self._is_iterating and feedback.any()
+        spread = self._pool.transpose(feedback[None], self._winners)[0] if has_feedback else None
         self.back_out.send(np.zeros_like(self.totals) if spread is None else spread)
-        spikes, silence = self.s_in.recv(), np.zeros_like(feedback)
+        spikes, zeros = self.s_in.recv(), np.zeros_like(feedback)
         will_arrive = self._step + 1 < self._steps and spikes.any()
-        self.s_out.send(self._pooled(spikes, self._step + 1) if will_arrive else silence)
+        self.s_out.send(self._pooled(spikes, self._step + 1) if will_arrive else zeros)
         if self._is_reporting():
-            self.report_.send(silence if self._winners is None else self._winners.ravel())
+            self.report_.send(zeros if self._winners is None else self._winners.ravel())
 
     def _pooled(self, spikes: Any, arrival: int) -> Any:
         if self._pool.kind != "max":

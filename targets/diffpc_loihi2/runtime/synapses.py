@@ -28,15 +28,15 @@ from diffpc_loihi2.runtime.lava_api import (
     sparse_identity,
 )
 
-SIGNED = 24
+GRADED_BITS = 24
 """With any positive `num_message_bits` a spike keeps its value. With 0, −1 arrives as +1."""
-EXACT = {"weight_exp": -1, "sign_mode": SignMode.MIXED, "num_message_bits": SIGNED}
+EXACT_WEIGHTS = {"weight_exp": -1, "sign_mode": SignMode.MIXED, "num_message_bits": GRADED_BITS}
 """Mixed-sign weights lose their last bit, so they are stored doubled and the sum is halved."""
-NOWHERE = -1
+UNCONNECTED = -1
 
 
-class Route(AbstractVirtualPort):  # type: ignore[misc]
-    """Fixed wiring: for each of its places, the neuron that feeds it, or `NOWHERE`.
+class GatherPort(AbstractVirtualPort):  # type: ignore[misc]
+    """Fixed wiring: for each of its places, the neuron that feeds it, or `UNCONNECTED`.
 
     Lava's own `reshape` fails on NumPy 2.4, and it has no port that slices.
     """
@@ -44,7 +44,7 @@ class Route(AbstractVirtualPort):  # type: ignore[misc]
     def __init__(self, source: Any, neurons: NDArray[Any]) -> None:
         super().__init__(neurons.shape)
         self.neurons = neurons
-        source._connect_forward([self], Route, [None], assert_same_shape=False)
+        source._connect_forward([self], GatherPort, [None], assert_same_shape=False)
 
     def get_transform_func_fwd(self) -> Any:
         return partial(_gather, self.neurons)
@@ -66,7 +66,7 @@ class ConvModel(PyConvModelFixed):  # type: ignore[misc]
         return x
 
 
-class Synapse:
+class LavaSynapse:
     """A stock process, with the wiring on both sides of it."""
 
     def __init__(
@@ -79,12 +79,14 @@ class Synapse:
         self.dense_size = 0
         if isinstance(operator, Identity):
             twos = 2 * sparse_identity(operator.inputs, np.int32)
-            self.process = pin(Sparse(name=name, weights=twos, **EXACT), PySparseModelBitAcc)
+            self.process = pin(
+                Sparse(name=name, weights=twos, **EXACT_WEIGHTS), PySparseModelBitAcc
+            )
         elif isinstance(operator, ConvOperator):
             self.process = pin(self._conv(name, operator, self.encode(weights)), ConvModel)
             self.weights = self.process.weight
         else:
-            dense = Dense(name=name, weights=self.encode(weights), **EXACT)
+            dense = Dense(name=name, weights=self.encode(weights), **EXACT_WEIGHTS)
             self.process, self.weights = pin(dense, PyDenseModelBitAcc), dense.weights
             self.dense_size = operator.inputs * operator.outputs
 
@@ -102,7 +104,7 @@ class Synapse:
             kernels = kernels[:, :, ::-1, ::-1]
         return np.ascontiguousarray(kernels.transpose(0, 3, 2, 1))
 
-    def join(self, source: Any, destination: Any) -> None:
+    def connect(self, source: Any, destination: Any) -> None:
         """Connect it between two flat ports."""
         neurons, operator = np.arange(source.size), self.connection.operator
         if self.transposed:
@@ -111,8 +113,8 @@ class Synapse:
         if isinstance(operator, ConvOperator):
             maps = self._spread(operator, neurons) if self.transposed else neurons
             neurons = maps.reshape(self.process.s_in.shape[::-1]).T
-            result = Route(result, np.arange(result.size).reshape(result.shape).T.ravel())
-        spikes = source if neurons.shape == source.shape else Route(source, neurons)
+            result = GatherPort(result, np.arange(result.size).reshape(result.shape).T.ravel())
+        spikes = source if neurons.shape == source.shape else GatherPort(source, neurons)
         spikes.connect(self.process.s_in)
         result.connect(destination)
 
@@ -128,13 +130,13 @@ class Synapse:
             stride=_width_first(stride, 1),
             padding=_width_first(padding, 0),
             groups=operator.groups,
-            num_message_bits=SIGNED,
+            num_message_bits=GRADED_BITS,
         )
 
     @staticmethod
     def _spread(operator: ConvOperator, errors: NDArray[Any]) -> NDArray[Any]:
         """Each error at the last pixel of its window, with gaps where the stride skipped."""
-        window, canvas = operator.window, np.full(_canvas(operator), NOWHERE)
+        window, canvas = operator.window, np.full(_canvas(operator), UNCONNECTED)
         axes = zip(window.grid, window.stride, window.padding, window.kernel, strict=True)
         places = [np.arange(count) * step - pad + kernel - 1 for count, step, pad, kernel in axes]
         inside = [(p >= 0) & (p < side) for p, side in zip(places, canvas.shape[1:], strict=True)]

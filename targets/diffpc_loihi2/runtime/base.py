@@ -1,4 +1,4 @@
-"""What all of our processes share: each counts the steps of the order that it last heard.
+"""What all of our processes share: each counts the steps of the instruction that it last heard.
 
 Orders and reports cross once an iteration. On the steps between, only spikes do.
 """
@@ -25,9 +25,9 @@ from diffpc_loihi2.runtime.lava_api import (
     requires,
     tag,
 )
-from diffpc_loihi2.runtime.plans import Command, Order, Wiring, Words
+from diffpc_loihi2.runtime.specs import Command, Instruction, Wiring, Words
 
-HEADER = len(Order._fields)
+HEADER_SIZE = len(Instruction._fields)
 KINDS = {
     InPort: PyInPort.VEC_DENSE,
     OutPort: PyOutPort.VEC_DENSE,
@@ -44,7 +44,7 @@ class FixedPointModel(PyLoihiProcessModel):  # type: ignore[misc]
     pass
 
 
-class Custom(AbstractProcess):  # type: ignore[misc]
+class DynamicProcess(AbstractProcess):  # type: ignore[misc]
     """A process whose ports depend on the network. It declares them to its own model class."""
 
     def __init__(self, model: type, **parameters: Any) -> None:
@@ -56,39 +56,41 @@ class Custom(AbstractProcess):  # type: ignore[misc]
         setattr(self.pinned_model_, name, LavaPyType(KINDS[type(member)], dtype))
         return member
 
-    def refer(self, name: str, var: Any, dtype: type = np.int64) -> None:
+    def add_ref_port(self, name: str, var: Any, dtype: type = np.int64) -> None:
         """Add a RefPort to another process's variable."""
         self.declare(name, RefPort(var.shape), dtype).connect_var(var)
 
 
 class ClockedModel(FixedPointModel):
-    """Its process has the parameter `wiring`, and the port `orders_`."""
+    """Its process has the parameter `wiring`, and the port `instructions_`."""
 
     def __init__(self, parameters: Any) -> None:
         super().__init__(parameters)
         self._wiring: Wiring = parameters["wiring"]
-        self._order, self._step, self._steps = Order(Command.IDLE), 0, 0
+        self._instruction, self._step, self._steps = Instruction(Command.IDLE), 0, 0
         self._is_iterating = False
 
     def run_spk(self) -> None:
         if self._step == self._steps:
-            words = self.orders_.recv()
-            self._order = Order.of(words)
-            self._step, self._steps = 0, self._wiring.steps(self._order.command)
-            self._is_iterating = self._order.command in (Command.INFER, Command.ITERATE)
+            words = self.instructions_.recv()
+            self._instruction = Instruction.of(words)
+            self._step, self._steps = 0, self._wiring.steps(self._instruction.command)
+            self._is_iterating = self._instruction.command in (Command.INFER, Command.ITERATE)
             if self._is_iterating:
-                self._begin(words[HEADER:])
+                self._begin(words[HEADER_SIZE:])
         self._advance()
         self._step += 1
 
     def _begin(self, sample: Words) -> None:
-        """Start an iteration, with the words that came after its order."""
+        """Start an iteration, with the words that came after its instruction."""
 
     def _advance(self) -> None:
         raise NotImplementedError
 
     def _is_reporting(self) -> bool:
-        return self._is_iterating and (bool(self._order.trace) or self._step == self._steps - 1)
+        return self._is_iterating and (
+            bool(self._instruction.trace) or self._step == self._steps - 1
+        )
 
 
 def write(port: Any, values: Any) -> None:

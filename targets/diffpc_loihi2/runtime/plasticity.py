@@ -12,13 +12,13 @@ import numpy as np
 from diffpc_compiler.engines.machine import Integers, bias_register
 from diffpc_compiler.network import Layer
 from diffpc_compiler.standalone.noise import synapse_noise
-from diffpc_loihi2.runtime.clocked import HEADER, ClockedModel, Custom, write
+from diffpc_loihi2.runtime.base import HEADER_SIZE, ClockedModel, DynamicProcess, write
 from diffpc_loihi2.runtime.lava_api import InPort, Var
-from diffpc_loihi2.runtime.plans import Command, Rule, Wiring
-from diffpc_loihi2.runtime.synapses import Synapse
+from diffpc_loihi2.runtime.specs import Command, PlasticitySpec, Wiring
+from diffpc_loihi2.runtime.synapses import LavaSynapse
 
 
-class Learner(Custom):
+class PlasticityProcess(DynamicProcess):
     """`functions` has `rule_N` and `used_N` for the wiring's rule number N."""
 
     def __init__(
@@ -28,7 +28,7 @@ class Learner(Custom):
         functions: Any,
         stored: Mapping[str, Integers],
         layers: Mapping[str, Any],
-        synapses: Sequence[Synapse],
+        synapses: Sequence[LavaSynapse],
         biases: Sequence[Any],
     ) -> None:
         rules = {n: rule for n, rule in enumerate(wiring.rules) if rule.target == layer.name}
@@ -36,8 +36,8 @@ class Learner(Custom):
         synapses = [synapse for synapse in synapses if synapse.connection.weight in names]
         biases = biases if any(bias.name in names for bias in layer.biases) else ()
         super().__init__(
-            LearnerModel,
-            name=f"{layer.name}.learner",
+            PlasticityModel,
+            name=f"{layer.name}.plasticity",
             wiring=wiring,
             layer=layer,
             rules=rules,
@@ -45,7 +45,7 @@ class Learner(Custom):
             synapses=synapses,
             biases=len(biases),
         )
-        self.declare("orders_", InPort((HEADER,)))
+        self.declare("instructions_", InPort((HEADER_SIZE,)))
         layers[layer.name].post_out_.connect(self.declare("post", InPort((layer.size,))))
         self.stored: dict[str, Any] = {}
         for number, rule in rules.items():
@@ -55,33 +55,35 @@ class Learner(Custom):
                 pre = layers[rule.source].pre_out_
                 pre.connect(self.declare(f"pre_{number}", InPort(pre.shape)))
         for number, synapse in enumerate(synapses):
-            self.refer(f"weights_{number}", synapse.weights, np.int32)
+            self.add_ref_port(f"weights_{number}", synapse.weights, np.int32)
         for number, register in enumerate(biases):
-            self.refer(f"bias_{number}", register)
+            self.add_ref_port(f"bias_{number}", register)
 
 
-class LearnerModel(ClockedModel):
+class PlasticityModel(ClockedModel):
     def _advance(self) -> None:
-        if self._order.command == Command.ADAPT:
+        if self._instruction.command == Command.ADAPT:
             post, rules = self.post.recv(), self.proc_params["rules"]
             self._used = {rule.name: self._adapt(n, rule, post) for n, rule in rules.items()}
 
-    def _adapt(self, number: int, rule: Rule, post: Any) -> Any:
+    def _adapt(self, number: int, rule: PlasticitySpec, post: Any) -> Any:
         functions, w = self.proc_params["functions"], getattr(self, f"w_{number}")
         update, noise = getattr(functions, f"rule_{number}"), self._noise(number, w)
         if rule.source:
             pre = getattr(self, f"pre_{number}").recv()
             on = np.flatnonzero(pre)
-            w[:, on] = update(w[:, on], pre[on], post[:, None], self._order.rate, noise[:, on])
+            w[:, on] = update(
+                w[:, on], pre[on], post[:, None], self._instruction.rate, noise[:, on]
+            )
         else:
-            w[...] = update(w, np.int64(1), post, self._order.rate, noise)
+            w[...] = update(w, np.int64(1), post, self._instruction.rate, noise)
         return getattr(functions, f"used_{number}")(w)
 
     def _noise(self, number: int, w: Any) -> Any:
-        return synapse_noise(self._order.key, number, w.shape)
+        return synapse_noise(self._instruction.key, number, w.shape)
 
     def post_guard(self) -> bool:
-        return self._order.command == Command.ADAPT
+        return self._instruction.command == Command.ADAPT
 
     def run_post_mgmt(self) -> None:
         for number, synapse in enumerate(self.proc_params["synapses"]):

@@ -31,11 +31,11 @@ class Command(IntEnum):
     """One step in which the plasticity rules run."""
 
 
-class Order(NamedTuple):
+class Instruction(NamedTuple):
     """What every process does next. It hears nothing more until that is done."""
 
     command: int
-    forget: int = False
+    reset: int = False
     trace: int = False
     """Whether to report on every tick, rather than only on the last."""
     key: int = 0
@@ -45,7 +45,7 @@ class Order(NamedTuple):
         return np.array(self, np.uint64).view(np.int64)
 
     @classmethod
-    def of(cls, words: Words) -> "Order":
+    def of(cls, words: Words) -> "Instruction":
         return cls(*words[: len(cls._fields)].view(np.uint64).tolist())
 
 
@@ -136,7 +136,7 @@ class Population:
 
 
 @dataclass(frozen=True)
-class Rule:
+class PlasticitySpec:
     """The plasticity of one weight or bias."""
 
     name: str
@@ -150,7 +150,7 @@ class Rule:
 class Wiring:
     ticks: Mapping[Phase, int]
     populations: tuple[Population, ...]
-    rules: tuple[Rule, ...]
+    rules: tuple[PlasticitySpec, ...]
     streaming: bool
     accumulator_bits: int
 
@@ -163,13 +163,13 @@ class Wiring:
         phases: Any = {Command.INFER: INFERENCE, Command.ITERATE: PHASES}.get(Command(command))
         return sum(self.ticks[phase] for phase in phases) if phases else 1
 
-    def arriving(self, link: Link) -> list[int]:
+    def arrival_worths(self, link: Link) -> list[int]:
         """The worth of the spikes that arrive on each step: that of the step before."""
         sent = [link.worth[p][tick] if p in link.worth else 0 for p, tick in self.timeline]
         return [0, *sent[:-1]]
 
     def sample(self, registers: Mapping[Name, Integers], row: Any) -> dict[str, Words]:
-        """The words that follow each layer's order: one row of its fed registers."""
+        """The words that follow each layer's instruction: one row of its fed registers."""
         return {
             each.layer: np.concatenate([registers[each.layer, name][row] for name in each.fed])
             for each in self.populations

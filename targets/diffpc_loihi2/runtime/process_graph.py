@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 from diffpc_compiler.engines.machine import Integers, bias_register
 from diffpc_compiler.network import Network
 from diffpc_loihi2.runtime.lava_api import pin
-from diffpc_loihi2.runtime.learner import Learner
-from diffpc_loihi2.runtime.plans import Link, Population, Wiring
+from diffpc_loihi2.runtime.plasticity import PlasticityProcess
 from diffpc_loihi2.runtime.pool import PoolProcess
-from diffpc_loihi2.runtime.synapses import Synapse
+from diffpc_loihi2.runtime.specs import Link, Population, Wiring
+from diffpc_loihi2.runtime.synapses import LavaSynapse
 
-WORTH_RESTING = 1 << 15
+MIN_PRIMING_ONLY_WEIGHTS = 1 << 15
 
 
-class Design(NamedTuple):
+class CompiledNetwork(NamedTuple):
     """All that the compiler generates for a network."""
 
     network: Network
@@ -23,13 +23,16 @@ class Design(NamedTuple):
     modules: Mapping[str, ModuleType]
 
 
-class Circuit:
+class ProcessGraph:
     """Synapses learn by themselves only if it is given their `stored` values."""
 
     def __init__(
-        self, design: Design, weights: Mapping[str, Integers], stored: Mapping[str, Integers]
+        self,
+        compiled: CompiledNetwork,
+        weights: Mapping[str, Integers],
+        stored: Mapping[str, Integers],
     ) -> None:
-        self.network, self.wiring, modules = design
+        self.network, self.wiring, modules = compiled
         self.layers: dict[str, Any] = {}
         self.biases: dict[str, list[Any]] = {}
         """Each layer's registers that hold its bias."""
@@ -50,15 +53,15 @@ class Circuit:
             if c.pool
         }
         self.synapses = [self._synapse(link, weights) for link in links]
-        self.resting = [
+        self.priming_only = [
             synapse
             for synapse, link in zip(self.synapses, links, strict=True)
-            if "relax" not in link.worth and synapse.dense_size >= WORTH_RESTING
+            if "relax" not in link.worth and synapse.dense_size >= MIN_PRIMING_ONLY_WEIGHTS
         ]
         """The large dense synapses that hear nothing after priming."""
         plastic = dict.fromkeys(rule.target for rule in self.wiring.rules if stored)
-        self.learners = [
-            Learner(
+        self.plasticity_processes = [
+            PlasticityProcess(
                 self.wiring,
                 self.network.layer(name),
                 modules["plasticity"],
@@ -75,21 +78,25 @@ class Circuit:
         return {**self.layers, **self.pools}  # type: ignore[dict-item]
 
     def processes(self) -> list[Any]:
-        return [*self.reporters().values(), *self.learners, *(s.process for s in self.synapses)]
+        return [
+            *self.reporters().values(),
+            *self.plasticity_processes,
+            *(s.process for s in self.synapses),
+        ]
 
-    def _synapse(self, link: Link, weights: Mapping[str, Integers]) -> Synapse:
+    def _synapse(self, link: Link, weights: Mapping[str, Integers]) -> LavaSynapse:
         c, pool = self.network.connections[link.connection], self.pools.get(link.connection)
         sender, receiver = (c.target, c.source) if link.transposed else (c.source, c.target)
         source, inlet = self._member(sender, link.port), getattr(self.layers[receiver], link.inlet)
-        synapse = Synapse(f"{receiver}.{link.inlet}", c, link.transposed, weights)
+        synapse = LavaSynapse(f"{receiver}.{link.inlet}", c, link.transposed, weights)
         if pool is None:
-            synapse.join(source, inlet)
+            synapse.connect(source, inlet)
         elif link.transposed:
-            synapse.join(source, pool.back_in)
+            synapse.connect(source, pool.back_in)
             pool.back_out.connect(inlet)
         else:
             source.connect(pool.s_in)
-            synapse.join(pool.s_out, inlet)
+            synapse.connect(pool.s_out, inlet)
         return synapse
 
     def _member(self, layer: str, name: str) -> Any:

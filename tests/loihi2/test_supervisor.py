@@ -99,7 +99,7 @@ def test_a_worker_of_a_pool_runs_a_network_of_its_own():
 
 def test_an_exception_in_a_model_is_reported_and_lava_starts_again():
     with dpc.compile(NET, "loihi2") as model:
-        model.engine.machine.design.modules["layer_1_h"].UnitsModel._relax = lambda *_: 1 // 0
+        model.engine.machine.compiled.modules["layer_1_h"].UnitsModel._relax = lambda *_: 1 // 0
         group, before = started(model), model.predict(X)
         with pytest.raises(RunError, match="Lava failed with ZeroDivisionError"):
             model.relax(X, [0])
@@ -107,18 +107,20 @@ def test_an_exception_in_a_model_is_reported_and_lava_starts_again():
         np.testing.assert_array_equal(model.predict(X), before)
 
 
-@pytest.mark.parametrize("victim", ["keeper", "actor"])
+@pytest.mark.parametrize("victim", ["supervisor", "actor"])
 def test_a_killed_process_is_reported(victim):
     with dpc.compile(NET, "loihi2") as model:
         group = started(model)
-        os.kill(group if victim == "keeper" else max(set(members(group)) - {group}), signal.SIGKILL)
+        os.kill(
+            group if victim == "supervisor" else max(set(members(group)) - {group}), signal.SIGKILL
+        )
         with pytest.raises(RunError, match="killed"):
             model.relax(X.repeat(1000, 0), [0] * 1000)
         assert_ends(group)
 
 
 def test_an_interrupt_keeps_what_the_synapses_have_learnt(monkeypatch):
-    from diffpc_loihi2.runtime import keeper
+    from diffpc_loihi2.runtime import supervisor
 
     def interrupt(*arguments):
         monkeypatch.undo()
@@ -131,7 +133,7 @@ def test_an_interrupt_keeps_what_the_synapses_have_learnt(monkeypatch):
         engine.run(case.batch, PHASES)
         engine.machine.adapt(2**64 - 1, 256)
         if target == "loihi2":
-            monkeypatch.setattr(keeper, "wait", interrupt)
+            monkeypatch.setattr(supervisor, "wait", interrupt)
             with pytest.raises(KeyboardInterrupt):
                 engine.run(case.batch, PHASES)
             assert engine.machine.session is None

@@ -1,8 +1,8 @@
 """Keeping a Lava network in a process group of its own, so that it can always be ended.
 
 Lava hangs if a model raises, if a process dies, or if it is interrupted, and then it cannot be
-stopped. So the host forks a keeper, which starts Lava and watches its processes. When one ends,
-or the host does, the keeper kills the rest. Channels use anonymous memory, which leaves nothing.
+stopped. So the host forks a supervisor, which starts Lava and watches its processes. When one ends,
+or the host does, the supervisor kills the rest. Channels use anonymous memory, which leaves nothing.
 """
 
 import errno
@@ -26,11 +26,11 @@ from typing import Any, NoReturn
 from diffpc_compiler.errors import RunError
 from diffpc_loihi2.runtime.lava_api import Loihi2SimCfg, RunContinuous, infrastructure, use_fork
 
-GLANCE = 0.1
+POLL_INTERVAL = 0.1
 """The seconds between looks at whether the other side is still alive."""
-GRACE = 2.0
-"""The seconds that a keeper gets to end its processes."""
-SLOTS = 4
+SHUTDOWN_TIMEOUT = 2.0
+"""The seconds that a supervisor gets to end its processes."""
+CHANNEL_SIZE = 4
 """The messages that a channel holds. Lava's 64 would keep 128 copies of each weight matrix."""
 
 
@@ -40,27 +40,29 @@ class Session:
     def __init__(self, build: Callable[[Connection], Any]) -> None:
         self.is_waiting = False
         """Whether a request has gone out whole, and none of its reply has been read."""
-        for stream in (sys.stdout, sys.stderr):  # or the keeper would inherit what is buffered
+        for stream in (sys.stdout, sys.stderr):  # or the supervisor would inherit what is buffered
             with suppress(AttributeError, OSError, ValueError):
                 stream.flush()
         try:
             self._driver, driver = multiprocessing.Pipe()
-            self._keeper, keeper = multiprocessing.Pipe()
+            self._supervisor, supervisor = multiprocessing.Pipe()
             host = self.host = os.getpid()
             with warnings.catch_warnings():  # the child needs no lock that our threads take
                 warnings.simplefilter("ignore", DeprecationWarning)
                 self.pid = os.fork()
         except OSError as error:
-            raise RunError(_explain(error)) from None
+            raise RunError(_error_message(error)) from None
         if not self.pid:
             self._driver.close()
-            self._keeper.close()
-            _Keeper(host, keeper).run(lambda: build(driver))
-        self.close = weakref.finalize(self, _end, host, self.pid, self._driver, self._keeper)
+            self._supervisor.close()
+            _Supervisor(host, supervisor).run(lambda: build(driver))
+        self.close = weakref.finalize(
+            self, _shut_down, host, self.pid, self._driver, self._supervisor
+        )
         driver.close()
-        keeper.close()
+        supervisor.close()
 
-    def ask(self, method: str, *arguments: Any) -> Any:
+    def request(self, method: str, *arguments: Any) -> Any:
         if _has_ended(self.pid):
             raise self._failure()
         try:
@@ -70,9 +72,9 @@ class Session:
         self.is_waiting = True
         return self.reply()
 
-    def reply(self, patience: float = float("inf")) -> Any:
-        deadline = time.monotonic() + patience
-        while not (ready := wait([self._driver, self._keeper], GLANCE)):
+    def reply(self, timeout: float = float("inf")) -> Any:
+        deadline = time.monotonic() + timeout
+        while not (ready := wait([self._driver, self._supervisor], POLL_INTERVAL)):
             if _has_ended(self.pid) or time.monotonic() > deadline:
                 break
         self.is_waiting = False
@@ -83,9 +85,9 @@ class Session:
 
     def _failure(self) -> RunError:
         with suppress(EOFError, OSError):
-            if self._keeper.poll(GLANCE):
-                return RunError(self._keeper.recv_bytes().decode())
-        return RunError("Lava stopped without a word. Was it killed, or short of memory?")
+            if self._supervisor.poll(POLL_INTERVAL):
+                return RunError(self._supervisor.recv_bytes().decode())
+        return RunError("Lava stopped with no message. Was it killed, or short of memory?")
 
 
 def _has_ended(pid: int) -> bool:
@@ -95,13 +97,13 @@ def _has_ended(pid: int) -> bool:
         return True
 
 
-def _end(host: int, pid: int, driver: Connection, keeper: Connection) -> None:
+def _shut_down(host: int, pid: int, driver: Connection, supervisor: Connection) -> None:
     if os.getpid() != host:  # a copy of the session, in a process that the host forked
         return
     try:
         with suppress(OSError):
-            keeper.send_bytes(b"stop")
-        deadline = time.monotonic() + GRACE
+            supervisor.send_bytes(b"stop")
+        deadline = time.monotonic() + SHUTDOWN_TIMEOUT
         while not _has_ended(pid) and time.monotonic() < deadline:
             time.sleep(0.002)
     finally:
@@ -112,10 +114,10 @@ def _end(host: int, pid: int, driver: Connection, keeper: Connection) -> None:
                 os.kill(pid, signal.SIGKILL)  # it may not have left the host's group yet
                 os.waitpid(pid, 0)
         driver.close()
-        keeper.close()
+        supervisor.close()
 
 
-def _explain(error: BaseException) -> str:
+def _error_message(error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         return "Lava has too few file descriptors. Raise the limit, as with `ulimit -n 1024`"
     if isinstance(error, OSError) and error.errno in (errno.EAGAIN, errno.ENOMEM):
@@ -133,9 +135,9 @@ class _AnonymousMemory:
         return SimpleNamespace(buf=memoryview(mmap.mmap(-1, size)))
 
 
-class _Keeper:
-    def __init__(self, host: int, line: Connection) -> None:
-        self.host, self.line = host, line
+class _Supervisor:
+    def __init__(self, host: int, pipe: Connection) -> None:
+        self.host, self.pipe = host, pipe
         self.driver: Any = None
         self.ending = threading.Lock()
 
@@ -145,10 +147,10 @@ class _Keeper:
             threading.Thread(target=self._watch, daemon=True).start()
             self.driver = build()
             config = Loihi2SimCfg(select_tag="fixed_pt")
-            self.driver.run(RunContinuous(), config, {"pypy_channel_size": SLOTS})
+            self.driver.run(RunContinuous(), config, {"pypy_channel_size": CHANNEL_SIZE})
             threading.Event().wait()
         except BaseException as error:
-            self._finish(_explain(error))
+            self._finish(_error_message(error))
         finally:
             os._exit(1)  # never back into the host's code
 
@@ -181,8 +183,8 @@ class _Keeper:
     def _watch(self) -> None:
         while os.getppid() == self.host:
             actors = {each: a for a in self._actors() for each in (a._pconn, a.sentinel)}
-            ready = wait([self.line, *actors], GLANCE)
-            if self.line in ready:
+            ready = wait([self.pipe, *actors], POLL_INTERVAL)
+            if self.pipe in ready:
                 break
             if ready:
                 self._finish(self._cause_of_death([actors[each] for each in ready]))
@@ -194,7 +196,7 @@ class _Keeper:
                 if actor.exception:
                     error, trace = actor.exception
                     places = [line for line in trace.splitlines() if line.startswith("  File")]
-                    return f"{_explain(error)}\n{places[-1]}"
+                    return f"{_error_message(error)}\n{places[-1]}"
         codes = ", ".join(str(actor.exitcode) for actor in dict.fromkeys(ended))
         return f"a Lava process ended ({codes}). Was it killed, or short of memory?"
 
@@ -202,7 +204,7 @@ class _Keeper:
         with self.ending:
             if message:
                 with suppress(OSError):
-                    self.line.send_bytes(message.encode(errors="replace"))
+                    self.pipe.send_bytes(message.encode(errors="replace"))
             actors = self._actors()
             for actor in actors:
                 actor.kill()

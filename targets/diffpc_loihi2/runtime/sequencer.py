@@ -1,0 +1,104 @@
+"""The process that gives a graph its samples and hears its reports."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from diffpc_loihi2.runtime.base import DynamicProcess, FixedPointModel, write
+from diffpc_loihi2.runtime.lava_api import InPort, OutPort
+from diffpc_loihi2.runtime.process_graph import ProcessGraph
+from diffpc_loihi2.runtime.specs import Command, Instruction, Words
+from diffpc_loihi2.runtime.synapses import GRADED_BITS
+
+T = TypeVar("T")
+ManagementTask: TypeAlias = Callable[[], None] | None
+Steps: TypeAlias = Generator[ManagementTask, None, T]
+"""It yields at the end of each step, perhaps with work for the management phase that follows."""
+Reports: TypeAlias = dict[str | int, Words]
+
+
+class Sequencer(DynamicProcess):
+    def __init__(self, model: type, graph: ProcessGraph, **parameters: Any) -> None:
+        super().__init__(model, graph=graph, **parameters)
+        for number, process in enumerate(
+            [*graph.reporters().values(), *graph.plasticity_processes]
+        ):
+            instructions = self.declare(
+                f"instructions_{number}", OutPort(process.instructions_.shape)
+            )
+            instructions.connect(process.instructions_)
+        for number, process in enumerate(graph.reporters().values()):
+            process.report_.connect(self.declare(f"report_{number}", InPort(process.report_.shape)))
+        for number, synapse in enumerate(graph.priming_only):
+            self.add_ref_port(f"message_bits_{number}", synapse.process.num_message_bits)
+
+
+class SequencerModel(FixedPointModel):
+    """A subclass writes what it does over time as one generator, `_script`."""
+
+    def __init__(self, parameters: Any) -> None:
+        super().__init__(parameters)
+        self._graph: ProcessGraph = parameters["graph"]
+        self._reporters = list(self._graph.reporters())
+        self._running: Iterator[ManagementTask] = self._script()
+        self._task: ManagementTask = None
+
+    def _script(self) -> Steps[None]:
+        raise NotImplementedError
+
+    def _on_reports(self, reports: Reports) -> None:
+        """Look at reports in the step in which they arrive."""
+
+    def run_spk(self) -> None:
+        self._task = next(self._running)
+
+    def post_guard(self) -> bool:
+        return self._task is not None
+
+    def run_post_mgmt(self) -> None:
+        assert self._task
+        self._task()
+
+    def iterate(
+        self, instruction: Instruction, sample: Mapping[Any, Words]
+    ) -> Steps[list[Reports]]:
+        """Run one sample, given as the words of each layer's fed registers."""
+        self._broadcast(instruction, sample)
+        reports, last = [], self._graph.wiring.steps(instruction.command) - 1
+        switches = {}
+        if self._graph.priming_only and instruction.command == Command.ITERATE:
+            primed = self._graph.wiring.steps(Command.INFER) - 1
+            switches = {
+                primed: partial(self._set_message_bits, 0),
+                last: partial(self._set_message_bits, GRADED_BITS),
+            }
+        for step in range(last + 1):
+            if instruction.trace or step == last:
+                names = enumerate(self._reporters)
+                reports.append({name: getattr(self, f"report_{n}").recv() for n, name in names})
+                self._on_reports(reports[-1])
+            yield switches.get(step)
+        return reports
+
+    def adapt(self, key: int, rate: int) -> Steps[None]:
+        self._broadcast(Instruction(Command.ADAPT, key=key, rate=rate), {})
+        yield None
+
+    def _idle(self, task: ManagementTask = None) -> Steps[None]:
+        self._broadcast(Instruction(Command.IDLE), {})
+        yield task
+
+    def _set_message_bits(self, message_bits: int) -> None:
+        """`Dense` multiplies its whole matrix for graded spikes, but adds up only binary ones."""
+        for number in range(len(self._graph.priming_only)):
+            write(getattr(self, f"message_bits_{number}"), np.array([message_bits]))
+
+    def _broadcast(self, instruction: Instruction, sample: Mapping[Any, Words]) -> None:
+        header = instruction.words()
+        for number, name in enumerate([*self._reporters, *self._graph.plasticity_processes]):
+            port = getattr(self, f"instructions_{number}")
+            words = np.zeros(port.shape, np.int64)
+            words[: len(header)], words[len(header) :] = header, sample.get(name, 0)
+            port.send(words)
