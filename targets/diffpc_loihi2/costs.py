@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 from diffpc_compiler.explanation import Activity, Row, Tables
 from diffpc_compiler.ir import Graph
-from diffpc_loihi2 import widths
 from diffpc_loihi2.mapper import Placement, map_cores
 from diffpc_loihi2.profile import Profile
+from diffpc_loihi2.widths import accumulator_bits, payload_bits, register_bits
 
 CAVEAT = (
     "An estimate made from Loihi 1 figures, unless your profile gives others. It covers synaptic "
@@ -16,7 +16,7 @@ CAVEAT = (
 )
 
 
-def explain(graph: Graph, profile: Profile, activity: Sequence[Activity]) -> Tables:
+def cost_tables(graph: Graph, profile: Profile, activity: Sequence[Activity]) -> Tables:
     placed, limits = map_cores(graph, profile), vars(profile)
     layers = [layer.name for layer in graph.network.layers]
     tables: Tables = {
@@ -39,11 +39,11 @@ def explain(graph: Graph, profile: Profile, activity: Sequence[Activity]) -> Tab
 
 def _bits(graph: Graph, layer: str) -> Row:
     synapses = graph.synapses()
-    sums = [widths.accumulator_bits(graph, s) for s in synapses if s.target == layer]
-    sent = [widths.payload_bits(graph, s) for s in synapses if s.source == layer]
+    sums = [accumulator_bits(graph, s) for s in synapses if s.target == layer]
+    sent = [payload_bits(graph, s) for s in synapses if s.source == layer]
     return {
         "layer": layer,
-        "state": max(widths.register_bits(graph, graph.core(layer)).values()),
+        "state": max(register_bits(graph, graph.core(layer)).values()),
         "accumulator": max((bits for each in sums for bits in each.values()), default=0),
         "priming_spike": max((each.get("prime", 0) for each in sent), default=0),
         "relaxation_spike": max((each.get("relax", 0) for each in sent), default=0),

@@ -1,14 +1,12 @@
 """Whether a network fits the chip: one named check for each limit of the profile."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from diffpc_compiler.ir import Graph
-from diffpc_loihi2 import widths
 from diffpc_loihi2.mapper import ChipLimitError, map_cores
 from diffpc_loihi2.profile import Profile
-
-Check = Callable[[Graph, Profile], Iterator[str]]
+from diffpc_loihi2.widths import accumulator_bits, payload_bits, register_bits
 
 
 def check_fit(graph: Graph, profile: Profile) -> None:
@@ -43,7 +41,7 @@ def state_bits(graph: Graph, profile: Profile) -> Iterator[str]:
     network, most = graph.network, profile.state_bits
     is_fixed = (network.settings.quantize.state or 0) > most
     for core in graph.cores().values():
-        needs = widths.register_bits(graph, core)
+        needs = register_bits(graph, core)
         if needs[name := max(needs, key=needs.__getitem__)] > most:
             place = network.at("quantize") if is_fixed else ""
             remedy = (
@@ -60,7 +58,7 @@ def state_bits(graph: Graph, profile: Profile) -> Iterator[str]:
 
 def spike_payload(graph: Graph, profile: Profile) -> Iterator[str]:
     for synapse in graph.synapses():
-        for phase, bits in widths.payload_bits(graph, synapse).items():
+        for phase, bits in payload_bits(graph, synapse).items():
             if bits > profile.payload_bits:
                 yield (
                     f"{graph.network.at(synapse.source)}layer '{synapse.source}' sends {bits}-bit "
@@ -71,7 +69,7 @@ def spike_payload(graph: Graph, profile: Profile) -> Iterator[str]:
 
 def accumulator_range(graph: Graph, profile: Profile) -> Iterator[str]:
     for synapse in graph.synapses():
-        for phase, bits in widths.accumulator_bits(graph, synapse).items():
+        for phase, bits in accumulator_bits(graph, synapse).items():
             if bits > profile.accumulator_bits:
                 yield (
                     f"{graph.network.at(synapse.target)}what layer '{synapse.target}' gets from "
@@ -97,11 +95,4 @@ def _remedy(graph: Graph, phase: str, setting: str) -> str:
     return f"Use `prime ternary`, or lower {setting}" if is_graded else f"Lower {setting}"
 
 
-CHECKS: tuple[Check, ...] = (
-    weight_bits,
-    plastic_bits,
-    state_bits,
-    spike_payload,
-    accumulator_range,
-    synapses_per_pool,
-)
+CHECKS = weight_bits, plastic_bits, state_bits, spike_payload, accumulator_range, synapses_per_pool

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.ir import Core, Graph, Synapse
-from diffpc_compiler.operators import Conv
-from diffpc_loihi2 import widths
+from diffpc_loihi2.operators import OPERATORS
 from diffpc_loihi2.profile import Profile
+from diffpc_loihi2.widths import register_bits
 
 
 class ChipLimitError(CompileError):
@@ -127,7 +127,7 @@ def _demands(graph: Graph, profile: Profile) -> Iterator[Demand]:
                 taps = c.pool.window.taps
                 state = taps * total + _bytes(taps.bit_length())
                 yield Demand(core.layer, "max-pool", c.pool.outputs, state)
-        state = sum(map(_bytes, widths.register_bits(graph, core).values()))
+        state = sum(map(_bytes, register_bits(graph, core).values()))
         state += len(incoming) * _bytes(profile.accumulator_bits)
         weights = tuple(_weights(graph, core, synapse) for synapse in incoming)
         words = len(core.constants) + sum(
@@ -145,13 +145,8 @@ def _weights(graph: Graph, core: Core, synapse: Synapse) -> WeightStorage:
     if c.weight in graph.plasticity and not synapse.transposed:
         bits = graph.plasticity[c.weight].format.bits
     neurons = range(core.size) if synapse.transposed else range(core.size)[c.neurons]
-    if not isinstance(c.operator, Conv):
-        return WeightStorage(neurons, 1, widths.fan_in(synapse), bits)
-    window, filters = c.operator.window, c.operator.filters
-    if synapse.transposed:  # a channel holds its slice of each filter that reads it
-        kernels = filters // c.operator.groups * window.taps * c.divisor
-        return WeightStorage(neurons, core.size // window.channels, kernels, bits)
-    return WeightStorage(neurons, window.positions, c.fan_in, bits)
+    shared, each = OPERATORS[type(c.operator)].sharing(synapse, core.size)
+    return WeightStorage(neurons, shared, each, bits)
 
 
 def _out_of_cores(graph: Graph, demand: Demand, run: Placement, profile: Profile) -> ChipLimitError:

@@ -12,9 +12,10 @@ from diffpc_compiler.engines.machine import Machine
 from diffpc_compiler.explanation import Activity, Tables
 from diffpc_compiler.ir import Graph
 from diffpc_compiler.passes.fuse_cycles import FuseCycles
-from diffpc_loihi2 import costs
+from diffpc_loihi2.costs import cost_tables
 from diffpc_loihi2.fit import check_fit
 from diffpc_loihi2.mapper import map_cores
+from diffpc_loihi2.operators import check_supported
 from diffpc_loihi2.profile import read_profile
 from diffpc_loihi2.runtime.specs import INSTALL
 from diffpc_loihi2.wiring import generate
@@ -63,8 +64,9 @@ finally:
 |---|---|
 | `simulator/layer_*.py` | Each layer's Process, and its unit programs as a ProcessModel |
 | `simulator/machine.py` | Which synapses join them, and what a spike is worth on each tick |
+| `simulator/components.py` | Which kinds of synapse, pool and plasticity process it uses |
 | `simulator/process.py` | The whole network as one Process |
-| `simulator/runtime/loihi2/` | Synapses, pools and supervision, the same for every network |
+| `simulator/runtime/loihi2/` | Those processes, and the code that sequences and supervises them |
 """
 
 
@@ -82,6 +84,7 @@ class Loihi2Target(FixedPointTarget):
         return super().engine(replace(setup, passes=passes))
 
     def check(self, graph: Graph) -> None:
+        check_supported(graph.network, self.name)
         check_fit(graph, self.profile)
 
     def machine(self, graph: Graph) -> Machine:
@@ -118,7 +121,7 @@ class Loihi2Target(FixedPointTarget):
         }
 
     def explain(self, graph: Graph, activity: Sequence[Activity] = ()) -> Tables:
-        return costs.explain(graph, self.profile, activity)
+        return cost_tables(graph, self.profile, activity)
 
     def core_map(self, graph: Graph) -> list[dict[str, Any]]:
         """Each core in use: its chip, core, layer, kind, first_neuron, neurons, synapses, bytes."""

@@ -2,10 +2,12 @@
 
 import re
 
+from diffpc_compiler.emit import Code, literal_module
 from diffpc_compiler.ir import Core, Graph, Require, Synapse, flatten
-from diffpc_loihi2 import widths
 from diffpc_loihi2.layer_source import attribute_name, layer_source, plasticity_source
+from diffpc_loihi2.operators import OPERATORS
 from diffpc_loihi2.runtime.specs import Link, PlasticitySpec, Population, Wiring
+from diffpc_loihi2.widths import largest_weight, pool_gain, worst_sums, worths
 
 MAX_DENSE_SUM = 2**30 - 1
 """The largest sum that Lava's `Dense` holds: it adds doubled weights in 32 bits."""
@@ -13,7 +15,7 @@ MAX_DENSE_SUM = 2**30 - 1
 
 def generate(graph: Graph, accumulator_bits: int) -> tuple[Wiring, dict[str, str]]:
     """The wiring, and the source of each module by its name."""
-    populations, sources = [], {}
+    populations, sources = [], {"components": _components_source(graph)}
     for number, core in enumerate(graph.cores().values()):
         populations.append(population := _population(graph, core, number))
         sources[population.module] = layer_source(graph, core, population)
@@ -27,6 +29,22 @@ def generate(graph: Graph, accumulator_bits: int) -> tuple[Wiring, dict[str, str
     )
     ticks = {phase: stage.ticks for phase, stage in graph.stages.items()}
     return Wiring(ticks, tuple(populations), rules, graph.streaming, accumulator_bits), sources
+
+
+def _components_source(graph: Graph) -> str:
+    """A module that imports only the classes in use, so that a package carries no others."""
+    connections = graph.network.connections
+    lowerings = [OPERATORS[type(c.operator)] for c in connections]
+    classes = {each.module: each.synapse for each in lowerings}
+    if any(c.pool for c in connections):
+        classes["pool"] = "PoolProcess"
+    if graph.plasticity:
+        classes["plasticity"] = "PlasticityProcess"
+    return literal_module(
+        "The process classes that this network uses, and the synapse of each connection.",
+        {"SYNAPSES": [Code(each.synapse) for each in lowerings]},
+        [f"from diffpc_loihi2.runtime.{m} import {name}" for m, name in sorted(classes.items())],
+    )
 
 
 def _population(graph: Graph, core: Core, number: int) -> Population:
@@ -66,18 +84,18 @@ def _link(graph: Graph, synapse: Synapse, number: int) -> Link:
         inlet=f"from_{_identifier(synapse.source)}_{number}_",
         register=synapse.register,
         factor=synapse.factor,
-        worth=widths.worths(graph, graph.core(synapse.source), synapse.port),
+        worth=worths(graph, graph.core(synapse.source), synapse.port),
     )
 
 
 def _spike_sum_limit(graph: Graph, core: Core, synapses: list[Synapse]) -> int | None:
     """The Σ|spike| up to which none of these synapses can wrap, or None if none ever can."""
     gains = [
-        widths.largest_weight(graph, synapse)
-        * widths.pool_gain(graph, core, synapse, phase)
+        largest_weight(graph, synapse)
+        * pool_gain(graph, core, synapse, phase)
         * (synapse.connection.pool.window.overlap if synapse.connection.pool else 1)
         for synapse in synapses
-        for phase, worst in widths.worst_sums(graph, synapse).items()
+        for phase, worst in worst_sums(graph, synapse).items()
         if worst > MAX_DENSE_SUM
     ]
     return max(1, MAX_DENSE_SUM // max(gains)) if gains else None

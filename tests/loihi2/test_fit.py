@@ -1,12 +1,15 @@
 """The profile, the named checks and the mapper. None of them starts Lava."""
 
+import copy
 import json
 from collections import Counter
+from dataclasses import dataclass, replace
 
 import pytest
 
 import diffpc_compiler as dpc
 from diffpc_compiler.errors import CompileError
+from diffpc_compiler.operators import Pool
 from diffpc_loihi2 import Loihi2Target
 from diffpc_loihi2.profile import VARIABLE, read_profile
 
@@ -49,6 +52,29 @@ def test_a_network_over_a_limit_is_refused_with_its_line_and_remedy(
 ):
     with pytest.raises(CompileError, match=rf"^net.dpc:{line}: .*{remedy}.* \[{check}\]$"):
         build(f"{NET}{extra}\n", **limits)
+
+
+@dataclass(frozen=True)
+class Butterfly:
+    """An operator that no target knows."""
+
+    inputs: int
+    outputs: int
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"operator": Butterfly(400, 10)}, "operator 'Butterfly'"),
+        ({"pool": Pool("median", None)}, "pool 'median'"),
+    ],
+)
+def test_an_unknown_operator_or_pool_is_refused(build, change, kind):
+    model = build(NET)
+    graph, (first, second) = copy.copy(model.graph), model.network.connections
+    graph.network = replace(graph.network, connections=(first, replace(second, **change)))
+    with pytest.raises(CompileError, match=f"^net.dpc:3: layer 'y' .* {kind}, .* target 'loihi2'"):
+        model.target.check(graph)
 
 
 def test_the_remedies_work(build):

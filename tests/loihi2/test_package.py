@@ -98,6 +98,25 @@ def test_its_process_can_be_wired_into_another_network(emitted, tmp_path):
     assert not (tmp_path / "executed").exists()
 
 
+@pytest.mark.parametrize(
+    ("rest", "needed"),
+    [
+        ("output y = dense(x, 3)", {"dense"}),
+        ("output y = dense(x, 3)\nlearn local", {"dense", "plasticity"}),
+        ("output y = conv(maxpool(x, 2), 3, kernel=2)", {"conv", "pool"}),
+        ("layer h = dense(x, 3)\noutput y = dense(h, 3) + h", {"dense", "identity"}),
+    ],
+)
+def test_it_holds_only_the_processes_that_it_runs(tmp_path, rest, needed):
+    dpc.compile(f"input x: [1, 4, 4]\n{rest}\n", "loihi2").emit(tmp_path / "out")
+    files = list((tmp_path / "out/simulator/runtime/loihi2").glob("*.py"))
+    optional = {"conv", "dense", "identity", "plasticity", "pool"}
+    assert {file.stem for file in files} & optional == needed
+    assert not any(".settings" in file.read_text("utf-8") for file in files)
+    result = python(tmp_path, RUN.format([]))
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_compiling_needs_no_lava_and_running_says_how_to_get_it(tmp_path):
     code = f"""
 import diffpc_compiler as dpc

@@ -7,6 +7,9 @@ Lava is archived, so its three obstacles are stepped round here, with no edit to
 - To find a process's model, it executes every `.py` file beside the process's module.
 """
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 import dataclasses
 import multiprocessing
 import os
@@ -57,39 +60,6 @@ except ImportError as error:
     raise CompileError(
         f"running this target needs Lava ({error}). Install it:\n{INSTALL}"
     ) from None
-
-__all__ = [
-    "CPU",
-    "AbstractProcess",
-    "AbstractSubProcessModel",
-    "AbstractVirtualPort",
-    "Conv",
-    "Dense",
-    "InPort",
-    "LavaPyType",
-    "Loihi2SimCfg",
-    "LoihiProtocol",
-    "OutPort",
-    "PyConvModelFixed",
-    "PyDenseModelBitAcc",
-    "PyInPort",
-    "PyLoihiProcessModel",
-    "PyOutPort",
-    "PyRefPort",
-    "PySparseModelBitAcc",
-    "RefPort",
-    "RunContinuous",
-    "SignMode",
-    "Sparse",
-    "Var",
-    "implements",
-    "infrastructure",
-    "pin",
-    "requires",
-    "sparse_identity",
-    "tag",
-    "use_fork",
-]
 
 
 def pin(process: Any, model: type) -> Any:

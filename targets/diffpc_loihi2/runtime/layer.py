@@ -14,8 +14,7 @@ from diffpc_loihi2.runtime.lava_api import (
     PyInPort,
     PyOutPort,
 )
-from diffpc_loihi2.runtime.pool import is_max_pooled
-from diffpc_loihi2.runtime.specs import Command, Link, Population, Wiring, Words
+from diffpc_loihi2.runtime.specs import Command, Link, Population, Wiring, Words, is_max_pooled
 
 REGISTER = LavaPyType(np.ndarray, np.int64)
 INLET = LavaPyType(PyInPort.VEC_DENSE, np.int32)

@@ -4,37 +4,30 @@ It hears `post` from its layer, `pre` from each layer below, and the sample's ke
 writes what spikes see of the new weights into the stock synapses, through RefPorts.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from diffpc_compiler.engines.machine import Integers, bias_register
-from diffpc_compiler.network import Layer
 from diffpc_compiler.standalone.noise import synapse_noise
 from diffpc_loihi2.runtime.base import HEADER_SIZE, ClockedModel, DynamicProcess, write
 from diffpc_loihi2.runtime.lava_api import InPort, Var
-from diffpc_loihi2.runtime.specs import Command, PlasticitySpec, Wiring
-from diffpc_loihi2.runtime.synapses import LavaSynapse
+from diffpc_loihi2.runtime.process_graph import ProcessGraph
+from diffpc_loihi2.runtime.specs import Command, PlasticitySpec
 
 
 class PlasticityProcess(DynamicProcess):
     """`functions` has `rule_N` and `used_N` for the wiring's rule number N."""
 
     def __init__(
-        self,
-        wiring: Wiring,
-        layer: Layer,
-        functions: Any,
-        stored: Mapping[str, Integers],
-        layers: Mapping[str, Any],
-        synapses: Sequence[LavaSynapse],
-        biases: Sequence[Any],
+        self, graph: ProcessGraph, name: str, functions: Any, stored: Mapping[str, Integers]
     ) -> None:
+        wiring, layers, layer = graph.wiring, graph.layers, graph.network.layer(name)
         rules = {n: rule for n, rule in enumerate(wiring.rules) if rule.target == layer.name}
         names = {rule.name for rule in rules.values()}
-        synapses = [synapse for synapse in synapses if synapse.connection.weight in names]
-        biases = biases if any(bias.name in names for bias in layer.biases) else ()
+        synapses = [synapse for synapse in graph.synapses if synapse.connection.weight in names]
+        biases = graph.biases[name] if any(bias.name in names for bias in layer.biases) else ()
         super().__init__(
             PlasticityModel,
             name=f"{layer.name}.plasticity",
@@ -68,19 +61,15 @@ class PlasticityModel(ClockedModel):
 
     def _adapt(self, number: int, rule: PlasticitySpec, post: Any) -> Any:
         functions, w = self.proc_params["functions"], getattr(self, f"w_{number}")
-        update, noise = getattr(functions, f"rule_{number}"), self._noise(number, w)
+        update = getattr(functions, f"rule_{number}")
+        rate, noise = self._instruction.rate, synapse_noise(self._instruction.key, number, w.shape)
         if rule.source:
             pre = getattr(self, f"pre_{number}").recv()
             on = np.flatnonzero(pre)
-            w[:, on] = update(
-                w[:, on], pre[on], post[:, None], self._instruction.rate, noise[:, on]
-            )
+            w[:, on] = update(w[:, on], pre[on], post[:, None], rate, noise[:, on])
         else:
-            w[...] = update(w, np.int64(1), post, self._instruction.rate, noise)
+            w[...] = update(w, np.int64(1), post, rate, noise)
         return getattr(functions, f"used_{number}")(w)
-
-    def _noise(self, number: int, w: Any) -> Any:
-        return synapse_noise(self._instruction.key, number, w.shape)
 
     def post_guard(self) -> bool:
         return self._instruction.command == Command.ADAPT

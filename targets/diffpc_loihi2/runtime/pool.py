@@ -4,15 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.network import Connection
 from diffpc_compiler.operators import Pool, Winners
 from diffpc_loihi2.runtime.base import HEADER_SIZE, ClockedModel, DynamicProcess
 from diffpc_loihi2.runtime.lava_api import InPort, OutPort, Var
 from diffpc_loihi2.runtime.specs import Command, Link, Wiring, Words
-
-
-def is_max_pooled(connection: Connection) -> bool:
-    return connection.pool is not None and connection.pool.kind == "max"
 
 
 class PoolProcess(DynamicProcess):

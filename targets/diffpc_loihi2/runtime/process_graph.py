@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 from diffpc_compiler.engines.machine import Integers, bias_register
 from diffpc_compiler.network import Network
 from diffpc_loihi2.runtime.lava_api import pin
-from diffpc_loihi2.runtime.plasticity import PlasticityProcess
-from diffpc_loihi2.runtime.pool import PoolProcess
 from diffpc_loihi2.runtime.specs import Link, Population, Wiring
 from diffpc_loihi2.runtime.synapses import LavaSynapse
 
@@ -33,6 +31,7 @@ class ProcessGraph:
         stored: Mapping[str, Integers],
     ) -> None:
         self.network, self.wiring, modules = compiled
+        self._components = modules["components"]
         self.layers: dict[str, Any] = {}
         self.biases: dict[str, list[Any]] = {}
         """Each layer's registers that hold its bias."""
@@ -46,7 +45,7 @@ class ProcessGraph:
         links = [link for population in self.wiring.populations for link in population.links]
         forward = {link.connection: link for link in links if not link.transposed}
         self.pools = {
-            number: PoolProcess(
+            number: self._components.PoolProcess(
                 f"{c.target}.pool_{c.term}", self.wiring, c.pool, forward.get(number)
             )
             for number, c in enumerate(self.network.connections)
@@ -61,15 +60,7 @@ class ProcessGraph:
         """The large dense synapses that hear nothing after priming."""
         plastic = dict.fromkeys(rule.target for rule in self.wiring.rules if stored)
         self.plasticity_processes = [
-            PlasticityProcess(
-                self.wiring,
-                self.network.layer(name),
-                modules["plasticity"],
-                stored,
-                self.layers,
-                self.synapses,
-                self.biases[name],
-            )
+            self._components.PlasticityProcess(self, name, modules["plasticity"], stored)
             for name in plastic
         ]
 
@@ -88,7 +79,8 @@ class ProcessGraph:
         c, pool = self.network.connections[link.connection], self.pools.get(link.connection)
         sender, receiver = (c.target, c.source) if link.transposed else (c.source, c.target)
         source, inlet = self._member(sender, link.port), getattr(self.layers[receiver], link.inlet)
-        synapse = LavaSynapse(f"{receiver}.{link.inlet}", c, link.transposed, weights)
+        kind: type[LavaSynapse] = self._components.SYNAPSES[link.connection]
+        synapse = kind(f"{receiver}.{link.inlet}", c, link.transposed, weights)
         if pool is None:
             synapse.connect(source, inlet)
         elif link.transposed:

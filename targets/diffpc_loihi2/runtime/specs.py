@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.engines.machine import Integers, Name, Overflow
 from diffpc_compiler.errors import RunError
+from diffpc_compiler.network import Connection
 from diffpc_compiler.phases import INFERENCE, PHASES, Phase
 
 INSTALL = """\
@@ -20,6 +21,10 @@ INSTALL = """\
 Words: TypeAlias = NDArray[np.int64]
 Failure: TypeAlias = tuple[str, str]
 """The kind of check that failed, and the register or message that it is about."""
+
+
+def is_max_pooled(connection: Connection) -> bool:
+    return connection.pool is not None and connection.pool.kind == "max"
 
 
 class Command(IntEnum):

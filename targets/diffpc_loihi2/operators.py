@@ -1,0 +1,55 @@
+"""The operators and pools that this target supports. Reading the table needs no Lava."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from diffpc_compiler.errors import CompileError
+from diffpc_compiler.ir import Synapse
+from diffpc_compiler.network import Network
+from diffpc_compiler.operators import Conv, Dense, Identity
+from diffpc_loihi2.widths import fan_in
+
+
+class Lowering(NamedTuple):
+    """How one kind of operator runs in Lava, and how a core stores its weights."""
+
+    module: str
+    synapse: str
+    """The `LavaSynapse` subclass in that module of `runtime`. Importing it would need Lava."""
+    sharing: Callable[[Synapse, int], tuple[int, int]]
+    """Given the receiver's size: how many neurons share a set of weights, and the set's size."""
+
+
+def _unshared(synapse: Synapse, size: int) -> tuple[int, int]:
+    return 1, fan_in(synapse)
+
+
+def _shared_by_channel(synapse: Synapse, size: int) -> tuple[int, int]:
+    c = synapse.connection
+    conv: Any = c.operator
+    if synapse.transposed:  # a channel holds its slice of each filter that reads it
+        kernels = conv.filters // conv.groups
+        return size // conv.window.channels, kernels * conv.window.taps * c.divisor
+    return conv.window.positions, c.fan_in
+
+
+OPERATORS: dict[type, Lowering] = {
+    Dense: Lowering("dense", "DenseSynapse", _unshared),
+    Conv: Lowering("conv", "ConvSynapse", _shared_by_channel),
+    Identity: Lowering("identity", "IdentitySynapse", _unshared),
+}
+POOL_KINDS = ("avg", "max")
+
+
+def check_supported(network: Network, target: str) -> None:
+    for c in network.connections:
+        if type(c.operator) not in OPERATORS:
+            kind = f"operator '{type(c.operator).__name__}'"
+        elif c.pool and c.pool.kind not in POOL_KINDS:
+            kind = f"pool '{c.pool.kind}'"
+        else:
+            continue
+        raise CompileError(
+            f"{network.at(c.target)}layer '{c.target}' uses the {kind}, which the target "
+            f"'{target}' does not support"
+        )

@@ -1,0 +1,82 @@
+"""The `Conv` operator, as Lava's `Conv`, whose axes are width, height, channel.
+
+The transpose is a convolution too: of the errors, upsampled by the stride and padded.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.engines.machine import Integers
+from diffpc_loihi2.runtime.lava_api import Conv, LavaPyType, PyConvModelFixed, pin
+from diffpc_loihi2.runtime.synapses import GRADED_BITS, UNCONNECTED, GatherPort, LavaSynapse
+
+
+class ConvModel(PyConvModelFixed):  # type: ignore[misc]
+    """Lava's model with 32-bit geometry, and no wrapping, so that the layer sees an overflow."""
+
+    kernel_size = stride = padding = dilation = groups = LavaPyType(np.ndarray, np.int32)
+
+    def clamp_precision(self, x: NDArray[Any]) -> NDArray[Any]:
+        return x
+
+
+class ConvSynapse(LavaSynapse):
+    def _create_process(self, name: str, weights: Mapping[str, Integers]) -> Any:
+        window = self.operator.window
+        shape, stride, padding = window.shape, window.stride, window.padding
+        if self.transposed:
+            shape, stride, padding = self._upsampled_shape(), (1, 1), (0, 0)
+        process = Conv(
+            name=name,
+            weight=self.encode(weights),
+            input_shape=(*_width_first(shape[1:], 1), shape[0]),
+            stride=_width_first(stride, 1),
+            padding=_width_first(padding, 0),
+            groups=self.operator.groups,
+            num_message_bits=GRADED_BITS,
+        )
+        self.weights = process.weight
+        return pin(process, ConvModel)
+
+    def encode(self, weights: Mapping[str, Integers]) -> NDArray[np.int32]:
+        part = self.connection.part(weights).astype(np.int32)
+        kernels = part.reshape(*part.shape[:2], -1, part.shape[-1])
+        if self.transposed:  # a true convolution, which is what Lava computes
+            grouped = kernels.reshape(self.operator.groups, -1, *kernels.shape[1:]).swapaxes(1, 2)
+            kernels = grouped.reshape(-1, *grouped.shape[2:])
+        else:
+            kernels = kernels[:, :, ::-1, ::-1]
+        return np.ascontiguousarray(kernels.transpose(0, 3, 2, 1))
+
+    def _arrange(self, neurons: NDArray[Any]) -> NDArray[Any]:
+        maps = self._upsample(neurons) if self.transposed else neurons
+        return maps.reshape(self.process.s_in.shape[::-1]).T
+
+    def _flat_output(self) -> Any:
+        port = self.process.a_out
+        return GatherPort(port, np.arange(port.size).reshape(port.shape).T.ravel())
+
+    def _upsample(self, neurons: NDArray[Any]) -> NDArray[Any]:
+        """Put each neuron at the last pixel of its window, leaving gaps where the stride skips."""
+        window, result = self.operator.window, np.full(self._upsampled_shape(), UNCONNECTED)
+        axes = zip(window.grid, window.stride, window.padding, window.kernel, strict=True)
+        places = [np.arange(count) * step - pad + kernel - 1 for count, step, pad, kernel in axes]
+        inside = [(p >= 0) & (p < side) for p, side in zip(places, result.shape[1:], strict=True)]
+        kept = [p[chosen] for p, chosen in zip(places, inside, strict=True)]
+        filters = np.arange(self.operator.filters)
+        maps = neurons.reshape(self.operator.filters, *window.grid)
+        result[np.ix_(filters, *kept)] = maps[np.ix_(filters, *inside)]
+        return result
+
+    def _upsampled_shape(self) -> tuple[int, ...]:
+        """The shape whose unpadded convolution has the shape of the operator's input."""
+        sides = zip(self.operator.window.shape[1:], self.operator.window.kernel, strict=True)
+        return (self.operator.filters, *(side + kernel - 1 for side, kernel in sides))
+
+
+def _width_first(axes: tuple[int, ...], missing: int) -> tuple[int, ...]:
+    """The spatial axes in Lava's order. A 1-D signal becomes an image of one row."""
+    return (*axes[::-1], missing)[:2]
