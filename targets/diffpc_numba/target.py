@@ -5,9 +5,9 @@ from diffpc_compiler.engines.fixed_point import FixedPointEngine, FixedPointTarg
 from diffpc_compiler.engines.machine import Machine
 from diffpc_compiler.ir import Graph
 from diffpc_compiler.training.optimizer import Optimizer
-from diffpc_numba.runtime.simulator import Simulator
-from diffpc_numba.trainer import NumbaTrainer
-from diffpc_numba.wiring import generate
+from diffpc_numba.codegen.wiring import generate
+from diffpc_numba.learning.trainer import NumbaTrainer
+from diffpc_numba.runtime.schedule.simulator import Simulator
 
 CACHE_FOLDER = '''"""Where compiled kernels are kept."""
 

@@ -179,7 +179,9 @@ def test_running_out_of_memory_while_a_batch_grows_does_no_harm(monkeypatch):
     model.set_weights({"y.bias": [1, 2, 3]})
     model.predict(x[:1])
     with monkeypatch.context() as patch:
-        patch.setattr("diffpc_numba.runtime.layers.new_port", Mock(side_effect=MemoryError))
+        patch.setattr(
+            "diffpc_numba.runtime.schedule.layers.new_port", Mock(side_effect=MemoryError)
+        )
         with pytest.raises(MemoryError):
             model.relax(x, np.zeros(len(x)))
     twin = dpc.compile(CHAIN, "reference")

@@ -7,7 +7,7 @@ import pytest
 import diffpc_compiler as dpc
 from diffpc_compiler.ir import Assign, Ref
 from diffpc_compiler.passes.rule import track
-from diffpc_numba.halving import halving_of
+from diffpc_numba.codegen.halving import halving_of
 
 x_T, x_A, x_F, T_A, x_grid = map(Ref, ("x_T", "x_A", "x_F", "T_A", "x_grid"))
 PLAIN = UP, DOWN = track(x_T, x_A, T_A, "s_A", x_grid)

@@ -1,1 +1,1 @@
-"""What generated code runs on. An emitted simulator carries a copy."""
+"""What generated code runs on. An emitted package carries the modules that it imports."""

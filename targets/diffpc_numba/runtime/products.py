@@ -25,7 +25,7 @@ from diffpc_compiler.native.simd import (
     where,
 )
 from diffpc_compiler.native.structs import Pointer
-from diffpc_numba.runtime.panels import zero_row
+from diffpc_numba.runtime.dense.panels import zero_row
 from diffpc_numba.runtime.shuffles import BIAS, flip_bias, interleave
 
 SHORT = 2**15 - 1

@@ -14,8 +14,8 @@ from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import Step, in_order, in_parallel
 from diffpc_compiler.standalone.noise import mix, neuron_noise
-from diffpc_numba.runtime.layers import LayerMemory
 from diffpc_numba.runtime.plans import PlasticityPlan
+from diffpc_numba.runtime.schedule.layers import LayerMemory
 
 callable_in_kernels(mix)
 callable_in_kernels(neuron_noise)

@@ -28,7 +28,7 @@ from diffpc_compiler.standalone.preparation import Preparation
 from diffpc_compiler.training.batches import Batch, Feeder
 
 if TYPE_CHECKING:
-    from diffpc_numba.runtime.simulator import Simulator
+    from diffpc_numba.runtime.schedule.simulator import Simulator
 
 NO_BATCH = -1
 BETWEEN_SIGNALS = 2048

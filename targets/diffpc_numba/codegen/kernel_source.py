@@ -28,10 +28,10 @@ from diffpc_compiler.ir import (
 )
 from diffpc_compiler.ir.ranges import always_fits, working_bits
 from diffpc_compiler.ir.text import indent
-from diffpc_numba.halving import Halving, halving_of
+from diffpc_numba.codegen.firing_tests import Waker, independent_parts, waker_of
+from diffpc_numba.codegen.halving import Halving, halving_of
+from diffpc_numba.codegen.vector_text import RESERVED, variable, vector_text
 from diffpc_numba.runtime.plans import MOST_WAKERS, field
-from diffpc_numba.vector_text import RESERVED, variable, vector_text
-from diffpc_numba.waking import Waker, independent_parts, waker_of
 
 
 class KernelPrinter:

@@ -5,8 +5,8 @@ of formats in the middle of training, compiles nothing new.
 """
 
 from diffpc_compiler.ir import Core, Graph, sends
-from diffpc_numba.layer_source import layer_source
-from diffpc_numba.plasticity_source import plasticity_source
+from diffpc_numba.codegen.layer_source import layer_source
+from diffpc_numba.codegen.plasticity_source import plasticity_source
 from diffpc_numba.runtime.plans import (
     LayerPlan,
     PlasticityPlan,

@@ -21,7 +21,7 @@ from diffpc_compiler.native.simd import (
 )
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import THREADS
-from diffpc_numba.runtime.panels import DIGIT, Panels, place_of, zero_row
+from diffpc_numba.runtime.dense.panels import DIGIT, Panels, place_of, zero_row
 from diffpc_numba.runtime.ports import Port, append, new_port
 from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_rows
 

@@ -12,9 +12,9 @@ from diffpc_compiler.operators import Pool, Winners
 from diffpc_compiler.windows import OUTSIDE
 from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.links import Places, by_place, channels_last
-from diffpc_numba.runtime.pool_kernels import Ends, Pooling, choose, forget, pass_on, pool_pre
+from diffpc_numba.runtime.pool.kernels import Ends, Pooling, choose, forget, pass_on, pool_pre
+from diffpc_numba.runtime.pool.unpooling import unpooling
 from diffpc_numba.runtime.ports import Port, new_port
-from diffpc_numba.runtime.unpooling import unpooling
 
 
 class PoolMemory:

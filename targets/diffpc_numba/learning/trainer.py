@@ -18,10 +18,10 @@ from diffpc_compiler.native.team import THREADS, Step, in_order, launch, run_ste
 from diffpc_compiler.standalone.feeding import feed_targets
 from diffpc_compiler.training.batches import Batch
 from diffpc_compiler.training.optimizer import Optimizer
-from diffpc_numba.runtime.dense import DenseLink
-from diffpc_numba.runtime.pipeline import Pipeline, write_integers
-from diffpc_numba.runtime.simulator import Simulator
-from diffpc_numba.runtime.sums import Sums, factors_of
+from diffpc_numba.learning.sums import Sums, factors_of
+from diffpc_numba.runtime.dense.link import DenseLink
+from diffpc_numba.runtime.schedule.pipeline import Pipeline, write_integers
+from diffpc_numba.runtime.schedule.simulator import Simulator
 
 
 class Batches(Struct):

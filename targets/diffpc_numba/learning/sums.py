@@ -9,10 +9,10 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import Step, in_order, in_parallel
 from diffpc_compiler.network import Bias, Connection
-from diffpc_numba.runtime.biases import bias_summing
-from diffpc_numba.runtime.connections import Path
-from diffpc_numba.runtime.layers import LayerMemory
 from diffpc_numba.runtime.links import Array, Summing, WeightedLink
+from diffpc_numba.runtime.schedule.biases import bias_summing
+from diffpc_numba.runtime.schedule.connections import Path
+from diffpc_numba.runtime.schedule.layers import LayerMemory
 
 Factors = Mapping[Connection | Bias, float]
 BLOCK = 1 << 15

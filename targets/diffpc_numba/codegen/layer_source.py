@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from diffpc_compiler.engines.machine import storage
 from diffpc_compiler.ir import Core, Phase, Program, Stage
 from diffpc_compiler.ir.text import indent
-from diffpc_numba.kernel_source import KernelPrinter
+from diffpc_numba.codegen.kernel_source import KernelPrinter
 from diffpc_numba.runtime.plans import field
 
 HEADER = '''\
@@ -18,7 +18,7 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.simd import any_of, cast, maximum, minimum, round_shift, scale
 from diffpc_compiler.native.simd import count_ones, store, total, where
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_numba.runtime.coasting import Rows
+from diffpc_numba.runtime.schedule.active_set import Rows
 from diffpc_numba.runtime.neurons import LANES, MOVING, first_lanes, load, splat
 from diffpc_numba.runtime.ports import Port, add_to_tally, append, report
 '''

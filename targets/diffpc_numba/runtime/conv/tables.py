@@ -15,7 +15,7 @@ from diffpc_compiler.native.memory import padded
 from diffpc_compiler.native.simd import HALF, LANES
 from diffpc_compiler.operators import Conv
 from diffpc_compiler.windows import OUTSIDE
-from diffpc_numba.runtime.conv_kernels import TILE
+from diffpc_numba.runtime.conv.kernels import TILE
 from diffpc_numba.runtime.links import NOWHERE
 
 Table = NDArray[Any]

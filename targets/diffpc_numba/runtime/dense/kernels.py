@@ -7,13 +7,13 @@ from diffpc_compiler.native.memory import CACHE_LINE
 from diffpc_compiler.native.simd import LANES, claim, load, load_first, per_cache_line, splat, store
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.accumulators import Accumulator, add, add_widely
-from diffpc_numba.runtime.crowds import Crowd, spread, sum_crowd
+from diffpc_numba.runtime.dense.panels import Panels, fetch, place_of, recoded, stored_as, zero_row
+from diffpc_numba.runtime.dense.tiled_product import Crowd, spread, sum_crowd
+from diffpc_numba.runtime.dense.wide_product import Wide, is_short, sum_widely
 from diffpc_numba.runtime.neurons import HEARD
-from diffpc_numba.runtime.panels import Panels, fetch, place_of, recoded, stored_as, zero_row
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
 from diffpc_numba.runtime.products import sum_rows
 from diffpc_numba.runtime.shuffles import transpose
-from diffpc_numba.runtime.wide_products import Wide, is_short, sum_widely
 
 CROWDED = 0.7
 """Above this share of all possible events, multiplying the zeros too is the faster."""

@@ -7,7 +7,7 @@ from diffpc_compiler.native.memory import CACHE_LINE, aligned_zeros
 from diffpc_compiler.native.simd import LANES, load, opaque, per_cache_line, splat, store
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import THREADS
-from diffpc_numba.runtime.panels import Panels, place_of, recoded
+from diffpc_numba.runtime.dense.panels import Panels, place_of, recoded
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
 from diffpc_numba.runtime.products import add_pair_products
 from diffpc_numba.runtime.shuffles import zipped

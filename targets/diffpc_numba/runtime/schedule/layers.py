@@ -19,11 +19,16 @@ from diffpc_compiler.network import Network
 from diffpc_compiler.operators import Conv
 from diffpc_compiler.phases import PHASES, Phase
 from diffpc_numba.runtime.accumulators import Accumulator, new_accumulator
-from diffpc_numba.runtime.biases import bias_placing
-from diffpc_numba.runtime.coasting import FEWEST_CYCLES, FEWEST_NEURONS, coasting_steps, new_rows
 from diffpc_numba.runtime.links import Places, channels_last
 from diffpc_numba.runtime.plans import LayerPlan, Wiring, field
 from diffpc_numba.runtime.ports import new_port
+from diffpc_numba.runtime.schedule.active_set import (
+    FEWEST_CYCLES,
+    FEWEST_NEURONS,
+    coasting_steps,
+    new_rows,
+)
+from diffpc_numba.runtime.schedule.biases import bias_placing
 
 
 class Faults:

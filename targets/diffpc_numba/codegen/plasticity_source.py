@@ -3,7 +3,7 @@
 from diffpc_compiler.ir import Plasticity
 from diffpc_compiler.ir.text import indent
 from diffpc_compiler.standalone.noise import NOISE_BITS
-from diffpc_numba.vector_text import variable, vector_text
+from diffpc_numba.codegen.vector_text import variable, vector_text
 
 TEMPLATE = '''\
 """Local learning, printed from its rule."""
@@ -14,7 +14,7 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.simd import LANES, cast, load, load_first, maximum, minimum
 from diffpc_compiler.native.simd import round_shift, scale, splat, store_first, where
 from diffpc_compiler.native.structs import Struct
-from diffpc_numba.runtime.plastic import Synapses, noise_of
+from diffpc_numba.learning.plasticity import Synapses, noise_of
 
 
 class Rule(Struct):

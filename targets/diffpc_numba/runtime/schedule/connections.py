@@ -10,12 +10,12 @@ from diffpc_compiler.native.team import Step
 from diffpc_compiler.network import Connection, Network
 from diffpc_compiler.operators import Conv, Dense, Winners
 from diffpc_numba.runtime.accumulators import Accumulator
-from diffpc_numba.runtime.conv import ConvLink
-from diffpc_numba.runtime.dense import DenseLink
-from diffpc_numba.runtime.layers import places_of
+from diffpc_numba.runtime.conv.link import ConvLink
+from diffpc_numba.runtime.dense.link import DenseLink
 from diffpc_numba.runtime.links import IdentityLink, Link, WeightedLink, channels_last
-from diffpc_numba.runtime.pools import PoolMemory
+from diffpc_numba.runtime.pool.projection import PoolMemory
 from diffpc_numba.runtime.ports import Port
+from diffpc_numba.runtime.schedule.layers import places_of
 
 
 class Path:

@@ -7,10 +7,10 @@ from functools import cache
 from diffpc_compiler.engines.machine import Name
 from diffpc_compiler.native.team import Step, in_order
 from diffpc_compiler.phases import INFERENCE, PHASES, Phase
-from diffpc_numba.runtime.connections import Path
-from diffpc_numba.runtime.layers import LayerMemory
 from diffpc_numba.runtime.plans import SynapsePlan, Wiring
 from diffpc_numba.runtime.ports import MOST_ROWS
+from diffpc_numba.runtime.schedule.connections import Path
+from diffpc_numba.runtime.schedule.layers import LayerMemory
 
 RELAXING_NEURONS = 4096
 """Samples relax a few at a time, with about this many neurons, so that they stay in cache."""

@@ -10,14 +10,14 @@ from diffpc_compiler.native.memory import aligned_zeros
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.native.team import THREADS, Step, in_order, in_parallel
 from diffpc_compiler.network import Connection
+from diffpc_numba.learning.dense_update import keep_factors, new_factor, new_update, sum_update
 from diffpc_numba.runtime.accumulators import Accumulator
-from diffpc_numba.runtime.crowds import new_crowd
-from diffpc_numba.runtime.dense_kernels import Packing, Synapse, deliver, pack, repack
-from diffpc_numba.runtime.dense_update import keep_factors, new_factor, new_update, sum_update
+from diffpc_numba.runtime.dense.kernels import Packing, Synapse, deliver, pack, repack
+from diffpc_numba.runtime.dense.panels import new_panels
+from diffpc_numba.runtime.dense.tiled_product import new_crowd
+from diffpc_numba.runtime.dense.wide_product import new_wide
 from diffpc_numba.runtime.links import Array, Places, Summing, WeightedLink, by_place
-from diffpc_numba.runtime.panels import new_panels
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
-from diffpc_numba.runtime.wide_products import new_wide
 
 FEW_WEIGHTS = 2048
 """So few are not worth sharing among threads."""

@@ -27,7 +27,7 @@ from diffpc_numba.runtime.accumulators import (
     new_accumulator,
 )
 from diffpc_numba.runtime.neurons import HEARD
-from diffpc_numba.runtime.pool_kernels import Pooling
+from diffpc_numba.runtime.pool.kernels import Pooling
 
 ONE_BY_ONE, BY_WINDOW, BY_PIXEL = range(3)
 ROOMY = (2**31 - 1) // 3

@@ -26,14 +26,14 @@ from diffpc_compiler.network import Connection, Network
 from diffpc_compiler.operators import Conv, Winners
 from diffpc_compiler.phases import Phase
 from diffpc_compiler.standalone.preparation import Preparation
-from diffpc_numba.runtime.connections import Path
-from diffpc_numba.runtime.layers import Faults, LayerMemory
-from diffpc_numba.runtime.pipeline import Predictor
+from diffpc_numba.learning.plasticity import PlasticWeights
+from diffpc_numba.learning.sums import Factors, Sums
 from diffpc_numba.runtime.plans import Wiring
-from diffpc_numba.runtime.plastic import PlasticWeights
 from diffpc_numba.runtime.ports import MOST_ROWS
-from diffpc_numba.runtime.sums import Factors, Sums
-from diffpc_numba.runtime.ticks import Ticks
+from diffpc_numba.runtime.schedule.connections import Path
+from diffpc_numba.runtime.schedule.layers import Faults, LayerMemory
+from diffpc_numba.runtime.schedule.pipeline import Predictor
+from diffpc_numba.runtime.schedule.ticks import Ticks
 
 PRIMING_NEURONS = 1 << 17
 """Samples prime many at a time, up to this many neurons, to share each pass over the weights."""

@@ -13,7 +13,7 @@ from diffpc_compiler.native.team import THREADS, Step, in_order, in_parallel
 from diffpc_compiler.network import Connection
 from diffpc_compiler.operators import Conv
 from diffpc_numba.runtime.accumulators import Accumulator
-from diffpc_numba.runtime.conv_kernels import (
+from diffpc_numba.runtime.conv.kernels import (
     PIECE,
     TILE,
     Convolution,
@@ -24,7 +24,7 @@ from diffpc_numba.runtime.conv_kernels import (
     gather_weights,
     write_update,
 )
-from diffpc_numba.runtime.conv_tables import (
+from diffpc_numba.runtime.conv.tables import (
     backward,
     event_tables,
     forward,

@@ -27,11 +27,11 @@ from diffpc_compiler.native.simd import (
 )
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import THREADS
-from diffpc_numba.runtime.panels import DIGIT, Panels, fetch, new_planes, place_of
+from diffpc_numba.runtime.dense.panels import DIGIT, Panels, fetch, new_planes, place_of
+from diffpc_numba.runtime.dense.wide_product import Wide, is_short, new_wide, sum_widely
 from diffpc_numba.runtime.ports import MOST_ROWS, Port, new_port
 from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_rows_twice
 from diffpc_numba.runtime.shuffles import compress, transpose
-from diffpc_numba.runtime.wide_products import Wide, is_short, new_wide, sum_widely
 
 LINE = 32
 """The columns in a panel of 16-bit values."""

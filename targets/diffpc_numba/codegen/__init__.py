@@ -1,0 +1,1 @@
+"""Printing a graph as vector kernels, and the wiring that joins them."""

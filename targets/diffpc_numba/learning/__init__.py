@@ -1,0 +1,1 @@
+"""Weight updates, plasticity and the trainer. No emitted package carries these."""

@@ -1,0 +1,1 @@
+"""The simulator: a batch's memory, and the order in which kernels run on it."""
