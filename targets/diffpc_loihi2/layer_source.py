@@ -23,40 +23,21 @@ from diffpc_compiler.ir.expr import render, substitute, walk
 from diffpc_compiler.ir.program import expressions
 from diffpc_compiler.ir.ranges import always_fits
 from diffpc_compiler.ir.text import format_table, indent
-from diffpc_loihi2.runtime.specs import Population
+from diffpc_loihi2.runtime.specs import Population, escape
 
 FUNCTIONS = {
     "numpy": ("maximum", "minimum", "where"),
     "diffpc_compiler.standalone.arithmetic": ("round_shift", "scale"),
 }
-RESERVED = frozenset(
-    """
-    add_ports_for_polling advance_to_time_step compile create_runtime folded_view
-    folded_view_inst_id id implements_process implements_protocol in_ports is_compiled
-    is_sub_proc_of join load log lrn_guard model model_class model_id name on_var_update out_ports
-    parent_proc pause phase post_guard pre_guard proc_params process_to_service procs
-    propagate_folded_views py_ports ref_ports register_sub_procs required_resources run run_lrn
-    run_post_mgmt run_pre_mgmt run_spk runtime save self service_to_process start stop tags
-    time_step validate_var_aliases var_id_to_var_map var_ports vars wait
-    INLET Phase REGISTER Response SPIKES
-    """.split()  # noqa: SIM905
-)
-"""Names that Lava's processes and models use. One of the IR's gets a final underscore."""
-
-
-def attribute_name(name: str) -> str:
-    return f"{name}_" if name in RESERVED else name
 
 
 def layer_source(graph: Graph, core: Core, population: Population) -> str:
     shape = f"({core.size},)"
     members = [
-        (attribute_name(name), f"Var({shape})", "REGISTER", str(format))
+        (escape(name), f"Var({shape})", "REGISTER", str(format))
         for name, format in core.formats.items()
     ]
-    members += [
-        (attribute_name(port), f"OutPort({shape})", "SPIKES", "") for port in population.ports
-    ]
+    members += [(escape(port), f"OutPort({shape})", "SPIKES", "") for port in population.ports]
     for link in population.links:
         c = graph.network.connections[link.connection]
         size = core.size if link.transposed else c.operator.outputs
@@ -121,10 +102,8 @@ class _PhasePrinter:
 
     def __init__(self, graph: Graph, core: Core, phase: Phase) -> None:
         self.core, self.phase, self.stage = core, phase, graph.stages[phase]
-        self.spellings = {
-            name: Ref(attribute_name(name)) for name in (*core.constants, *core.tables)
-        }
-        self.spellings |= {name: Ref(f"self.{attribute_name(name)}") for name in core.registers}
+        self.spellings = {name: Ref(escape(name)) for name in (*core.constants, *core.tables)}
+        self.spellings |= {name: Ref(f"self.{escape(name)}") for name in core.registers}
         self.masks = (f"when_{number}_" for number in count(1))
 
     def lines(self) -> list[str]:
@@ -133,11 +112,9 @@ class _PhasePrinter:
         if program.cycle is not None:
             cycle = "tick_" if n == 1 else f"tick_ // {n}"
             body += [f"if {cycle} != {program.cycle}:", "    return"]
+        body += [f"{escape(name)} = {c}" for name, c in core.constants.items() if name in read]
         body += [
-            f"{attribute_name(name)} = {c}" for name, c in core.constants.items() if name in read
-        ]
-        body += [
-            f"{attribute_name(name)} = TABLES_[{name!r}, {self.phase!r}][tick_]"
+            f"{escape(name)} = TABLES_[{name!r}, {self.phase!r}][tick_]"
             for name in core.tables
             if name in read
         ]

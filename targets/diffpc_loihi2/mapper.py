@@ -109,9 +109,9 @@ def _partition(graph: Graph, demand: Demand, profile: Profile) -> Iterator[Place
             if parts > len(splits):
                 raise ChipLimitError(
                     f"{graph.network.at(demand.layer)}one neuron of layer '{demand.layer}' needs "
-                    f"{demand.placement(first, 1, parts).bytes:,} bytes for its registers and tables, "
-                    f"and a core has {profile.bytes_per_core:,}. Lower schedule.cycles or "
-                    "schedule.n [memory_per_core]"
+                    f"{demand.placement(first, 1, parts).bytes:,} bytes for its registers and "
+                    f"tables, and a core has {profile.bytes_per_core:,}. Lower schedule.cycles "
+                    "or schedule.n [memory_per_core]"
                 )
             yield (share := demand.placement(first, 1, parts))
             yield from [replace(share, kind="partial sums")] * (parts - 1)

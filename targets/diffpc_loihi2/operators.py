@@ -34,9 +34,9 @@ def _shared_by_channel(synapse: Synapse, size: int) -> tuple[int, int]:
 
 
 OPERATORS: dict[type, Lowering] = {
-    Dense: Lowering("dense", "DenseSynapse", _unshared),
+    Dense: Lowering("synapses", "DenseSynapse", _unshared),
     Conv: Lowering("conv", "ConvSynapse", _shared_by_channel),
-    Identity: Lowering("identity", "IdentitySynapse", _unshared),
+    Identity: Lowering("synapses", "IdentitySynapse", _unshared),
 }
 POOL_KINDS = ("avg", "max")
 

@@ -4,7 +4,7 @@ import re
 
 from diffpc_compiler.emit import Code, literal_module
 from diffpc_compiler.ir import Core, Graph, Require, Synapse, flatten
-from diffpc_loihi2.layer_source import attribute_name, layer_source, plasticity_source
+from diffpc_loihi2.layer_source import layer_source, plasticity_source
 from diffpc_loihi2.operators import OPERATORS
 from diffpc_loihi2.runtime.specs import Link, PlasticitySpec, Population, Wiring
 from diffpc_loihi2.widths import largest_weight, pool_gain, worst_sums, worths
@@ -21,10 +21,9 @@ def generate(graph: Graph, accumulator_bits: int) -> tuple[Wiring, dict[str, str
         sources[population.module] = layer_source(graph, core, population)
     if graph.plasticity:
         sources["plasticity"] = plasticity_source(graph)
+    formats = graph.formats.weights
     rules = tuple(
-        PlasticitySpec(
-            name, p.source, p.target, p.format.fraction - graph.formats.weights[name].fraction
-        )
+        PlasticitySpec(name, p.source, p.target, p.format.fraction - formats[name].fraction)
         for name, p in graph.plasticity.items()
     )
     ticks = {phase: stage.ticks for phase, stage in graph.stages.items()}
@@ -35,15 +34,15 @@ def _components_source(graph: Graph) -> str:
     """A module that imports only the classes in use, so that a package carries no others."""
     connections = graph.network.connections
     lowerings = [OPERATORS[type(c.operator)] for c in connections]
-    classes = {each.module: each.synapse for each in lowerings}
+    classes = {each.synapse: each.module for each in lowerings}
     if any(c.pool for c in connections):
-        classes["pool"] = "PoolProcess"
+        classes["PoolProcess"] = "pool"
     if graph.plasticity:
-        classes["plasticity"] = "PlasticityProcess"
+        classes["PlasticityProcess"] = "plasticity"
     return literal_module(
         "The process classes that this network uses, and the synapse of each connection.",
         {"SYNAPSES": [Code(each.synapse) for each in lowerings]},
-        [f"from diffpc_loihi2.runtime.{m} import {name}" for m, name in sorted(classes.items())],
+        [f"from diffpc_loihi2.runtime.{m} import {name}" for name, m in sorted(classes.items())],
     )
 
 
@@ -53,8 +52,7 @@ def _population(graph: Graph, core: Core, number: int) -> Population:
 
     statements = flatten(s for program in core.programs.values() for s in program.statements)
     incoming = [synapse for synapse in graph.synapses() if synapse.target == core.layer]
-    outgoing = [synapse for synapse in graph.synapses() if synapse.source == core.layer]
-    ports = sorted({*core.ports(), *(synapse.port for synapse in outgoing)})
+    ports = sorted({*core.ports(), *(s.port for s in graph.synapses() if s.source == core.layer)})
     return Population(
         layer=core.layer,
         module=f"layer_{number}_{_identifier(core.layer)}",
@@ -62,16 +60,9 @@ def _population(graph: Graph, core: Core, number: int) -> Population:
         limits={name: format.limit for name, format in core.formats.items()},
         fed=set_by("sample"),
         biases=set_by("bias"),
-        ports={
-            p: _spike_sum_limit(graph, core, [s for s in outgoing if s.port == p]) for p in ports
-        },
+        ports={port: _spike_sum_limit(graph, core, port) for port in ports},
         links=tuple(_link(graph, synapse, n) for n, synapse in enumerate(incoming)),
         requirements=tuple(s.message for s in statements if isinstance(s, Require)),
-        renamed={
-            name: attribute_name(name)
-            for name in (*core.registers, *ports)
-            if attribute_name(name) != name
-        },
     )
 
 
@@ -88,13 +79,14 @@ def _link(graph: Graph, synapse: Synapse, number: int) -> Link:
     )
 
 
-def _spike_sum_limit(graph: Graph, core: Core, synapses: list[Synapse]) -> int | None:
+def _spike_sum_limit(graph: Graph, core: Core, port: str) -> int | None:
     """The Σ|spike| up to which none of these synapses can wrap, or None if none ever can."""
     gains = [
         largest_weight(graph, synapse)
         * pool_gain(graph, core, synapse, phase)
         * (synapse.connection.pool.window.overlap if synapse.connection.pool else 1)
-        for synapse in synapses
+        for synapse in graph.synapses()
+        if (synapse.source, synapse.port) == (core.layer, port)
         for phase, worst in worst_sums(graph, synapse).items()
         if worst > MAX_DENSE_SUM
     ]

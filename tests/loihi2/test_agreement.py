@@ -170,9 +170,9 @@ def test_a_pass_reaches_lava_with_no_edit_to_the_target():
 
 
 def test_no_name_of_lavas_can_be_shadowed_by_a_register():
-    from diffpc_loihi2.layer_source import RESERVED
     from diffpc_loihi2.runtime.lava_api import AbstractProcess
     from diffpc_loihi2.runtime.layer import LayerModel
+    from diffpc_loihi2.runtime.specs import RESERVED
 
     with closing(Case(CHAIN).engine("loihi2")) as engine:
         network, wiring, _ = engine.machine.compiled

@@ -101,16 +101,16 @@ def test_its_process_can_be_wired_into_another_network(emitted, tmp_path):
 @pytest.mark.parametrize(
     ("rest", "needed"),
     [
-        ("output y = dense(x, 3)", {"dense"}),
-        ("output y = dense(x, 3)\nlearn local", {"dense", "plasticity"}),
+        ("output y = dense(x, 3)", set()),
+        ("output y = dense(x, 3)\nlearn local", {"plasticity"}),
         ("output y = conv(maxpool(x, 2), 3, kernel=2)", {"conv", "pool"}),
-        ("layer h = dense(x, 3)\noutput y = dense(h, 3) + h", {"dense", "identity"}),
+        ("layer h = dense(x, 3)\noutput y = dense(h, 3) + h", set()),
     ],
 )
 def test_it_holds_only_the_processes_that_it_runs(tmp_path, rest, needed):
     dpc.compile(f"input x: [1, 4, 4]\n{rest}\n", "loihi2").emit(tmp_path / "out")
     files = list((tmp_path / "out/simulator/runtime/loihi2").glob("*.py"))
-    optional = {"conv", "dense", "identity", "plasticity", "pool"}
+    optional = {"conv", "plasticity", "pool"}
     assert {file.stem for file in files} & optional == needed
     assert not any(".settings" in file.read_text("utf-8") for file in files)
     result = python(tmp_path, RUN.format([]))

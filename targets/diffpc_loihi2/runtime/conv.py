@@ -3,14 +3,13 @@
 The transpose is a convolution too: of the errors, upsampled by the stride and padded.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.machine import Integers
 from diffpc_loihi2.runtime.lava_api import Conv, LavaPyType, PyConvModelFixed, pin
+from diffpc_loihi2.runtime.specs import Parameters
 from diffpc_loihi2.runtime.synapses import GRADED_BITS, UNCONNECTED, GatherPort, LavaSynapse
 
 
@@ -24,7 +23,7 @@ class ConvModel(PyConvModelFixed):  # type: ignore[misc]
 
 
 class ConvSynapse(LavaSynapse):
-    def _create_process(self, name: str, weights: Mapping[str, Integers]) -> Any:
+    def _create_process(self, name: str, weights: Parameters) -> Any:
         window = self.operator.window
         shape, stride, padding = window.shape, window.stride, window.padding
         if self.transposed:
@@ -41,7 +40,7 @@ class ConvSynapse(LavaSynapse):
         self.weights = process.weight
         return pin(process, ConvModel)
 
-    def encode(self, weights: Mapping[str, Integers]) -> NDArray[np.int32]:
+    def encode(self, weights: Parameters) -> NDArray[np.int32]:
         part = self.connection.part(weights).astype(np.int32)
         kernels = part.reshape(*part.shape[:2], -1, part.shape[-1])
         if self.transposed:  # a true convolution, which is what Lava computes

@@ -1,29 +1,26 @@
 """The sequencer that serves a host. Each request names one of its methods, with the arguments."""
 
-from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
 from diffpc_compiler.engines.machine import Integers, bias_register
-from diffpc_loihi2.runtime.base import write
+from diffpc_loihi2.runtime.lava_api import write
 from diffpc_loihi2.runtime.process_graph import ProcessGraph
 from diffpc_loihi2.runtime.sequencer import Sequencer, SequencerModel, Steps
+from diffpc_loihi2.runtime.specs import Parameters
 
 
 class Driver(Sequencer):
     def __init__(self, graph: ProcessGraph, host: Connection) -> None:
-        stored = {
-            name: var for each in graph.plasticity_processes for name, var in each.stored.items()
-        }
+        stored = {name: var for each in graph.plasticity for name, var in each.stored.items()}
         super().__init__(DriverModel, graph, name="driver", host=host, stored=list(stored))
         for number, synapse in enumerate(graph.synapses):
             if synapse.weights is not None:
                 self.add_ref_port(f"weights_{number}", synapse.weights, np.int32)
-        for number, registers in enumerate(graph.biases.values()):
-            for copy, register in enumerate(registers):
-                self.add_ref_port(f"bias_{number}_{copy}", register)
+        for number, (_, var) in enumerate(graph.biases):
+            self.add_ref_port(f"bias_{number}", var)
         for number, var in enumerate(stored.values()):
             self.add_ref_port(f"stored_{number}", var)
 
@@ -35,20 +32,17 @@ class DriverModel(SequencerModel):
             method, arguments = host.recv()
             host.send((yield from getattr(self, method)(*arguments)))
 
-    def load(self, weights: Mapping[str, Integers]) -> Steps[None]:
+    def load(self, weights: Parameters) -> Steps[None]:
         def task() -> None:
-            for number, synapse in enumerate(graph.synapses):
+            for number, synapse in enumerate(self._graph.synapses):
                 if synapse.weights is not None:
                     write(getattr(self, f"weights_{number}"), synapse.encode(weights))
-            for number, (layer, registers) in enumerate(graph.biases.items()):
-                for copy in range(len(registers)):
-                    bias = bias_register(graph.network.layer(layer), weights)
-                    write(getattr(self, f"bias_{number}_{copy}"), bias)
+            for number, (layer, _) in enumerate(self._graph.biases):
+                write(getattr(self, f"bias_{number}"), bias_register(layer, weights))
 
-        graph = self._graph
         yield from self._idle(task)
 
-    def store(self, stored: Mapping[str, Integers]) -> Steps[None]:
+    def store(self, stored: Parameters) -> Steps[None]:
         def task() -> None:
             for name, port in self._stored_ports().items():
                 write(port, stored[name])

@@ -24,7 +24,7 @@ from diffpc_loihi2.runtime.lava_api import (
 )
 from diffpc_loihi2.runtime.process_graph import CompiledNetwork, ProcessGraph
 from diffpc_loihi2.runtime.sequencer import Reports, Sequencer, SequencerModel, Steps
-from diffpc_loihi2.runtime.specs import Command, Instruction, Words
+from diffpc_loihi2.runtime.specs import Command, Opcode, Words
 
 
 class NetworkProcess(AbstractProcess):  # type: ignore[misc]
@@ -61,15 +61,15 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
         }
         self.graph = ProcessGraph(compiled, values, stored)
         self.layers = self.graph.layers
-        command = Command.ITERATE if relax or learn else Command.INFER
-        self.period = wiring.steps(command) + learn
+        opcode = Opcode.ITERATE if relax or learn else Opcode.INFER
+        self.period = wiring.steps(opcode) + learn
         self.x_in = InPort((network.input.size,))
         self.y_in = InPort((network.output.size,))
         self.y_out = OutPort((network.output.size,))
         self.options = {
             "formats": formats,
             "preparation": preparation,
-            "command": command,
+            "opcode": opcode,
             "seed": seed,
         }
         pin(self, NetworkModel)
@@ -111,13 +111,11 @@ class GatewayModel(SequencerModel):
         super().run_spk()
 
     def _script(self) -> Steps[None]:
-        instruction = Instruction(
-            self.proc_params["command"], reset=not self._graph.wiring.streaming
-        )
+        command = Command(self.proc_params["opcode"], reset=not self._graph.wiring.streaming)
         for number in count():
             self._error = None
-            yield from self.iterate(instruction, self._sample())
-            if self._graph.plasticity_processes:
+            yield from self.iterate(command, self._sample())
+            if self._graph.plasticity:
                 (key,) = sample_keys(self.proc_params["seed"], 0, np.array([number])).tolist()
                 yield from self._idle() if self._error else self.adapt(key, 2**RATE_BITS)
 

@@ -13,8 +13,10 @@ Lava is archived, so its three obstacles are stepped round here, with no edit to
 import dataclasses
 import multiprocessing
 import os
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
+
+import numpy as np
 
 from diffpc_compiler.errors import CompileError
 from diffpc_loihi2.runtime.specs import INSTALL
@@ -60,6 +62,50 @@ except ImportError as error:
     raise CompileError(
         f"running this target needs Lava ({error}). Install it:\n{INSTALL}"
     ) from None
+
+
+KINDS = {
+    InPort: PyInPort.VEC_DENSE,
+    OutPort: PyOutPort.VEC_DENSE,
+    RefPort: PyRefPort.VEC_DENSE,
+    Var: np.ndarray,
+}
+Member = TypeVar("Member")
+
+
+@implements(protocol=LoihiProtocol)
+@requires(CPU)
+@tag("fixed_pt")
+class FixedPointModel(PyLoihiProcessModel):  # type: ignore[misc]
+    pass
+
+
+class DynamicProcess(AbstractProcess):  # type: ignore[misc]
+    """A process whose ports depend on the network. It declares them to its own model class."""
+
+    def __init__(self, model: type, **parameters: Any) -> None:
+        super().__init__(**parameters)
+        pin(self, implements(proc=type(self))(type(model.__name__, (model,), {})))
+
+    def declare(self, name: str, member: Member, dtype: type = np.int64) -> Member:
+        setattr(self, name, member)
+        setattr(self.pinned_model_, name, model_type(type(member), dtype))
+        return member
+
+    def add_ref_port(self, name: str, var: Any, dtype: type = np.int64) -> None:
+        """Add a RefPort to another process's variable."""
+        self.declare(name, RefPort(var.shape), dtype).connect_var(var)
+
+
+def write(port: Any, values: Any) -> None:
+    """Write through a RefPort."""
+    port.write(values)
+    port.wait()  # or the next step may start before the value is in place
+
+
+def model_type(kind: type, dtype: type = np.int64) -> Any:
+    """The declaration, in a model, of a port or variable of this class."""
+    return LavaPyType(KINDS[kind], dtype)
 
 
 def pin(process: Any, model: type) -> Any:

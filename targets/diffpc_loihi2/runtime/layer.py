@@ -5,21 +5,21 @@ from typing import Any
 import numpy as np
 
 from diffpc_compiler.network import Network
-from diffpc_loihi2.runtime.base import HEADER_SIZE, ClockedModel
-from diffpc_loihi2.runtime.lava_api import (
-    AbstractProcess,
-    InPort,
-    LavaPyType,
-    OutPort,
-    PyInPort,
-    PyOutPort,
+from diffpc_loihi2.runtime.clocked import HEADER_SIZE, ClockedModel
+from diffpc_loihi2.runtime.lava_api import AbstractProcess, InPort, OutPort, Var, model_type
+from diffpc_loihi2.runtime.specs import (
+    Link,
+    Opcode,
+    Population,
+    Wiring,
+    Words,
+    escape,
+    is_max_pooled,
 )
-from diffpc_loihi2.runtime.specs import Command, Link, Population, Wiring, Words, is_max_pooled
 
-REGISTER = LavaPyType(np.ndarray, np.int64)
-INLET = LavaPyType(PyInPort.VEC_DENSE, np.int32)
-SPIKES = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
-WORDS = LavaPyType(PyOutPort.VEC_DENSE, np.int64)
+REGISTER = model_type(Var)
+INLET = model_type(InPort, np.int32)
+SPIKES = model_type(OutPort, np.int32)
 
 
 class CheckFailed(Exception):
@@ -31,7 +31,7 @@ class LayerProcess(AbstractProcess):  # type: ignore[misc]
         super().__init__(
             name=population.layer, network=network, wiring=wiring, population=population
         )
-        self.instructions_ = InPort((HEADER_SIZE + len(population.fed) * population.size,))
+        self.commands_ = InPort((HEADER_SIZE + len(population.fed) * population.size,))
         self.report_ = OutPort((population.report_size,))
         self.pre_out_ = OutPort((population.size,))
         self.post_out_ = OutPort((population.size,))
@@ -40,8 +40,8 @@ class LayerProcess(AbstractProcess):  # type: ignore[misc]
 class LayerModel(ClockedModel):
     """A subclass has a method `_phase(tick)` for each phase in which the layer has a program."""
 
-    instructions_ = LavaPyType(PyInPort.VEC_DENSE, np.int64)
-    report_ = pre_out_ = post_out_ = WORDS
+    commands_ = model_type(InPort)
+    report_ = pre_out_ = post_out_ = model_type(OutPort)
 
     def __init__(self, parameters: Any) -> None:
         super().__init__(parameters)
@@ -56,7 +56,7 @@ class LayerModel(ClockedModel):
         """The neurons that the synapse feeds, and what each step's input is multiplied by."""
         connection, worth = network.connections[link.connection], self._wiring.arrival_worths(link)
         if is_max_pooled(connection) and not link.transposed:  # its pool applies it in priming
-            priming = self._wiring.steps(Command.INFER)
+            priming = self._wiring.steps(Opcode.INFER)
             worth[:priming] = [int(each != 0) for each in worth[:priming]]
         neurons = slice(None) if link.transposed else connection.neurons
         return link, neurons, [each * link.factor for each in worth]
@@ -64,7 +64,7 @@ class LayerModel(ClockedModel):
     def _begin(self, sample: Words) -> None:
         population = self._population
         self._words[...] = 0
-        if self._instruction.reset:
+        if self._command.reset:
             for name in population.limits.keys() - population.biases:
                 self._member(name)[...] = 0
         for name, values in zip(population.fed, sample.reshape(-1, population.size), strict=True):
@@ -81,7 +81,7 @@ class LayerModel(ClockedModel):
             for name, row in zip(self._population.limits, self._report.registers, strict=True):
                 row[...] = self._member(name)
             self.report_.send(self._words)
-        if self._instruction.command == Command.ADAPT:
+        if self._command.opcode == Opcode.ADAPT:
             for name, port in (("pre", self.pre_out_), ("post", self.post_out_)):
                 if name in self._population.limits:
                     port.send(self._member(name))
@@ -140,4 +140,4 @@ class LayerModel(ClockedModel):
         return value
 
     def _member(self, name: str) -> Any:
-        return getattr(self, self._population.attribute(name))
+        return getattr(self, escape(name))

@@ -17,7 +17,7 @@ from diffpc_compiler.phases import Phase
 from diffpc_loihi2.runtime.driver import Driver
 from diffpc_loihi2.runtime.process_graph import CompiledNetwork, ProcessGraph
 from diffpc_loihi2.runtime.sequencer import Reports
-from diffpc_loihi2.runtime.specs import Command, Instruction, Report
+from diffpc_loihi2.runtime.specs import Command, Opcode, Parameters, Report
 from diffpc_loihi2.runtime.supervisor import SHUTDOWN_TIMEOUT, Session
 
 
@@ -28,14 +28,14 @@ class LavaMachine(Machine):
         self.compiled, self.network, self.wiring = compiled, compiled.network, compiled.wiring
         self.populations = {each.layer: each for each in self.wiring.populations}
         self.session: Session | None = None
-        self._weights: Mapping[str, Integers] = {}
-        self._stored: Mapping[str, Integers] = {}
+        self._weights: Parameters = {}
+        self._stored: Parameters = {}
         self._has_learnt, self._needs_reset = False, True
         self._fed: dict[Name, Integers] = {}
         self._last: Reports = {}
         self._primed, self._relaxed = Counter[Name](), dict[Name, Integers]()
 
-    def load(self, weights: Mapping[str, Integers]) -> None:
+    def load(self, weights: Parameters) -> None:
         self._weights = {name: np.array(values) for name, values in weights.items()}
         if self.session:
             self._request("load", self._weights)
@@ -83,8 +83,8 @@ class LavaMachine(Machine):
     def forget(self) -> None:
         self._needs_reset = True
 
-    def store(self, stored: Mapping[str, Integers]) -> None:
-        if not self._stored:  # a network that started without them has no plasticity_processes
+    def store(self, stored: Parameters) -> None:
+        if not self._stored:  # a network that started without them has no plasticity
             self.close()
         self._stored = {name: np.array(values, np.int64) for name, values in stored.items()}
         self._has_learnt = False
@@ -95,7 +95,7 @@ class LavaMachine(Machine):
         self._has_learnt = True
         self._request("adapt", key, rate)
 
-    def stored(self) -> Mapping[str, Integers]:
+    def stored(self) -> Parameters:
         if self.session and self._has_learnt:
             self._cache_learnt(self._request("stored"))
         return self._stored
@@ -124,7 +124,7 @@ class LavaMachine(Machine):
     def _driver(self, host: Pipe) -> Driver:
         return Driver(ProcessGraph(self.compiled, self._weights, self._stored), host)
 
-    def _cache_learnt(self, stored: Mapping[str, Integers]) -> None:
+    def _cache_learnt(self, stored: Parameters) -> None:
         """Take the network's learnt values as those that a new start would begin from."""
         functions, rules = self.compiled.modules["plasticity"], enumerate(self.wiring.rules)
         used = {r.name: getattr(functions, f"used_{n}")(stored[r.name]) for n, r in rules}
@@ -132,10 +132,10 @@ class LavaMachine(Machine):
 
     def _iterate(self, count: int, phases: Sequence[Phase], *, trace: bool) -> list[Reports]:
         """The reports of each reported tick, with the samples along their first axis."""
-        command = Command.ITERATE if "relax" in phases else Command.INFER
-        instruction = Instruction(command, self._needs_reset, trace)
+        opcode = Opcode.ITERATE if "relax" in phases else Opcode.INFER
+        command = Command(opcode, self._needs_reset, trace)
         fed = (self.wiring.sample(self._fed, row) for row in range(count))
-        samples = [self._request("iterate", instruction, sample) for sample in fed]
+        samples = [self._request("iterate", command, sample) for sample in fed]
         self._needs_reset = not self.wiring.streaming
         ticks = [
             {name: np.stack([sample[name] for sample in tick]) for name in tick[0]}

@@ -4,30 +4,28 @@ It hears `post` from its layer, `pre` from each layer below, and the sample's ke
 writes what spikes see of the new weights into the stock synapses, through RefPorts.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.engines.machine import Integers, bias_register
+from diffpc_compiler.engines.machine import bias_register
 from diffpc_compiler.standalone.noise import synapse_noise
-from diffpc_loihi2.runtime.base import HEADER_SIZE, ClockedModel, DynamicProcess, write
-from diffpc_loihi2.runtime.lava_api import InPort, Var
+from diffpc_loihi2.runtime.clocked import HEADER_SIZE, ClockedModel
+from diffpc_loihi2.runtime.lava_api import DynamicProcess, InPort, Var, write
 from diffpc_loihi2.runtime.process_graph import ProcessGraph
-from diffpc_loihi2.runtime.specs import Command, PlasticitySpec
+from diffpc_loihi2.runtime.specs import Opcode, Parameters, PlasticitySpec
 
 
 class PlasticityProcess(DynamicProcess):
     """`functions` has `rule_N` and `used_N` for the wiring's rule number N."""
 
-    def __init__(
-        self, graph: ProcessGraph, name: str, functions: Any, stored: Mapping[str, Integers]
-    ) -> None:
+    def __init__(self, graph: ProcessGraph, name: str, functions: Any, stored: Parameters) -> None:
         wiring, layers, layer = graph.wiring, graph.layers, graph.network.layer(name)
         rules = {n: rule for n, rule in enumerate(wiring.rules) if rule.target == layer.name}
         names = {rule.name for rule in rules.values()}
         synapses = [synapse for synapse in graph.synapses if synapse.connection.weight in names]
-        biases = graph.biases[name] if any(bias.name in names for bias in layer.biases) else ()
+        has_plastic_bias = any(bias.name in names for bias in layer.biases)
+        biases = [var for owner, var in graph.biases if owner is layer and has_plastic_bias]
         super().__init__(
             PlasticityModel,
             name=f"{layer.name}.plasticity",
@@ -38,7 +36,7 @@ class PlasticityProcess(DynamicProcess):
             synapses=synapses,
             biases=len(biases),
         )
-        self.declare("instructions_", InPort((HEADER_SIZE,)))
+        self.declare("commands_", InPort((HEADER_SIZE,)))
         layers[layer.name].post_out_.connect(self.declare("post", InPort((layer.size,))))
         self.stored: dict[str, Any] = {}
         for number, rule in rules.items():
@@ -55,14 +53,14 @@ class PlasticityProcess(DynamicProcess):
 
 class PlasticityModel(ClockedModel):
     def _advance(self) -> None:
-        if self._instruction.command == Command.ADAPT:
+        if self._command.opcode == Opcode.ADAPT:
             post, rules = self.post.recv(), self.proc_params["rules"]
             self._used = {rule.name: self._adapt(n, rule, post) for n, rule in rules.items()}
 
     def _adapt(self, number: int, rule: PlasticitySpec, post: Any) -> Any:
         functions, w = self.proc_params["functions"], getattr(self, f"w_{number}")
         update = getattr(functions, f"rule_{number}")
-        rate, noise = self._instruction.rate, synapse_noise(self._instruction.key, number, w.shape)
+        rate, noise = self._command.rate, synapse_noise(self._command.key, number, w.shape)
         if rule.source:
             pre = getattr(self, f"pre_{number}").recv()
             on = np.flatnonzero(pre)
@@ -72,7 +70,7 @@ class PlasticityModel(ClockedModel):
         return getattr(functions, f"used_{number}")(w)
 
     def post_guard(self) -> bool:
-        return self._instruction.command == Command.ADAPT
+        return self._command.opcode == Opcode.ADAPT
 
     def run_post_mgmt(self) -> None:
         for number, synapse in enumerate(self.proc_params["synapses"]):

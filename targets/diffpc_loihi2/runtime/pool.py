@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from diffpc_compiler.operators import Pool, Winners
-from diffpc_loihi2.runtime.base import HEADER_SIZE, ClockedModel, DynamicProcess
-from diffpc_loihi2.runtime.lava_api import InPort, OutPort, Var
-from diffpc_loihi2.runtime.specs import Command, Link, Wiring, Words
+from diffpc_loihi2.runtime.clocked import HEADER_SIZE, ClockedModel
+from diffpc_loihi2.runtime.lava_api import DynamicProcess, InPort, OutPort, Var
+from diffpc_loihi2.runtime.specs import Link, Opcode, Wiring, Words
 
 
 class PoolProcess(DynamicProcess):
@@ -16,7 +16,7 @@ class PoolProcess(DynamicProcess):
     def __init__(self, name: str, wiring: Wiring, pool: Pool, forward: Link | None) -> None:
         super().__init__(PoolModel, name=name, wiring=wiring, pool=pool, forward=forward)
         wide, narrow = (pool.window.channels * pool.window.pixels,), (pool.outputs,)
-        self.declare("instructions_", InPort((HEADER_SIZE,)))
+        self.declare("commands_", InPort((HEADER_SIZE,)))
         self.declare("report_", OutPort(narrow))
         self.declare("totals", Var(wide))
         self.declare("s_in", InPort(wide), np.int32)
@@ -32,12 +32,12 @@ class PoolModel(ClockedModel):
         super().__init__(parameters)
         self._pool: Pool = parameters["pool"]
         self._winners: Winners = None
-        self._priming = self._wiring.steps(Command.INFER)
+        self._priming = self._wiring.steps(Opcode.INFER)
         forward = parameters["forward"]
         self._worth = self._wiring.arrival_worths(forward) if forward else []
 
     def _begin(self, sample: Words) -> None:
-        if self._instruction.reset:
+        if self._command.reset:
             self.totals[...] = 0
             self._winners = self._pool.choose(self.totals[None])
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from diffpc_compiler.engines.machine import Integers, bias_register
-from diffpc_compiler.network import Network
+from diffpc_compiler.engines.machine import bias_register
+from diffpc_compiler.network import Layer, Network
 from diffpc_loihi2.runtime.lava_api import pin
-from diffpc_loihi2.runtime.specs import Link, Population, Wiring
+from diffpc_loihi2.runtime.specs import Link, Parameters, Wiring, escape
 from diffpc_loihi2.runtime.synapses import LavaSynapse
 
 MIN_PRIMING_ONLY_WEIGHTS = 1 << 15
@@ -24,24 +24,20 @@ class CompiledNetwork(NamedTuple):
 class ProcessGraph:
     """Synapses learn by themselves only if it is given their `stored` values."""
 
-    def __init__(
-        self,
-        compiled: CompiledNetwork,
-        weights: Mapping[str, Integers],
-        stored: Mapping[str, Integers],
-    ) -> None:
+    def __init__(self, compiled: CompiledNetwork, weights: Parameters, stored: Parameters) -> None:
         self.network, self.wiring, modules = compiled
         self._components = modules["components"]
         self.layers: dict[str, Any] = {}
-        self.biases: dict[str, list[Any]] = {}
-        """Each layer's registers that hold its bias."""
+        self.biases: list[tuple[Layer, Any]] = []
+        """The registers that hold biases, each with its layer."""
         for population in self.wiring.populations:
             module, name = modules[population.module], population.layer
             process = module.Units(self.network, self.wiring, population)
             self.layers[name] = pin(process, module.UnitsModel)
-            self.biases[name] = [self._member(name, register) for register in population.biases]
-            for register in self.biases[name]:
-                register.init = bias_register(self.network.layer(name), weights)
+            for register in population.biases:
+                layer, var = self.network.layer(name), self._member(name, register)
+                var.init = bias_register(layer, weights)
+                self.biases.append((layer, var))
         links = [link for population in self.wiring.populations for link in population.links]
         forward = {link.connection: link for link in links if not link.transposed}
         self.pools = {
@@ -59,7 +55,7 @@ class ProcessGraph:
         ]
         """The large dense synapses that hear nothing after priming."""
         plastic = dict.fromkeys(rule.target for rule in self.wiring.rules if stored)
-        self.plasticity_processes = [
+        self.plasticity = [
             self._components.PlasticityProcess(self, name, modules["plasticity"], stored)
             for name in plastic
         ]
@@ -69,13 +65,9 @@ class ProcessGraph:
         return {**self.layers, **self.pools}  # type: ignore[dict-item]
 
     def processes(self) -> list[Any]:
-        return [
-            *self.reporters().values(),
-            *self.plasticity_processes,
-            *(s.process for s in self.synapses),
-        ]
+        return [*self.reporters().values(), *self.plasticity, *(s.process for s in self.synapses)]
 
-    def _synapse(self, link: Link, weights: Mapping[str, Integers]) -> LavaSynapse:
+    def _synapse(self, link: Link, weights: Parameters) -> LavaSynapse:
         c, pool = self.network.connections[link.connection], self.pools.get(link.connection)
         sender, receiver = (c.target, c.source) if link.transposed else (c.source, c.target)
         source, inlet = self._member(sender, link.port), getattr(self.layers[receiver], link.inlet)
@@ -92,5 +84,4 @@ class ProcessGraph:
         return synapse
 
     def _member(self, layer: str, name: str) -> Any:
-        population: Population = self.layers[layer].proc_params["population"]
-        return getattr(self.layers[layer], population.attribute(name))
+        return getattr(self.layers[layer], escape(name))

@@ -6,10 +6,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from diffpc_loihi2.runtime.base import DynamicProcess, FixedPointModel, write
-from diffpc_loihi2.runtime.lava_api import InPort, OutPort
+from diffpc_loihi2.runtime.lava_api import DynamicProcess, FixedPointModel, InPort, OutPort, write
 from diffpc_loihi2.runtime.process_graph import ProcessGraph
-from diffpc_loihi2.runtime.specs import Command, Instruction, Words
+from diffpc_loihi2.runtime.specs import Command, Opcode, Words
 from diffpc_loihi2.runtime.synapses import GRADED_BITS
 
 T = TypeVar("T")
@@ -22,13 +21,9 @@ Reports: TypeAlias = dict[str | int, Words]
 class Sequencer(DynamicProcess):
     def __init__(self, model: type, graph: ProcessGraph, **parameters: Any) -> None:
         super().__init__(model, graph=graph, **parameters)
-        for number, process in enumerate(
-            [*graph.reporters().values(), *graph.plasticity_processes]
-        ):
-            instructions = self.declare(
-                f"instructions_{number}", OutPort(process.instructions_.shape)
-            )
-            instructions.connect(process.instructions_)
+        for number, process in enumerate([*graph.reporters().values(), *graph.plasticity]):
+            port = self.declare(f"commands_{number}", OutPort(process.commands_.shape))
+            port.connect(process.commands_)
         for number, process in enumerate(graph.reporters().values()):
             process.report_.connect(self.declare(f"report_{number}", InPort(process.report_.shape)))
         for number, synapse in enumerate(graph.priming_only):
@@ -61,33 +56,28 @@ class SequencerModel(FixedPointModel):
         assert self._task
         self._task()
 
-    def iterate(
-        self, instruction: Instruction, sample: Mapping[Any, Words]
-    ) -> Steps[list[Reports]]:
+    def iterate(self, command: Command, sample: Mapping[Any, Words]) -> Steps[list[Reports]]:
         """Run one sample, given as the words of each layer's fed registers."""
-        self._broadcast(instruction, sample)
-        reports, last = [], self._graph.wiring.steps(instruction.command) - 1
+        self._broadcast(command, sample)
+        reports, last = [], self._graph.wiring.steps(command.opcode) - 1
         switches = {}
-        if self._graph.priming_only and instruction.command == Command.ITERATE:
-            primed = self._graph.wiring.steps(Command.INFER) - 1
-            switches = {
-                primed: partial(self._set_message_bits, 0),
-                last: partial(self._set_message_bits, GRADED_BITS),
-            }
+        if self._graph.priming_only and command.opcode == Opcode.ITERATE:
+            primed = self._graph.wiring.steps(Opcode.INFER) - 1
+            switches = {primed: 0, last: GRADED_BITS}
         for step in range(last + 1):
-            if instruction.trace or step == last:
+            if command.trace or step == last:
                 names = enumerate(self._reporters)
                 reports.append({name: getattr(self, f"report_{n}").recv() for n, name in names})
                 self._on_reports(reports[-1])
-            yield switches.get(step)
+            yield partial(self._set_message_bits, switches[step]) if step in switches else None
         return reports
 
     def adapt(self, key: int, rate: int) -> Steps[None]:
-        self._broadcast(Instruction(Command.ADAPT, key=key, rate=rate), {})
+        self._broadcast(Command(Opcode.ADAPT, key=key, rate=rate), {})
         yield None
 
     def _idle(self, task: ManagementTask = None) -> Steps[None]:
-        self._broadcast(Instruction(Command.IDLE), {})
+        self._broadcast(Command(Opcode.IDLE), {})
         yield task
 
     def _set_message_bits(self, message_bits: int) -> None:
@@ -95,10 +85,10 @@ class SequencerModel(FixedPointModel):
         for number in range(len(self._graph.priming_only)):
             write(getattr(self, f"message_bits_{number}"), np.array([message_bits]))
 
-    def _broadcast(self, instruction: Instruction, sample: Mapping[Any, Words]) -> None:
-        header = instruction.words()
-        for number, name in enumerate([*self._reporters, *self._graph.plasticity_processes]):
-            port = getattr(self, f"instructions_{number}")
+    def _broadcast(self, command: Command, sample: Mapping[Any, Words]) -> None:
+        header = command.words()
+        for number, name in enumerate([*self._reporters, *self._graph.plasticity]):
+            port = getattr(self, f"commands_{number}")
             words = np.zeros(port.shape, np.int64)
             words[: len(header)], words[len(header) :] = header, sample.get(name, 0)
             port.send(words)

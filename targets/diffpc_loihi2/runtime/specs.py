@@ -19,15 +19,34 @@ INSTALL = """\
     pip install --no-deps --ignore-requires-python lava-nc==0.10.0"""
 
 Words: TypeAlias = NDArray[np.int64]
+Parameters: TypeAlias = Mapping[str, Integers]
+"""Weights and biases, by name."""
 Failure: TypeAlias = tuple[str, str]
 """The kind of check that failed, and the register or message that it is about."""
+RESERVED = frozenset(
+    """
+    add_ports_for_polling advance_to_time_step compile create_runtime folded_view
+    folded_view_inst_id id implements_process implements_protocol in_ports is_compiled
+    is_sub_proc_of join load log lrn_guard model model_class model_id name on_var_update out_ports
+    parent_proc pause phase post_guard pre_guard proc_params process_to_service procs
+    propagate_folded_views py_ports ref_ports register_sub_procs required_resources run run_lrn
+    run_post_mgmt run_pre_mgmt run_spk runtime save self service_to_process start stop tags
+    time_step validate_var_aliases var_id_to_var_map var_ports vars wait
+    INLET Phase REGISTER Response SPIKES
+    """.split()  # noqa: SIM905
+)
+"""Names that Lava's processes and models use. One of the IR's gets a final underscore."""
+
+
+def escape(name: str) -> str:
+    return f"{name}_" if name in RESERVED else name
 
 
 def is_max_pooled(connection: Connection) -> bool:
     return connection.pool is not None and connection.pool.kind == "max"
 
 
-class Command(IntEnum):
+class Opcode(IntEnum):
     IDLE = 0
     """One step in which nothing happens, after which weights can be written or read."""
     INFER = 1
@@ -36,10 +55,10 @@ class Command(IntEnum):
     """One step in which the plasticity rules run."""
 
 
-class Instruction(NamedTuple):
+class Command(NamedTuple):
     """What every process does next. It hears nothing more until that is done."""
 
-    command: int
+    opcode: int
     reset: int = False
     trace: int = False
     """Whether to report on every tick, rather than only on the last."""
@@ -50,7 +69,7 @@ class Instruction(NamedTuple):
         return np.array(self, np.uint64).view(np.int64)
 
     @classmethod
-    def of(cls, words: Words) -> "Instruction":
+    def of(cls, words: Words) -> "Command":
         return cls(*words[: len(cls._fields)].view(np.uint64).tolist())
 
 
@@ -100,11 +119,6 @@ class Population:
     """For each, the Σ|spike| of one tick beyond which Lava's `Dense` might wrap, if it can."""
     links: tuple[Link, ...]
     requirements: tuple[str, ...]
-    renamed: Mapping[str, str]
-    """The attributes of the registers and ports whose names Lava uses itself."""
-
-    def attribute(self, name: str) -> str:
-        return self.renamed.get(name, name)
 
     @cached_property
     def failures(self) -> tuple[Failure, ...]:
@@ -164,8 +178,8 @@ class Wiring:
         """The phase of each step of an iteration, and its tick in that phase."""
         return [(phase, tick) for phase in PHASES for tick in range(self.ticks[phase])]
 
-    def steps(self, command: int) -> int:
-        phases: Any = {Command.INFER: INFERENCE, Command.ITERATE: PHASES}.get(Command(command))
+    def steps(self, opcode: int) -> int:
+        phases: Any = {Opcode.INFER: INFERENCE, Opcode.ITERATE: PHASES}.get(Opcode(opcode))
         return sum(self.ticks[phase] for phase in phases) if phases else 1
 
     def arrival_worths(self, link: Link) -> list[int]:
@@ -174,7 +188,7 @@ class Wiring:
         return [0, *sent[:-1]]
 
     def sample(self, registers: Mapping[Name, Integers], row: Any) -> dict[str, Words]:
-        """The words that follow each layer's instruction: one row of its fed registers."""
+        """The words that follow each layer's command: one row of its fed registers."""
         return {
             each.layer: np.concatenate([registers[each.layer, name][row] for name in each.fed])
             for each in self.populations

@@ -45,7 +45,7 @@ class Session:
                 stream.flush()
         try:
             self._driver, driver = multiprocessing.Pipe()
-            self._supervisor, supervisor = multiprocessing.Pipe()
+            self._control, supervisor = multiprocessing.Pipe()
             host = self.host = os.getpid()
             with warnings.catch_warnings():  # the child needs no lock that our threads take
                 warnings.simplefilter("ignore", DeprecationWarning)
@@ -54,11 +54,9 @@ class Session:
             raise RunError(_error_message(error)) from None
         if not self.pid:
             self._driver.close()
-            self._supervisor.close()
+            self._control.close()
             _Supervisor(host, supervisor).run(lambda: build(driver))
-        self.close = weakref.finalize(
-            self, _shut_down, host, self.pid, self._driver, self._supervisor
-        )
+        self.close = weakref.finalize(self, _stop, host, self.pid, self._driver, self._control)
         driver.close()
         supervisor.close()
 
@@ -74,7 +72,7 @@ class Session:
 
     def reply(self, timeout: float = float("inf")) -> Any:
         deadline = time.monotonic() + timeout
-        while not (ready := wait([self._driver, self._supervisor], POLL_INTERVAL)):
+        while not (ready := wait([self._driver, self._control], POLL_INTERVAL)):
             if _has_ended(self.pid) or time.monotonic() > deadline:
                 break
         self.is_waiting = False
@@ -85,8 +83,8 @@ class Session:
 
     def _failure(self) -> RunError:
         with suppress(EOFError, OSError):
-            if self._supervisor.poll(POLL_INTERVAL):
-                return RunError(self._supervisor.recv_bytes().decode())
+            if self._control.poll(POLL_INTERVAL):
+                return RunError(self._control.recv_bytes().decode())
         return RunError("Lava stopped with no message. Was it killed, or short of memory?")
 
 
@@ -97,7 +95,7 @@ def _has_ended(pid: int) -> bool:
         return True
 
 
-def _shut_down(host: int, pid: int, driver: Connection, supervisor: Connection) -> None:
+def _stop(host: int, pid: int, driver: Connection, supervisor: Connection) -> None:
     if os.getpid() != host:  # a copy of the session, in a process that the host forked
         return
     try:

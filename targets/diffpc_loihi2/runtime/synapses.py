@@ -1,19 +1,27 @@
-"""The base class of the synapses: one of Lava's stock processes, forward or transposed.
+"""Synapses: Lava's stock processes, forward or transposed. Convolutions are in `conv.py`.
 
 Every synapse delays by one step. A layer's neurons are flat, in channel, row, column order.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.machine import Integers
 from diffpc_compiler.network import Connection
-from diffpc_loihi2.runtime.lava_api import AbstractVirtualPort, SignMode
+from diffpc_loihi2.runtime.lava_api import (
+    AbstractVirtualPort,
+    Dense,
+    PyDenseModelBitAcc,
+    PySparseModelBitAcc,
+    SignMode,
+    Sparse,
+    pin,
+    sparse_identity,
+)
+from diffpc_loihi2.runtime.specs import Parameters
 
 GRADED_BITS = 24
 """A `num_message_bits` that keeps a spike's value. Any positive one does; 0 turns −1 into +1."""
@@ -31,16 +39,16 @@ class LavaSynapse(ABC):
     """The number of weights, if the process is a `Dense`."""
 
     def __init__(
-        self, name: str, connection: Connection, transposed: bool, weights: Mapping[str, Integers]
+        self, name: str, connection: Connection, transposed: bool, weights: Parameters
     ) -> None:
         self.connection, self.transposed = connection, transposed
         self.operator: Any = connection.operator
         self.process = self._create_process(name, weights)
 
     @abstractmethod
-    def _create_process(self, name: str, weights: Mapping[str, Integers]) -> Any: ...
+    def _create_process(self, name: str, weights: Parameters) -> Any: ...
 
-    def encode(self, weights: Mapping[str, Integers]) -> NDArray[np.int32]:
+    def encode(self, weights: Parameters) -> NDArray[np.int32]:
         """The connection's part of the weights, in the process's layout."""
         raise NotImplementedError("this synapse has no weights")
 
@@ -58,6 +66,24 @@ class LavaSynapse(ABC):
 
     def _flat_output(self) -> Any:
         return self.process.a_out
+
+
+class DenseSynapse(LavaSynapse):
+    def _create_process(self, name: str, weights: Parameters) -> Any:
+        process = Dense(name=name, weights=self.encode(weights), **EXACT_WEIGHTS)
+        self.weights = process.weights
+        self.dense_size = self.operator.inputs * self.operator.outputs
+        return pin(process, PyDenseModelBitAcc)
+
+    def encode(self, weights: Parameters) -> NDArray[np.int32]:
+        part = self.connection.part(weights).astype(np.int32)
+        return np.ascontiguousarray(2 * (part.T if self.transposed else part))
+
+
+class IdentitySynapse(LavaSynapse):
+    def _create_process(self, name: str, weights: object) -> Any:
+        doubled = 2 * sparse_identity(self.operator.inputs, np.int32)
+        return pin(Sparse(name=name, weights=doubled, **EXACT_WEIGHTS), PySparseModelBitAcc)
 
 
 class GatherPort(AbstractVirtualPort):  # type: ignore[misc]

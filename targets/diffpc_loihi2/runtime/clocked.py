@@ -1,0 +1,41 @@
+"""What all of our processes share: each counts the steps of the command that it last heard.
+
+Orders and reports cross once an iteration. On the steps between, only spikes do.
+"""
+
+from typing import Any
+
+from diffpc_loihi2.runtime.lava_api import FixedPointModel
+from diffpc_loihi2.runtime.specs import Command, Opcode, Wiring, Words
+
+HEADER_SIZE = len(Command._fields)
+
+
+class ClockedModel(FixedPointModel):
+    """Its process has the parameter `wiring`, and the port `commands_`."""
+
+    def __init__(self, parameters: Any) -> None:
+        super().__init__(parameters)
+        self._wiring: Wiring = parameters["wiring"]
+        self._command, self._step, self._steps = Command(Opcode.IDLE), 0, 0
+        self._is_iterating = False
+
+    def run_spk(self) -> None:
+        if self._step == self._steps:
+            words = self.commands_.recv()
+            self._command = Command.of(words)
+            self._step, self._steps = 0, self._wiring.steps(self._command.opcode)
+            self._is_iterating = self._command.opcode in (Opcode.INFER, Opcode.ITERATE)
+            if self._is_iterating:
+                self._begin(words[HEADER_SIZE:])
+        self._advance()
+        self._step += 1
+
+    def _begin(self, sample: Words) -> None:
+        """Start an iteration, with the words that came after its command."""
+
+    def _advance(self) -> None:
+        raise NotImplementedError
+
+    def _is_reporting(self) -> bool:
+        return self._is_iterating and (bool(self._command.trace) or self._step == self._steps - 1)
