@@ -5,7 +5,6 @@ that fill a core. A neuron whose weights alone overfill one is split by its inpu
 its share on a core of its own. A max-pool is a population too, because it keeps totals.
 """
 
-import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -170,4 +169,4 @@ def _period(values: tuple[int, ...]) -> int:
 
 
 def _bytes(bits: int) -> int:
-    return math.ceil(bits / 8)
+    return (bits + 7) // 8

@@ -37,7 +37,7 @@ class ConvSynapse(LavaSynapse):
             groups=self.operator.groups,
             num_message_bits=GRADED_BITS,
         )
-        self.weights = process.weight
+        self.var = process.weight
         return pin(process, ConvModel)
 
     def encode(self, weights: Parameters) -> NDArray[np.int32]:

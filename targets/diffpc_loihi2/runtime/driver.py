@@ -3,9 +3,7 @@
 from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
-
-from diffpc_compiler.engines.machine import Integers, bias_register
+from diffpc_compiler.engines.machine import Integers
 from diffpc_loihi2.runtime.lava_api import write
 from diffpc_loihi2.runtime.process_graph import ProcessGraph
 from diffpc_loihi2.runtime.sequencer import Sequencer, SequencerModel, Steps
@@ -16,11 +14,8 @@ class Driver(Sequencer):
     def __init__(self, graph: ProcessGraph, host: Connection) -> None:
         stored = {name: var for each in graph.plasticity for name, var in each.stored.items()}
         super().__init__(DriverModel, graph, name="driver", host=host, stored=list(stored))
-        for number, synapse in enumerate(graph.synapses):
-            if synapse.weights is not None:
-                self.add_ref_port(f"weights_{number}", synapse.weights, np.int32)
-        for number, (_, var) in enumerate(graph.biases):
-            self.add_ref_port(f"bias_{number}", var)
+        for number, each in enumerate(graph.parameters):
+            self.add_ref_port(f"parameter_{number}", each.var, each.dtype)
         for number, var in enumerate(stored.values()):
             self.add_ref_port(f"stored_{number}", var)
 
@@ -34,11 +29,8 @@ class DriverModel(SequencerModel):
 
     def load(self, weights: Parameters) -> Steps[None]:
         def task() -> None:
-            for number, synapse in enumerate(self._graph.synapses):
-                if synapse.weights is not None:
-                    write(getattr(self, f"weights_{number}"), synapse.encode(weights))
-            for number, (layer, _) in enumerate(self._graph.biases):
-                write(getattr(self, f"bias_{number}"), bias_register(layer, weights))
+            for number, each in enumerate(self._graph.parameters):
+                write(getattr(self, f"parameter_{number}"), each.encode(weights))
 
         yield from self._idle(task)
 

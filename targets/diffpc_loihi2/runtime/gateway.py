@@ -83,7 +83,11 @@ class NetworkModel(AbstractSubProcessModel):  # type: ignore[misc]
         process.x_in.connect(gateway.x_in)
         process.y_in.connect(gateway.y_in)
         gateway.y_out.connect(process.y_out)
-        self.parts = [gateway, *process.graph.processes()]
+        self.parts = [
+            gateway,
+            *process.graph.controlled,
+            *(s.process for s in process.graph.synapses),
+        ]
 
     def find_sub_procs(self) -> dict[str, Any]:
         return {f"part_{number}": part for number, part in enumerate(self.parts)}

@@ -93,14 +93,12 @@ class DynamicProcess(AbstractProcess):  # type: ignore[misc]
         return member
 
     def add_ref_port(self, name: str, var: Any, dtype: type = np.int64) -> None:
-        """Add a RefPort to another process's variable."""
         self.declare(name, RefPort(var.shape), dtype).connect_var(var)
 
 
-def write(port: Any, values: Any) -> None:
-    """Write through a RefPort."""
-    port.write(values)
-    port.wait()  # or the next step may start before the value is in place
+def write(ref_port: Any, values: Any) -> None:
+    ref_port.write(values)
+    ref_port.wait()  # or the next step may start before the value is in place
 
 
 def model_type(kind: type, dtype: type = np.int64) -> Any:

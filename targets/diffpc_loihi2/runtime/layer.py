@@ -14,7 +14,6 @@ from diffpc_loihi2.runtime.specs import (
     Wiring,
     Words,
     escape,
-    is_max_pooled,
 )
 
 REGISTER = model_type(Var)
@@ -55,8 +54,8 @@ class LayerModel(ClockedModel):
     def _inlet(self, network: Network, link: Link) -> tuple[Link, slice, list[int]]:
         """The neurons that the synapse feeds, and what each step's input is multiplied by."""
         connection, worth = network.connections[link.connection], self._wiring.arrival_worths(link)
-        if is_max_pooled(connection) and not link.transposed:  # its pool applies it in priming
-            priming = self._wiring.steps(Opcode.INFER)
+        if connection.pool and connection.pool.kind == "max" and not link.transposed:
+            priming = self._wiring.steps(Opcode.INFER)  # when the pool applies the worth itself
             worth[:priming] = [int(each != 0) for each in worth[:priming]]
         neurons = slice(None) if link.transposed else connection.neurons
         return link, neurons, [each * link.factor for each in worth]

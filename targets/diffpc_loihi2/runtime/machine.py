@@ -59,10 +59,9 @@ class LavaMachine(Machine):
             self._raise_first_fault()
             for layer, population in self.populations.items():
                 values |= {(layer, name): self.read(layer, name) for name in population.limits}
-                spikes = zip(
-                    population.ports, self._report(layer).spikes.swapaxes(0, 1), strict=True
-                )
-                values |= {(layer, port): sent for port, sent in spikes if sent.any()}
+                spikes = self._report(layer).spikes.swapaxes(0, 1)
+                ports = zip(population.ports, spikes, strict=True)
+                values |= {(layer, port): sent for port, sent in ports if sent.any()}
             yield Snapshot(*self.wiring.timeline[step], values)
         self._finish_run(phases)
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.engines.machine import bias_register
 from diffpc_compiler.standalone.noise import synapse_noise
 from diffpc_loihi2.runtime.clocked import HEADER_SIZE, ClockedModel
 from diffpc_loihi2.runtime.lava_api import DynamicProcess, InPort, Var, write
@@ -23,19 +22,9 @@ class PlasticityProcess(DynamicProcess):
         wiring, layers, layer = graph.wiring, graph.layers, graph.network.layer(name)
         rules = {n: rule for n, rule in enumerate(wiring.rules) if rule.target == layer.name}
         names = {rule.name for rule in rules.values()}
-        synapses = [synapse for synapse in graph.synapses if synapse.connection.weight in names]
-        has_plastic_bias = any(bias.name in names for bias in layer.biases)
-        biases = [var for owner, var in graph.biases if owner is layer and has_plastic_bias]
-        super().__init__(
-            PlasticityModel,
-            name=f"{layer.name}.plasticity",
-            wiring=wiring,
-            layer=layer,
-            rules=rules,
-            functions=functions,
-            synapses=synapses,
-            biases=len(biases),
-        )
+        outputs = [each for each in graph.parameters if names.intersection(each.names)]
+        parameters = {"wiring": wiring, "rules": rules, "functions": functions, "outputs": outputs}
+        super().__init__(PlasticityModel, name=f"{name}.plasticity", **parameters)
         self.declare("commands_", InPort((HEADER_SIZE,)))
         layers[layer.name].post_out_.connect(self.declare("post", InPort((layer.size,))))
         self.stored: dict[str, Any] = {}
@@ -45,10 +34,8 @@ class PlasticityProcess(DynamicProcess):
             if rule.source:
                 pre = layers[rule.source].pre_out_
                 pre.connect(self.declare(f"pre_{number}", InPort(pre.shape)))
-        for number, synapse in enumerate(synapses):
-            self.add_ref_port(f"weights_{number}", synapse.weights, np.int32)
-        for number, register in enumerate(biases):
-            self.add_ref_port(f"bias_{number}", register)
+        for number, each in enumerate(outputs):
+            self.add_ref_port(f"output_{number}", each.var, each.dtype)
 
 
 class PlasticityModel(ClockedModel):
@@ -73,8 +60,5 @@ class PlasticityModel(ClockedModel):
         return self._command.opcode == Opcode.ADAPT
 
     def run_post_mgmt(self) -> None:
-        for number, synapse in enumerate(self.proc_params["synapses"]):
-            write(getattr(self, f"weights_{number}"), synapse.encode(self._used))
-        for number in range(self.proc_params["biases"]):
-            bias = bias_register(self.proc_params["layer"], self._used)
-            write(getattr(self, f"bias_{number}"), bias)
+        for number, each in enumerate(self.proc_params["outputs"]):
+            write(getattr(self, f"output_{number}"), each.encode(self._used))

@@ -1,11 +1,14 @@
 """The network's Lava processes, wired together."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from diffpc_compiler.engines.machine import bias_register
-from diffpc_compiler.network import Layer, Network
+from diffpc_compiler.network import Network
 from diffpc_loihi2.runtime.lava_api import pin
 from diffpc_loihi2.runtime.specs import Link, Parameters, Wiring, escape
 from diffpc_loihi2.runtime.synapses import LavaSynapse
@@ -21,6 +24,15 @@ class CompiledNetwork(NamedTuple):
     modules: Mapping[str, ModuleType]
 
 
+class ParameterVar(NamedTuple):
+    """A Lava variable that holds the weights or biases with these `names`."""
+
+    names: Sequence[str]
+    var: Any
+    dtype: type
+    encode: Callable[[Parameters], Any]
+
+
 class ProcessGraph:
     """Synapses learn by themselves only if it is given their `stored` values."""
 
@@ -28,8 +40,7 @@ class ProcessGraph:
         self.network, self.wiring, modules = compiled
         self._components = modules["components"]
         self.layers: dict[str, Any] = {}
-        self.biases: list[tuple[Layer, Any]] = []
-        """The registers that hold biases, each with its layer."""
+        self.parameters: list[ParameterVar] = []
         for population in self.wiring.populations:
             module, name = modules[population.module], population.layer
             process = module.Units(self.network, self.wiring, population)
@@ -37,7 +48,8 @@ class ProcessGraph:
             for register in population.biases:
                 layer, var = self.network.layer(name), self._member(name, register)
                 var.init = bias_register(layer, weights)
-                self.biases.append((layer, var))
+                names, encode = [bias.name for bias in layer.biases], partial(bias_register, layer)
+                self.parameters.append(ParameterVar(names, var, np.int64, encode))
         links = [link for population in self.wiring.populations for link in population.links]
         forward = {link.connection: link for link in links if not link.transposed}
         self.pools = {
@@ -59,13 +71,10 @@ class ProcessGraph:
             self._components.PlasticityProcess(self, name, modules["plasticity"], stored)
             for name in plastic
         ]
-
-    def reporters(self) -> dict[str | int, Any]:
-        """The processes that report: layers by their names, and pools by their connections."""
-        return {**self.layers, **self.pools}  # type: ignore[dict-item]
-
-    def processes(self) -> list[Any]:
-        return [*self.reporters().values(), *self.plasticity, *(s.process for s in self.synapses)]
+        self.reporters: dict[Any, Any] = {**self.layers, **self.pools}
+        """The processes that send reports: layers by name, and pools by connection index."""
+        self.controlled = [*self.reporters.values(), *self.plasticity]
+        """The processes that take commands."""
 
     def _synapse(self, link: Link, weights: Parameters) -> LavaSynapse:
         c, pool = self.network.connections[link.connection], self.pools.get(link.connection)
@@ -73,6 +82,8 @@ class ProcessGraph:
         source, inlet = self._member(sender, link.port), getattr(self.layers[receiver], link.inlet)
         kind: type[LavaSynapse] = self._components.SYNAPSES[link.connection]
         synapse = kind(f"{receiver}.{link.inlet}", c, link.transposed, weights)
+        if c.weight:
+            self.parameters.append(ParameterVar([c.weight], synapse.var, np.int32, synapse.encode))
         if pool is None:
             synapse.connect(source, inlet)
         elif link.transposed:

@@ -21,10 +21,10 @@ Reports: TypeAlias = dict[str | int, Words]
 class Sequencer(DynamicProcess):
     def __init__(self, model: type, graph: ProcessGraph, **parameters: Any) -> None:
         super().__init__(model, graph=graph, **parameters)
-        for number, process in enumerate([*graph.reporters().values(), *graph.plasticity]):
+        for number, process in enumerate(graph.controlled):
             port = self.declare(f"commands_{number}", OutPort(process.commands_.shape))
             port.connect(process.commands_)
-        for number, process in enumerate(graph.reporters().values()):
+        for number, process in enumerate(graph.reporters.values()):
             process.report_.connect(self.declare(f"report_{number}", InPort(process.report_.shape)))
         for number, synapse in enumerate(graph.priming_only):
             self.add_ref_port(f"message_bits_{number}", synapse.process.num_message_bits)
@@ -36,7 +36,7 @@ class SequencerModel(FixedPointModel):
     def __init__(self, parameters: Any) -> None:
         super().__init__(parameters)
         self._graph: ProcessGraph = parameters["graph"]
-        self._reporters = list(self._graph.reporters())
+        self._reporters = list(self._graph.reporters)
         self._running: Iterator[ManagementTask] = self._script()
         self._task: ManagementTask = None
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.engines.machine import Integers, Name, Overflow
 from diffpc_compiler.errors import RunError
-from diffpc_compiler.network import Connection
 from diffpc_compiler.phases import INFERENCE, PHASES, Phase
 
 INSTALL = """\
@@ -21,8 +20,6 @@ INSTALL = """\
 Words: TypeAlias = NDArray[np.int64]
 Parameters: TypeAlias = Mapping[str, Integers]
 """Weights and biases, by name."""
-Failure: TypeAlias = tuple[str, str]
-"""The kind of check that failed, and the register or message that it is about."""
 RESERVED = frozenset(
     """
     add_ports_for_polling advance_to_time_step compile create_runtime folded_view
@@ -40,10 +37,6 @@ RESERVED = frozenset(
 
 def escape(name: str) -> str:
     return f"{name}_" if name in RESERVED else name
-
-
-def is_max_pooled(connection: Connection) -> bool:
-    return connection.pool is not None and connection.pool.kind == "max"
 
 
 class Opcode(IntEnum):
@@ -121,7 +114,8 @@ class Population:
     requirements: tuple[str, ...]
 
     @cached_property
-    def failures(self) -> tuple[Failure, ...]:
+    def failures(self) -> tuple[tuple[str, str], ...]:
+        """Every check that can fail: its kind, and its register, port or message."""
         return (
             *(("overflow", register) for register in self.limits),
             *(("accumulator", link.register) for link in self.links),

@@ -4,7 +4,6 @@ Every synapse delays by one step. A layer's neurons are flat, in channel, row, c
 """
 
 from abc import ABC, abstractmethod
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ UNCONNECTED = -1
 class LavaSynapse(ABC):
     """A stock process, its weight encoding and its wiring. Each kind of operator has a subclass."""
 
-    weights: Any = None
+    var: Any = None
     """The process's weight variable, if it has one. `encode` gives its value."""
     dense_size = 0
     """The number of weights, if the process is a `Dense`."""
@@ -71,7 +70,7 @@ class LavaSynapse(ABC):
 class DenseSynapse(LavaSynapse):
     def _create_process(self, name: str, weights: Parameters) -> Any:
         process = Dense(name=name, weights=self.encode(weights), **EXACT_WEIGHTS)
-        self.weights = process.weights
+        self.var = process.weights
         self.dense_size = self.operator.inputs * self.operator.outputs
         return pin(process, PyDenseModelBitAcc)
 
@@ -98,11 +97,7 @@ class GatherPort(AbstractVirtualPort):  # type: ignore[misc]
         source._connect_forward([self], GatherPort, [None], assert_same_shape=False)
 
     def get_transform_func_fwd(self) -> Any:
-        return partial(_gather, self.neurons)
+        return lambda values: np.append(values, values.dtype.type(0))[self.neurons]
 
     def get_transform_func_bwd(self) -> Any:
         raise NotImplementedError("only spikes are routed")
-
-
-def _gather(neurons: NDArray[Any], values: NDArray[Any]) -> Any:
-    return np.append(values, values.dtype.type(0))[neurons]
