@@ -64,7 +64,7 @@ def _memory(layer: str, placed: Sequence[Placement], profile: Profile) -> Row:
 
 
 def _energy(graph: Graph, profile: Profile, activity: Activity) -> Row:
-    """Every neuron is updated on every tick, and an update that sends a spike is active."""
+    """The energy of a run. Every neuron is updated each tick, and is active if it spikes."""
     updates = activity.ticks * sum(layer.size for layer in graph.network.layers)
     active = min(activity.spikes, updates)
     picojoules = {

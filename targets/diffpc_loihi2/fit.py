@@ -10,7 +10,7 @@ from diffpc_loihi2.widths import accumulator_bits, payload_bits, register_bits
 
 
 def check_fit(graph: Graph, profile: Profile) -> None:
-    """Raise `ChipLimitError` at the first limit that is passed. The mapper checks neurons and memory."""
+    """Raise `ChipLimitError` at the first limit exceeded. The mapper checks neurons and memory."""
     for check in CHECKS:
         for problem in check(graph, profile):
             raise ChipLimitError(f"{problem} [{check.__name__}]")
@@ -80,7 +80,7 @@ def accumulator_range(graph: Graph, profile: Profile) -> Iterator[str]:
 
 
 def synapses_per_pool(graph: Graph, profile: Profile) -> Iterator[str]:
-    """Only a pass can break this. A pool's process has one port in each direction."""
+    """A pool's process has one port each way, so a pass must not add a second synapse to it."""
     ways = Counter((s.connection, s.transposed) for s in graph.synapses() if s.connection.pool)
     for (c, _), count in ways.items():
         if count > 1:

@@ -78,7 +78,7 @@ def layer_source(graph: Graph, core: Core, population: Population) -> str:
 
 def plasticity_source(graph: Graph) -> str:
     rules = list(graph.plasticity.values())
-    lines = ['"""What each synapse does after a sample, and what spikes then see of it."""', ""]
+    lines = ['"""The plasticity rules, and the rounding of stored weights for use."""', ""]
     lines += _imports(expr for each in rules for expr in (each.rule, each.used))
     for number, (name, each) in enumerate(graph.plasticity.items()):
         for head, expr in (
@@ -98,7 +98,7 @@ def _imports(exprs: Iterable[Expr]) -> Iterator[str]:
 
 
 class _PhasePrinter:
-    """One phase's program. It works on all neurons at once, with a mask for each `When`."""
+    """The printer of one phase's method, which is vectorised with a mask for each `When`."""
 
     def __init__(self, graph: Graph, core: Core, phase: Phase) -> None:
         self.core, self.phase, self.stage = core, phase, graph.stages[phase]

@@ -18,12 +18,12 @@ from diffpc_loihi2.widths import register_bits
 
 
 class ChipLimitError(CompileError):
-    """The network passes one of the chip's limits."""
+    """The network exceeds one of the chip's limits."""
 
 
 @dataclass(frozen=True)
 class Placement:
-    """What one core holds."""
+    """The contents of one core."""
 
     chip: int
     core: int
@@ -33,7 +33,7 @@ class Placement:
     first_neuron: int
     neurons: int
     synapses: int
-    """Those that it stores: a kernel counts once, however many of its neurons share it."""
+    """The number of stored weights. A kernel counts once, however many neurons share it."""
     bytes: int
 
 
@@ -46,7 +46,7 @@ class WeightStorage(NamedTuple):
     bits: int
 
     def held(self, first: int, stop: int) -> int:
-        """How many of them the neurons from `first` to `stop` need."""
+        """The number of weights that the neurons from `first` to `stop` need."""
         low, high = max(first, self.neurons.start), min(stop, self.neurons.stop)
         runs = [(neuron - self.neurons.start) // self.shared for neuron in (low, high - 1)]
         return (runs[1] - runs[0] + 1) * self.each if low < high else 0
@@ -54,7 +54,7 @@ class WeightStorage(NamedTuple):
 
 @dataclass(frozen=True)
 class Demand:
-    """What a population needs of its cores."""
+    """The memory that one population needs of its cores."""
 
     layer: str
     kind: str
@@ -138,7 +138,7 @@ def _demands(graph: Graph, profile: Profile) -> Iterator[Demand]:
 
 
 def _weights(graph: Graph, core: Core, synapse: Synapse) -> WeightStorage:
-    """An average pool is folded into the weights that follow it."""
+    """A synapse's storage. An average pool is folded into the weights that follow it."""
     c, formats = synapse.connection, graph.formats.weights
     bits = formats[c.weight].bits if c.weight else 1
     if c.weight in graph.plasticity and not synapse.transposed:

@@ -15,17 +15,17 @@ from diffpc_compiler.plugins import unknown
 DEFAULT = Path(__file__).with_name("profile.json")
 VARIABLE = "DIFFPC_LOIHI2_PROFILE"
 LAVA_LIMITS = {"weight_bits": 8, "accumulator_bits": 31, "payload_bits": 32}
-"""What Lava's stock synapses can simulate, whatever the chip."""
+"""The widest values that Lava's stock synapses can simulate, whatever the chip."""
 
 
 @dataclass(frozen=True)
 class Profile:
     weight_bits: int
     plastic_bits: int
-    """What a synapse can store under `learn local`."""
+    """The width of a stored weight under `learn local`."""
     state_bits: int
     accumulator_bits: int
-    """The sum of one tick's weighted spikes."""
+    """The width of the sum of one tick's weighted spikes."""
     payload_bits: int
     neurons_per_core: int
     bytes_per_core: int
@@ -65,7 +65,7 @@ def _read(path: Path) -> dict[str, tuple[float, str]]:
 
 
 def _entry(path: Path, name: str, entry: Any) -> tuple[float, str]:
-    """A number, or an object with its `value` and `source`."""
+    """The value and source of an entry, which is a number or an object with those two keys."""
     fields = entry if isinstance(entry, dict) else {"value": entry}
     value: Any = fields.get("value")
     if name.endswith("_pj"):

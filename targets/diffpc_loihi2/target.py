@@ -1,4 +1,4 @@
-"""Running the generated code in Lava from this process, or packing it to run by itself."""
+"""The target class, which runs the generated code in Lava or emits it as a package."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -31,7 +31,7 @@ from .network import FORMATS
 
 
 class DiffPC(NetworkProcess):
-    """Its ports are `x_in`, `y_in` and `y_out`. See `NetworkProcess` for the options."""
+    """The network, with ports `x_in`, `y_in` and `y_out`. `NetworkProcess` lists the options."""
 
     def __init__(self, **options):
         super().__init__(COMPILED, FORMATS, Path(__file__).with_name("weights.npz"), **options)
@@ -71,7 +71,7 @@ finally:
 
 
 class Loihi2Target(FixedPointTarget):
-    """`profile` names a file of chip limits. Only `machine` needs Lava."""
+    """The `loihi2` target. `profile` names a file of chip limits. Only `machine` needs Lava."""
 
     name = "loihi2"
 
@@ -79,7 +79,7 @@ class Loihi2Target(FixedPointTarget):
         self.profile = read_profile(profile)
 
     def engine(self, setup: Setup) -> FixedPointEngine:
-        """Lava delivers spikes on every tick, so its graph does not claim to fuse them."""
+        """An engine without `FuseCycles`, because Lava delivers spikes on every tick."""
         passes = tuple(step for step in setup.passes if not isinstance(step, FuseCycles))
         return super().engine(replace(setup, passes=passes))
 

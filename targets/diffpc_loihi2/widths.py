@@ -36,7 +36,7 @@ def largest_spike(core: Core, phase: Phase, port: str) -> int:
 
 
 def worths(graph: Graph, core: Core, port: str) -> dict[Phase, list[int]]:
-    """What the port's spike is worth on each tick of the phases that send. It is 0 if none can."""
+    """The worth of the port's spike on each tick of each sending phase, or 0 if none is sent."""
     found = {}
     for phase, program in core.programs.items():
         worth, stage = sends(program.statements).get(port), graph.stages[phase]
@@ -49,9 +49,9 @@ def worths(graph: Graph, core: Core, port: str) -> dict[Phase, list[int]]:
 
 
 def pool_gain(graph: Graph, core: Core, synapse: Synapse, phase: Phase) -> int:
-    """How much larger than a spike the message is that reaches the weights.
+    """The factor by which a pool enlarges a spike before it reaches the weights.
 
-    It is 1, except that a max-pool applies the spikes' worth itself while it is choosing.
+    It is 1, except in priming, when a max-pool applies the spikes' worth itself.
     """
     pool = synapse.connection.pool
     if pool and pool.kind == "max" and not synapse.transposed and phase in INFERENCE:
@@ -79,7 +79,7 @@ def largest_weight(graph: Graph, synapse: Synapse) -> int:
 
 
 def fan_in(synapse: Synapse) -> int:
-    """The most senders that one of the receiver's neurons hears through it."""
+    """The most senders that reach one receiving neuron through the synapse."""
     return synapse.connection.fan_out if synapse.transposed else synapse.connection.fan_in
 
 

@@ -1,4 +1,4 @@
-"""From the graph to what Lava runs: a module of source for each layer, and how they are wired."""
+"""Code generation: the source of each generated module, and the wiring between the layers."""
 
 import re
 
@@ -80,7 +80,7 @@ def _link(graph: Graph, synapse: Synapse, number: int) -> Link:
 
 
 def _spike_sum_limit(graph: Graph, core: Core, port: str) -> int | None:
-    """The Σ|spike| up to which none of these synapses can wrap, or None if none ever can."""
+    """The Σ|spike| up to which none of the port's synapses can wrap, or None if none ever can."""
     gains = [
         largest_weight(graph, synapse)
         * pool_gain(graph, core, synapse, phase)

@@ -1,1 +1,1 @@
-"""What runs under Lava. It is the same for every network, and is copied into emitted packages."""
+"""The code that runs under Lava. An emitted package has a copy of each module that it uses."""

@@ -1,6 +1,6 @@
-"""What all of our processes share: each counts the steps of the command that it last heard.
+"""The base model of layers, pools and plasticity, which counts the steps of each command.
 
-Orders and reports cross once an iteration. On the steps between, only spikes do.
+Commands and reports are sent once an iteration, so the steps between carry only spikes.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ HEADER_SIZE = len(Command._fields)
 
 
 class ClockedModel(FixedPointModel):
-    """Its process has the parameter `wiring`, and the port `commands_`."""
+    """A model that runs commands. Its process needs a `wiring` parameter and a `commands_` port."""
 
     def __init__(self, parameters: Any) -> None:
         super().__init__(parameters)
@@ -32,7 +32,7 @@ class ClockedModel(FixedPointModel):
         self._step += 1
 
     def _begin(self, sample: Words) -> None:
-        """Start an iteration, with the words that came after its command."""
+        """Start an iteration. `sample` is the words that follow the command's header."""
 
     def _advance(self) -> None:
         raise NotImplementedError

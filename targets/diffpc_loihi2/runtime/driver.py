@@ -1,4 +1,4 @@
-"""The sequencer that serves a host. Each request names one of its methods, with the arguments."""
+"""The sequencer that serves the host. A request is a `DriverModel` method and its arguments."""
 
 from multiprocessing.connection import Connection
 from typing import Any

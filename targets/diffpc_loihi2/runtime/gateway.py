@@ -28,7 +28,7 @@ from diffpc_loihi2.runtime.specs import Command, Opcode, Words
 
 
 class NetworkProcess(AbstractProcess):  # type: ignore[misc]
-    """Takes a sample every `period` steps, from the first step on.
+    """The network as a Process. It takes a sample every `period` steps, from the first step on.
 
     `x_in` is the input, flat and within its declared range. `y_out` is the prediction for the
     sample of the period before, or NaN if that failed a check. With `relax`, each sample is also
@@ -94,7 +94,7 @@ class NetworkModel(AbstractSubProcessModel):  # type: ignore[misc]
 
 
 class Gateway(Sequencer):
-    """The sequencer that turns real values, which arrive on every step, into samples."""
+    """The sequencer of an embedded network. It turns the values on its ports into samples."""
 
     def __init__(self, graph: ProcessGraph, **options: Any) -> None:
         super().__init__(GatewayModel, graph, name="gateway", **options)

@@ -1,6 +1,6 @@
-"""Importing Lava 0.10.0. Every other module takes Lava's names from here.
+"""Lava 0.10.0's names, and helpers for defining processes. No other module imports Lava.
 
-Lava is archived, so its three obstacles are stepped round here, with no edit to its files:
+Lava is archived, so three of its faults are worked around here, with no edit to its files:
 
 - It cannot be imported on Python 3.11 or later, where a dataclass's default must be hashable.
 - Importing it sets the whole program's start method, and fails if one is set already.
@@ -77,11 +77,11 @@ Member = TypeVar("Member")
 @requires(CPU)
 @tag("fixed_pt")
 class FixedPointModel(PyLoihiProcessModel):  # type: ignore[misc]
-    pass
+    """The base of our models, which the `fixed_pt` simulator selects."""
 
 
 class DynamicProcess(AbstractProcess):  # type: ignore[misc]
-    """A process whose ports depend on the network. It declares them to its own model class."""
+    """A process whose ports depend on the network, so each instance gets its own model class."""
 
     def __init__(self, model: type, **parameters: Any) -> None:
         super().__init__(**parameters)
@@ -113,7 +113,7 @@ def pin(process: Any, model: type) -> Any:
 
 
 def use_fork() -> None:
-    """What importing Lava would have done. Its models reach their processes only by forking."""
+    """Set the start method, as Lava's import would. Its child processes get models only by fork."""
     multiprocessing.set_start_method("fork", force=True)
 
 

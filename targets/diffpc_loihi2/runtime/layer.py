@@ -1,4 +1,4 @@
-"""What every layer's process does around its unit programs: receive, check, send and report."""
+"""The base classes of generated layers. They receive, check, send and report around a program."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ SPIKES = model_type(OutPort, np.int32)
 
 
 class CheckFailed(Exception):
-    """A check failed. It never leaves the model, where an exception would hang the network."""
+    """A run-time check failed. The model catches this, because an escape would hang Lava."""
 
 
 class LayerProcess(AbstractProcess):  # type: ignore[misc]
@@ -37,7 +37,7 @@ class LayerProcess(AbstractProcess):  # type: ignore[misc]
 
 
 class LayerModel(ClockedModel):
-    """A subclass has a method `_phase(tick)` for each phase in which the layer has a program."""
+    """A layer's model. A generated subclass adds `_<phase>(tick)` for each phase's program."""
 
     commands_ = model_type(InPort)
     report_ = pre_out_ = post_out_ = model_type(OutPort)
@@ -52,7 +52,7 @@ class LayerModel(ClockedModel):
         self._counts = self._report.primed
 
     def _inlet(self, network: Network, link: Link) -> tuple[Link, slice, list[int]]:
-        """The neurons that the synapse feeds, and what each step's input is multiplied by."""
+        """A link, the neurons that it feeds, and the gain of its input on each step."""
         connection, worth = network.connections[link.connection], self._wiring.arrival_worths(link)
         if connection.pool and connection.pool.kind == "max" and not link.transposed:
             priming = self._wiring.steps(Opcode.INFER)  # when the pool applies the worth itself
@@ -99,7 +99,7 @@ class LayerModel(ClockedModel):
             for port, most in self._population.ports.items():
                 if most and np.abs(self._report.spikes[self._rows[port]]).sum() > most:
                     raise CheckFailed("wrap", port)
-        except CheckFailed as failure:  # the layer is silent from here to the end of the iteration
+        except CheckFailed as failure:  # the layer sends nothing more in this iteration
             number = 1 + self._population.failures.index(failure.args)
             self._report.fault[...] = self._step, in_program, number
             self._report.spikes[...] = 0

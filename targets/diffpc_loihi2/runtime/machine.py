@@ -22,7 +22,7 @@ from diffpc_loihi2.runtime.supervisor import SHUTDOWN_TIMEOUT, Session
 
 
 class LavaMachine(Machine):
-    """Lava starts at the first run, and again after anything has stopped it."""
+    """The host's side of a Lava network. It starts Lava on demand, and again after a failure."""
 
     def __init__(self, compiled: CompiledNetwork) -> None:
         self.compiled, self.network, self.wiring = compiled, compiled.network, compiled.wiring
@@ -83,7 +83,7 @@ class LavaMachine(Machine):
         self._needs_reset = True
 
     def store(self, stored: Parameters) -> None:
-        if not self._stored:  # a network that started without them has no plasticity
+        if not self._stored:  # Lava was started with no plasticity processes
             self.close()
         self._stored = {name: np.array(values, np.int64) for name, values in stored.items()}
         self._has_learnt = False
@@ -124,13 +124,13 @@ class LavaMachine(Machine):
         return Driver(ProcessGraph(self.compiled, self._weights, self._stored), host)
 
     def _cache_learnt(self, stored: Parameters) -> None:
-        """Take the network's learnt values as those that a new start would begin from."""
+        """Cache the learnt values on the host, so that a restart of Lava begins from them."""
         functions, rules = self.compiled.modules["plasticity"], enumerate(self.wiring.rules)
         used = {r.name: getattr(functions, f"used_{n}")(stored[r.name]) for n, r in rules}
         self._stored, self._weights, self._has_learnt = stored, {**self._weights, **used}, False
 
     def _iterate(self, count: int, phases: Sequence[Phase], *, trace: bool) -> list[Reports]:
-        """The reports of each reported tick, with the samples along their first axis."""
+        """Run the batch. Returns the reports of each reported tick, stacked over the samples."""
         opcode = Opcode.ITERATE if "relax" in phases else Opcode.INFER
         command = Command(opcode, self._needs_reset, trace)
         fed = (self.wiring.sample(self._fed, row) for row in range(count))

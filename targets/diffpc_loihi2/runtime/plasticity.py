@@ -1,7 +1,7 @@
 """`learn local` inside the network: a process that holds one layer's plastic synapses.
 
-It hears `post` from its layer, `pre` from each layer below, and the sample's key and rate. It
-writes what spikes see of the new weights into the stock synapses, through RefPorts.
+It receives `post` from its layer, `pre` from each layer below, and the sample's key and rate. It
+rounds the new weights to the synapses' format, and writes them there through RefPorts.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from diffpc_loihi2.runtime.specs import Opcode, Parameters, PlasticitySpec
 
 
 class PlasticityProcess(DynamicProcess):
-    """`functions` has `rule_N` and `used_N` for the wiring's rule number N."""
+    """The plasticity of layer `name`. `functions` has `rule_N` and `used_N` for each rule N."""
 
     def __init__(self, graph: ProcessGraph, name: str, functions: Any, stored: Parameters) -> None:
         wiring, layers, layer = graph.wiring, graph.layers, graph.network.layer(name)

@@ -1,4 +1,4 @@
-"""A pool: the stage between a layer and a synapse, in both directions. It adds no delay."""
+"""Pooling: a process between a layer and a synapse, in both directions. It adds no delay."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from diffpc_loihi2.runtime.specs import Link, Opcode, Wiring, Words
 
 
 class PoolProcess(DynamicProcess):
-    """`forward` is the synapse that it feeds, unless a pass has removed that."""
+    """A connection's pool. `forward` is the link that it feeds, or None if a pass removed that."""
 
     def __init__(self, name: str, wiring: Wiring, pool: Pool, forward: Link | None) -> None:
         super().__init__(PoolModel, name=name, wiring=wiring, pool=pool, forward=forward)
@@ -26,7 +26,7 @@ class PoolProcess(DynamicProcess):
 
 
 class PoolModel(ClockedModel):
-    """It reports its winners. An average has none, and passes on each window's net count."""
+    """A pool's model. A max-pool reports its winners; an average sends each window's net count."""
 
     def __init__(self, parameters: Any) -> None:
         super().__init__(parameters)
@@ -60,7 +60,7 @@ class PoolModel(ClockedModel):
         self.totals += spikes.astype(np.int64) * self._worth[arrival]
         if arrival >= self._priming:
             return self._forward(spikes)
-        # While it is choosing, it sends the change in each window's greatest total.
+        # In priming the winners may change, so send the change in each window's greatest total.
         self._winners = self._pool.choose(self.totals[None])
         return self._forward(self.totals) - before
 

@@ -17,7 +17,7 @@ MIN_PRIMING_ONLY_WEIGHTS = 1 << 15
 
 
 class CompiledNetwork(NamedTuple):
-    """All that the compiler generates for a network."""
+    """The network, with the wiring and the modules that the compiler generated for it."""
 
     network: Network
     wiring: Wiring
@@ -34,7 +34,7 @@ class ParameterVar(NamedTuple):
 
 
 class ProcessGraph:
-    """Synapses learn by themselves only if it is given their `stored` values."""
+    """Every process but the sequencer. It has plasticity processes only if `stored` has values."""
 
     def __init__(self, compiled: CompiledNetwork, weights: Parameters, stored: Parameters) -> None:
         self.network, self.wiring, modules = compiled
@@ -65,7 +65,7 @@ class ProcessGraph:
             for synapse, link in zip(self.synapses, links, strict=True)
             if "relax" not in link.worth and synapse.dense_size >= MIN_PRIMING_ONLY_WEIGHTS
         ]
-        """The large dense synapses that hear nothing after priming."""
+        """The large dense synapses with no input in relaxation, which the sequencer makes cheap."""
         plastic = dict.fromkeys(rule.target for rule in self.wiring.rules if stored)
         self.plasticity = [
             self._components.PlasticityProcess(self, name, modules["plasticity"], stored)

@@ -1,4 +1,4 @@
-"""The process that gives a graph its samples and hears its reports."""
+"""The sequencer: the process that sends commands and samples, and collects the reports."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import partial
@@ -14,7 +14,7 @@ from diffpc_loihi2.runtime.synapses import GRADED_BITS
 T = TypeVar("T")
 ManagementTask: TypeAlias = Callable[[], None] | None
 Steps: TypeAlias = Generator[ManagementTask, None, T]
-"""It yields at the end of each step, perhaps with work for the management phase that follows."""
+"""A coroutine that yields after each step, with any task for Lava's next management phase."""
 Reports: TypeAlias = dict[str | int, Words]
 
 
@@ -31,7 +31,7 @@ class Sequencer(DynamicProcess):
 
 
 class SequencerModel(FixedPointModel):
-    """A subclass writes what it does over time as one generator, `_script`."""
+    """A sequencer's model. A subclass gives its behaviour over time as the generator `_script`."""
 
     def __init__(self, parameters: Any) -> None:
         super().__init__(parameters)
@@ -44,7 +44,7 @@ class SequencerModel(FixedPointModel):
         raise NotImplementedError
 
     def _on_reports(self, reports: Reports) -> None:
-        """Look at reports in the step in which they arrive."""
+        """A hook that is called with the reports, in the step in which they arrive."""
 
     def run_spk(self) -> None:
         self._task = next(self._running)
@@ -81,7 +81,7 @@ class SequencerModel(FixedPointModel):
         yield task
 
     def _set_message_bits(self, message_bits: int) -> None:
-        """`Dense` multiplies its whole matrix for graded spikes, but adds up only binary ones."""
+        """Switch the priming-only synapses. With 0 bits an idle `Dense` skips its matrix product."""
         for number in range(len(self._graph.priming_only)):
             write(getattr(self, f"message_bits_{number}"), np.array([message_bits]))
 

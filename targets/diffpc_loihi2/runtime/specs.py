@@ -1,4 +1,4 @@
-"""The plain data that says how a network is wired, and the messages that its processes pass."""
+"""The data that describes a network's wiring, and the messages between its processes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ RESERVED = frozenset(
     INLET Phase REGISTER Response SPIKES
     """.split()  # noqa: SIM905
 )
-"""Names that Lava's processes and models use. One of the IR's gets a final underscore."""
+"""Attribute names that Lava uses. `escape` adds an underscore to an IR name that is one."""
 
 
 def escape(name: str) -> str:
@@ -49,7 +49,7 @@ class Opcode(IntEnum):
 
 
 class Command(NamedTuple):
-    """What every process does next. It hears nothing more until that is done."""
+    """The sequencer's message to every process. The next is read only when this one is done."""
 
     opcode: int
     reset: int = False
@@ -68,10 +68,10 @@ class Command(NamedTuple):
 
 @dataclass(frozen=True)
 class Link:
-    """A synapse, as the layer that receives from it sees it."""
+    """One of a layer's incoming synapses."""
 
     connection: int
-    """Its place in the network's connections."""
+    """An index into the network's connections."""
     transposed: bool
     port: str
     """The sender's port."""
@@ -80,25 +80,25 @@ class Link:
     register: str
     factor: int
     worth: Mapping[Phase, list[int]]
-    """What a spike sent on each tick is worth. It is 0 when none can be sent."""
+    """The value of a spike sent on each tick. It is 0 when none can be sent."""
 
 
 class Report(NamedTuple):
-    """The parts of a layer's report. They are views, and may have leading axes."""
+    """A layer's report, as views of its words. They may have leading axes."""
 
     fault: Words
-    """The tick of the first failed check, whether a program made it, and its number from 1."""
+    """The first failed check: its step, whether it was in a program, and its number from 1."""
     registers: Words
     spikes: Words
-    """What each port sent on this tick."""
+    """The spikes that each port sent on this tick."""
     primed: Words
     relaxed: Words
-    """How many spikes each port's neurons have sent, outside relaxation and in it."""
+    """Spike counts for each port and neuron, outside relaxation and in it."""
 
 
 @dataclass(frozen=True)
 class Population:
-    """A layer's process."""
+    """The description of one layer's process."""
 
     layer: str
     module: str
@@ -109,7 +109,7 @@ class Population:
     """The registers that are set for each sample."""
     biases: tuple[str, ...]
     ports: Mapping[str, int | None]
-    """For each, the Σ|spike| of one tick beyond which Lava's `Dense` might wrap, if it can."""
+    """Each output port's limit on Σ|spike| in a tick, so that `Dense` cannot wrap, or None."""
     links: tuple[Link, ...]
     requirements: tuple[str, ...]
 
@@ -156,7 +156,7 @@ class PlasticitySpec:
     source: str | None
     target: str
     hidden_bits: int
-    """The bits that it stores below those that spikes see."""
+    """The number of stored fraction bits below those that the synapse uses."""
 
 
 @dataclass(frozen=True)
@@ -177,12 +177,12 @@ class Wiring:
         return sum(self.ticks[phase] for phase in phases) if phases else 1
 
     def arrival_worths(self, link: Link) -> list[int]:
-        """The worth of the spikes that arrive on each step: that of the step before."""
+        """The worth of the spikes that arrive on each step, which were sent on the step before."""
         sent = [link.worth[p][tick] if p in link.worth else 0 for p, tick in self.timeline]
         return [0, *sent[:-1]]
 
     def sample(self, registers: Mapping[Name, Integers], row: Any) -> dict[str, Words]:
-        """The words that follow each layer's command: one row of its fed registers."""
+        """The payload of each layer's command: one row of its fed registers."""
         return {
             each.layer: np.concatenate([registers[each.layer, name][row] for name in each.fed])
             for each in self.populations

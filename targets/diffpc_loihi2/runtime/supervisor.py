@@ -1,8 +1,8 @@
-"""Keeping a Lava network in a process group of its own, so that it can always be ended.
+"""The supervisor, which runs Lava in a process group of its own so that it can be ended.
 
 Lava hangs if a model raises, if a process dies, or if it is interrupted, and then it cannot be
-stopped. So the host forks a supervisor, which starts Lava and watches its processes. When one ends,
-or the host does, the supervisor kills the rest. Channels use anonymous memory, which leaves nothing.
+stopped. So the host forks a supervisor, which starts Lava and watches its processes. When one
+ends, or the host does, it kills the rest. Channels use anonymous memory, which cannot leak.
 """
 
 import errno
@@ -27,19 +27,19 @@ from diffpc_compiler.errors import RunError
 from diffpc_loihi2.runtime.lava_api import Loihi2SimCfg, RunContinuous, infrastructure, use_fork
 
 POLL_INTERVAL = 0.1
-"""The seconds between looks at whether the other side is still alive."""
+"""The seconds between checks that the other process is still alive."""
 SHUTDOWN_TIMEOUT = 2.0
 """The seconds that a supervisor gets to end its processes."""
 CHANNEL_SIZE = 4
-"""The messages that a channel holds. Lava's 64 would keep 128 copies of each weight matrix."""
+"""The capacity of a channel. Lava's default of 64 would keep 128 copies of each weight matrix."""
 
 
 class Session:
-    """A running network. `build` makes its driver, given the driver's end of a pipe."""
+    """The host's handle on a running network. `build` makes the driver from its end of a pipe."""
 
     def __init__(self, build: Callable[[Connection], Any]) -> None:
         self.is_waiting = False
-        """Whether a request has gone out whole, and none of its reply has been read."""
+        """Whether a request has been sent in full, and none of its reply has been read."""
         for stream in (sys.stdout, sys.stderr):  # or the supervisor would inherit what is buffered
             with suppress(AttributeError, OSError, ValueError):
                 stream.flush()
@@ -124,7 +124,7 @@ def _error_message(error: BaseException) -> str:
 
 
 class _AnonymousMemory:
-    """In place of Lava's manager of named shared memory, which outlives a killed network."""
+    """A replacement for Lava's manager of named shared memory, which outlives a killed network."""
 
     def start(self) -> None:
         pass
@@ -150,13 +150,13 @@ class _Supervisor:
         except BaseException as error:
             self._finish(_error_message(error))
         finally:
-            os._exit(1)  # never back into the host's code
+            os._exit(1)  # a fork must not return into the host's code
 
     def _detach(self) -> None:
         import resource  # here, so that the module can be imported where there is no fork
 
         os.setpgid(0, 0)  # Ctrl-C is for the host alone
-        gc.freeze()  # and so are the finalisers of its garbage
+        gc.freeze()  # so that the host's finalisers never run here
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
@@ -166,7 +166,7 @@ class _Supervisor:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         if sys.platform == "linux":
-            # Each message wakes a thread that then waits for the GIL. This stops it cutting in.
+            # Each message wakes a thread that then waits for the GIL. This avoids preemption.
             with suppress(OSError):
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         multiprocessing.current_process().daemon = False  # a pool's worker may have no children
@@ -209,5 +209,5 @@ class _Supervisor:
             for actor in actors:  # reap them, as a container may have no init that would
                 with suppress(ChildProcessError):
                     os.waitpid(actor.pid, 0)
-            os.killpg(os.getpid(), signal.SIGKILL)  # with any that it had only just forked
+            os.killpg(os.getpid(), signal.SIGKILL)  # including any not yet listed as actors
             os._exit(0)
