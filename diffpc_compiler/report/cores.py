@@ -1,23 +1,45 @@
-"""Where the layers would lie on Loihi 2."""
+"""Core maps: where the layers would lie on the chip of each target that places them.
 
-from collections.abc import Iterator
+Such a target has `core_map_title`, `core_map_note`, a `profile` with `cores_per_chip` and
+`bytes_per_core`, and `core_map(graph)`, which gives a dictionary for each core in use.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
-from diffpc_compiler import api
+from diffpc_compiler.engines.engine import Target
 from diffpc_compiler.errors import CompileError
+from diffpc_compiler.plugins import installed, load
 from diffpc_compiler.report.charts import colour
 from diffpc_compiler.report.markup import Markup, figure, legend, note, svg, table, tag
 from diffpc_compiler.report.subject import Subject
 
+GROUP = "diffpc.targets"
 CELL, ACROSS, MOST_CHIPS = 31, 16, 8
 
 
-def core_map(subject: Subject) -> Iterator[Markup]:
-    yield note("Nothing has run on a chip. This placement follows from a profile of its limits.")
+def sections(own: Target) -> dict[str, Callable[[Subject], Iterator[Markup]]]:
+    """A section for each such target, by its title. The model's own target keeps its options."""
+    targets: dict[str, Any] = {}
+    for name, entry in installed(GROUP).items():
+        with suppress(ImportError):  # a plug-in that lacks a dependency must not cost the report
+            targets[name] = entry.load()
+    targets[own.name] = own
+    return {
+        target.core_map_title: partial(_core_map, name, target.core_map_note)
+        for name, target in targets.items()
+        if hasattr(target, "core_map")
+    }
+
+
+def _core_map(name: str, caveat: str, subject: Subject) -> Iterator[Markup]:
+    yield note(caveat)
     graph, own = subject.graph, subject.model.target
-    target: Any = own if own.name == "loihi2" else api.find_target("loihi2")
+    target: Any = own if own.name == name else load("target", GROUP, name, Target)  # type: ignore[type-abstract]
     try:
         # The target's own graph, whose cycles are not fused and whose spikes are narrower.
         graph = target.engine(replace(subject.model.setup, formats=graph.formats)).graph
@@ -28,10 +50,10 @@ def core_map(subject: Subject) -> Iterator[Markup]:
     colours = {layer.name: colour(k) for k, layer in enumerate(subject.network.layers)}
     chips = [list(each) for _, each in groupby(cores, lambda core: core["chip"])]
     rows = []
-    for name in colours:
-        held = [core for core in cores if core["layer"] == name]
+    for layer in colours:
+        held = [core for core in cores if core["layer"] == layer]
         synapses, size = (sum(core[key] for core in held) for key in ("synapses", "bytes"))
-        rows.append([name, len(held), synapses, size])
+        rows.append([layer, len(held), synapses, size])
     drawn = [_chip(chip, colours, profile) for chip in chips[:MOST_CHIPS]]
     totals = figure("By layer", table(["layer", "cores", "synapses", "bytes"], rows))
     yield tag("div", drawn, totals, class_="row")

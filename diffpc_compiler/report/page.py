@@ -28,7 +28,6 @@ SECTIONS: dict[str, Section] = {
     "Spike raster": relaxation.raster,
     "Energy during relaxation": relaxation.energy,
     "Bits sent": relaxation.bits,
-    "Loihi 2 core map": cores.core_map,
 }
 SIGNATURE = b"<!doctype html>\n<!-- Written by diffpc report, which may replace this file. -->\n"
 HEAD = """\
@@ -73,11 +72,12 @@ def _page(subject: Subject, title: str) -> Markup:
     elif model.history and not model.history[-1].traffic.samples:
         about += " It was trained in floating point, and is quantised here."
     figures = (tag("div", tag("b", shown(v)), name) for name, v in _headlines(subject).items())
+    sections = SECTIONS | cores.sections(model.target)
     body = tag(
         "body",
         tag("header", tag("h1", title), tag("p", about), tag("div", figures, class_="tiles")),
-        tag("nav", (tag("a", name, href=f"#{_anchor(name)}") for name in SECTIONS)),
-        (_section(name, section, subject) for name, section in SECTIONS.items()),
+        tag("nav", (tag("a", name, href=f"#{_anchor(name)}") for name in sections)),
+        (_section(name, section, subject) for name, section in sections.items()),
     )
     return document(title, body)
 

@@ -68,12 +68,15 @@ finally:
 | `simulator/process.py` | The whole network as one Process |
 | `simulator/runtime/loihi2/` | Those processes, and the code that sequences and supervises them |
 """
+CORE_MAP_NOTE = "Nothing has run on a chip. This placement follows from a profile of its limits."
 
 
 class Loihi2Target(FixedPointTarget):
     """The `loihi2` target. `profile` names a file of chip limits. Only `machine` needs Lava."""
 
     name = "loihi2"
+    core_map_title = "Loihi 2 core map"
+    core_map_note = CORE_MAP_NOTE
 
     def __init__(self, profile: str | PathLike[str] | None = None) -> None:
         self.profile = read_profile(profile)

@@ -10,6 +10,7 @@ import pytest
 import diffpc_compiler as dpc
 from diffpc_compiler.report.charts import Axis
 from diffpc_compiler.report.page import SECTIONS
+from diffpc_loihi2 import Loihi2Target
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "version_1.safetensors"
 NETWORK = "input x: 4\nlayer h = relu(dense(x, 8))\noutput y = dense(h, {})\n"
@@ -59,7 +60,10 @@ def test_the_command_reports_on_a_convolutional_model(tmp_path):
         [*command, FIXTURE, "--data", "d.npz", "--target", "reference"], cwd=tmp_path, check=True
     )
     page = Page(tmp_path / "report.html")
-    assert (len(page.words) - 1, page.problems) == (len(SECTIONS), [])
+    assert (len(page.words.keys() - {"top", "loihi-2-core-map"}), page.problems) == (
+        len(SECTIONS),
+        [],
+    )
     assert "zéro" in page.words["predictions"]
     assert "maxpool, dense + avgpool, dense" in page.words["compiled-graph"]
     assert "validation" in page.words["learning-curves"]
@@ -117,6 +121,15 @@ def test_a_network_that_does_not_fit_the_chip_says_why(report):
     page = report(dpc.compile(NETWORK.format(2) + "quantize weights=12", "reference"))
     assert re.search("does not fit.*12 bits", page.text("loihi-2-core-map"))
     assert len(page.problems) == 1
+
+
+def test_any_target_that_places_cores_has_a_map(report):
+    class Board(Loihi2Target):
+        name, core_map_title, core_map_note = "board", "Board map", "Only a sketch."
+
+    page = report(dpc.compile(NETWORK.format(2), Board()))
+    assert re.search("Only a sketch.*Chip 0", page.text("board-map"))
+    assert "Chip 0" in page.text("loihi-2-core-map")
 
 
 def test_a_float_model_that_cannot_be_lowered_still_has_a_report(report):
