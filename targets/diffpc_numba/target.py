@@ -25,7 +25,7 @@ It needs Python 3.10 or later, and `pip install numba`.
 |---|---|
 | `simulator/*_layer*.py` | Each kind of layer's unit programs, as vector code |
 | `simulator/machine.py` | The layers' sizes, constants and thresholds, and their synapses |
-| `simulator/runtime/` | Synapses, vectors and threads, which are the same for every network |
+| `simulator/runtime/` | PlasticMatrix, vectors and threads, which are the same for every network |
 """
 
 
@@ -40,7 +40,9 @@ class NumbaTarget(FixedPointTarget):
         simulator = engine.machine
         if not isinstance(simulator, Simulator) or not simulator.has_plain_ends:
             return None
-        is_checked = simulator.unproved(optimizer.settings.batch)  # by `sum_updates`, each batch
+        is_checked = simulator.may_overflow(
+            optimizer.settings.batch
+        )  # by `sum_updates`, each batch
         return None if is_checked else NumbaTrainer(engine, simulator, optimizer)
 
     def package(self, graph: Graph) -> dict[str, str]:

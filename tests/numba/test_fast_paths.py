@@ -60,12 +60,12 @@ def test_factors_of_any_size_are_summed_exactly(bits, largest):
 
 
 def packings(model, layer):
-    coasting = model.engine.machine.layers[layer]._coasting.get("relax")
-    return coasting and np.count_nonzero(coasting[0].arguments.get("neurons"))
+    steps = model.engine.machine.layers[layer]._active_set.get("relax")
+    return steps and np.count_nonzero(steps[0].arguments.get("neurons"))
 
 
 @pytest.mark.parametrize("settings", ["", "quantize weights=16", "infer predictions=fixed"])
-def test_coasting_changes_no_bit_and_no_spike(settings):
+def test_the_active_set_changes_no_bit_and_no_spike(settings):
     ours, reference = twins(f"{CHAIN}schedule cyclic(n=4, cycles=40, gamma=0.1)\n{settings}")
     runs = [vars(model.relax(SPARSE[:30], LABELS[:30])) for model in (ours, reference)]
     np.testing.assert_equal(*runs)
@@ -86,7 +86,7 @@ class Leak(Pass):
         return graph
 
 
-def test_a_layer_that_writes_its_own_accumulator_does_not_coast():
+def test_a_layer_that_writes_its_own_accumulator_has_no_active_set():
     ours, reference = twins(CHAIN, passes=[Leak()])
     runs = [vars(model.relax(SPARSE[:30], LABELS[:30])) for model in (ours, reference)]
     np.testing.assert_equal(*runs)

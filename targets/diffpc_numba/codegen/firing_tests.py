@@ -16,7 +16,7 @@ from diffpc_compiler.ir.expr import operands, rewrite
 def independent_parts(block: Block) -> list[Block]:
     """The block cut wherever what comes after neither affects nor is affected by what came before.
 
-    Activity and errors fire apart, so a neuron that wakes for one need not run the other's ticks.
+    Activity and errors fire apart, so a neuron that tests for one need not run the other's ticks.
     """
     for cut in range(1, len(block)):
         first, rest = block[:cut], block[cut:]
@@ -26,7 +26,7 @@ def independent_parts(block: Block) -> list[Block]:
     return [block] if block else []
 
 
-class Waker(NamedTuple):
+class FiringTest(NamedTuple):
     """A block, and a condition without which it does nothing on a tick."""
 
     block: Block
@@ -46,7 +46,9 @@ class Waker(NamedTuple):
         return rewrite(self.condition, replaced)
 
 
-def waker_of(on_tick: Block, registers: Collection[str], tables: Collection[str]) -> Waker | None:
+def firing_test_of(
+    on_tick: Block, registers: Collection[str], tables: Collection[str]
+) -> FiringTest | None:
     guards, thresholds = [], list[Expr]()
 
     def is_usable(condition: Expr) -> bool:
@@ -65,4 +67,4 @@ def waker_of(on_tick: Block, registers: Collection[str], tables: Collection[str]
         if not (parts := list(filter(is_usable, operands(statement.condition, "and")))):
             return None
         guards.append(reduce(and_, parts))
-    return Waker(on_tick, reduce(or_, guards), tuple(dict.fromkeys(thresholds)))
+    return FiringTest(on_tick, reduce(or_, guards), tuple(dict.fromkeys(thresholds)))

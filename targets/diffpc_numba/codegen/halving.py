@@ -2,7 +2,7 @@
 
 A neuron fires if its gap exceeds the threshold, and the spike takes that off the gap. Under
 thresholds 2ᵏ, …, 4, 2, 1, its spikes are therefore the binary digits of gap − 1. A bound on
-x_A shrinks just as the gap does, so the lesser of the two counts. Ticks that a pass has changed
+x_A shrinks just as the gap does, so the lesser of the two counts. TickSchedule that a pass has changed
 are not recognised, and run one by one.
 """
 
@@ -46,12 +46,12 @@ def halving_of(block: Block, core: Core, phase: Phase, n: int) -> Halving | None
             guards = {"may_rise": may_rise, "may_fall": may_fall}
         case _:
             return None
-    moving = {actual.name, *core.tables}
-    rises = [_room(guard, threshold, actual, moving, is_rising=True) for guard in may_rise]
-    falls = [_room(guard, threshold, actual, moving, is_rising=False) for guard in may_fall]
+    varying = {actual.name, *core.tables}
+    rises = [_room(guard, threshold, actual, varying, is_rising=True) for guard in may_rise]
+    falls = [_room(guard, threshold, actual, varying, is_rising=False) for guard in may_fall]
     if (
         block != track(target, actual, threshold, port, grid, **guards)
-        or not names(target).isdisjoint(moving)
+        or not names(target).isdisjoint(varying)
         or None in (*rises, *falls)
         or not _halves(core, phase, n, threshold, grid)
     ):
@@ -64,14 +64,14 @@ def halving_of(block: Block, core: Core, phase: Phase, n: int) -> Halving | None
 
 
 def _room(
-    guard: Expr, threshold: Ref, actual: Ref, moving: set[str], *, is_rising: bool
+    guard: Expr, threshold: Ref, actual: Ref, varying: set[str], *, is_rising: bool
 ) -> Expr | None:
     """How far the guard lets `actual` go, if each spike takes its threshold off that."""
     match guard:
         case Op("gt" | "ge" as name, (room, right)) if right == threshold:
             match room:
                 case Op("sub", (bound, rest)) if is_rising and rest == actual:
-                    is_linear = names(bound).isdisjoint(moving)
+                    is_linear = names(bound).isdisjoint(varying)
                 case _:
                     is_linear = not is_rising and room == actual
             if is_linear:

@@ -28,10 +28,10 @@ from diffpc_compiler.ir import (
 )
 from diffpc_compiler.ir.ranges import always_fits, working_bits
 from diffpc_compiler.ir.text import indent
-from diffpc_numba.codegen.firing_tests import Waker, independent_parts, waker_of
+from diffpc_numba.codegen.firing_tests import FiringTest, firing_test_of, independent_parts
 from diffpc_numba.codegen.halving import Halving, halving_of
 from diffpc_numba.codegen.vector_text import RESERVED, variable, vector_text
-from diffpc_numba.runtime.plans import MOST_WAKERS, field
+from diffpc_numba.runtime.plans import MOST_TESTS, field
 
 
 class KernelPrinter:
@@ -46,65 +46,68 @@ class KernelPrinter:
         self.locals: dict[object, str] = {}
         self.checks: dict[tuple[str, str], str] = {}
         """What can go wrong, each with the variable that shows whether it did."""
-        self.wakes = self.waking_parts()
-        stems = (min(writes(w.block), default="ticks") for w in self.wakes)
+        self.tests = self.firing_tests()
+        stems = (min(writes(w.block), default="ticks") for w in self.tests)
         self.lists = [
-            (self.local(s, "awake", k), self.local(s, "listed", k)) for k, s in enumerate(stems)
+            (self.local(s, "candidates", k), self.local(s, "listed", k))
+            for k, s in enumerate(stems)
         ]
-        """For each waker, the variables for the vectors that it has woken, and for their number."""
+        """For each test, the variables for the vectors that it has candidate_loops, and for their number."""
         is_plain = all(isinstance(statement, Assign) for statement in program.on_cycle)
-        self.may_rest = self.fused and is_plain and bool(self.wakes or not program.on_tick)
+        self.may_skip = self.fused and is_plain and bool(self.tests or not program.on_tick)
         """A cycle that changes nothing, and that no spike follows, need not be run again."""
         self.state = (
-            _needed(program.on_cycle) & writes(program.on_cycle) if self.may_rest else set()
+            _needed(program.on_cycle) & writes(program.on_cycle) if self.may_skip else set()
         )
 
     @property
-    def coasting(self) -> tuple[list[str], list[str]] | None:
+    def packed_registers(self) -> tuple[list[str], list[str]] | None:
         """The registers that it reads and writes, if it can run on packed neurons."""
         statements, registers = self.program.statements, self.core.registers
         written = writes(statements)
         read = (_needed(statements) & registers.keys()) | writes(self.program.on_tick)
-        if not self.may_rest or any(registers[name].source == "bias" for name in read):
+        if not self.may_skip or any(registers[name].source == "bias" for name in read):
             return None
         return sorted(read), sorted(written)
 
-    def waking_parts(self) -> list[Waker]:
+    def firing_tests(self) -> list[FiringTest]:
         """`on_tick` in parts, each with a test for whether it can do anything, if all have one."""
         on_cycle, on_tick, core = self.program.on_cycle, self.program.on_tick, self.core
         parts = independent_parts(on_tick)
-        wakers = [w for part in parts if (w := waker_of(part, core.registers, core.tables))]
+        tests = [w for part in parts if (w := firing_test_of(part, core.registers, core.tables))]
         shares_a_message = sends(on_cycle).keys() & sends(on_tick).keys()
-        return wakers if len(wakers) == len(parts) <= MOST_WAKERS and not shares_a_message else []
+        return tests if len(tests) == len(parts) <= MOST_TESTS and not shares_a_message else []
 
     def kernel(self, name: str, struct: str) -> list[str]:
         vectors = self.vector_loop()
-        woken = [line for each in enumerate(self.wakes) for line in self.woken_loop(*each)]
+        candidate_loops = [
+            line for each in enumerate(self.tests) for line in self.candidate_loop(*each)
+        ]
         counts = [self.local(port, "count") for port in self.ports]
         tallies = [self.local(port, "tally") for port in self.ports if self.phase != "relax"]
         silence = [f"layer.{field(port)}.count[row] = 0" for port in self.ports]
-        resting = [
-            "if not (layer.restless[row] or layer.alarm[tick]):",
+        skipping = [
+            "if not (layer.status[row] or layer.must_run[tick]):",
             *indent([*silence, "continue"]),
         ]
         row = [
-            *([*resting, "moving = zero"] if self.may_rest else []),
+            *([*skipping, "any_changed = zero"] if self.may_skip else []),
             "at, size = layer.rows.starts[row], layer.rows.sizes[row]"
-            if self.may_rest
+            if self.may_skip
             else "at, size = row * layer.stride, layer.size",
             *(f"{count} = 0" for count in counts),
             *(f"{tally} = zero" for tally in tallies),
             *(f"{listed} = 0" for _, listed in self.lists),
             "for i in range(0, size, LANES):",
             *indent(vectors),
-            *woken,
-            *["layer.restless[row] = MOVING * any_of(moving != 0)"] * self.may_rest,
+            *candidate_loops,
+            *["layer.status[row] = CHANGING * any_of(any_changed != 0)"] * self.may_skip,
             *(
                 f"layer.{field(p)}.count[row] = {n}"
                 for p, n in zip(self.ports, counts, strict=True)
             ),
             *(
-                f"layer.{field(port)}.primed[row] += total({tally})"
+                f"layer.{field(port)}.priming_tally[row] += total({tally})"
                 for port, tally in zip(self.ports, tallies, strict=False)
             ),
         ]
@@ -121,10 +124,10 @@ class KernelPrinter:
                 if self.lane == "np.int64" and 0 <= self.core.constants[name] < 2**31:
                     value += " & 0x7FFFFFFF"  # which lets LLVM multiply by it in 32 bits
                 yield f"{variable(name)} = {value}"
-        for number, (awake, _) in enumerate(self.lists):
-            start = f"({MOST_WAKERS} * thread + {number}) * layer.stride"
-            yield f"{awake} = layer.rows.awake + {start}"
-        least = {self.least(t): self.text(t) for w in self.wakes for t in w.thresholds}
+        for number, (candidates, _) in enumerate(self.lists):
+            start = f"({MOST_TESTS} * thread + {number}) * layer.stride"
+            yield f"{candidates} = layer.rows.candidates + {start}"
+        least = {self.least(t): self.text(t) for w in self.tests for t in w.thresholds}
         if least:
             yield from self.tables(self.program.on_tick, "tick")
             yield from (f"{name} = {value}" for name, value in least.items())
@@ -135,38 +138,38 @@ class KernelPrinter:
 
     def vector_loop(self) -> list[str]:
         on_cycle, on_tick = self.program.on_cycle, self.program.on_tick
-        if not (self.wakes or self.may_rest):
+        if not (self.tests or self.may_skip):
             return self.section(self.program.statements, self.body(on_cycle, on_tick), set())
         lines = self.section(on_cycle, self.body(on_cycle, ()), set())
         known = reads(on_cycle) | writes(on_cycle)
-        for number, waker in enumerate(self.wakes):
-            awake, listed = self.lists[number]
-            lines += self.loads(names(waker.condition) - known)
-            lines += [f"{awake}[{listed}] = i", f"{listed} += any_of({self.waking(waker)})"]
-            known |= names(waker.condition)
-        if not self.may_rest:
+        for number, test in enumerate(self.tests):
+            candidates, listed = self.lists[number]
+            lines += self.loads(names(test.condition) - known)
+            lines += [f"{candidates}[{listed}] = i", f"{listed} += any_of({self.may_fire(test)})"]
+            known |= names(test.condition)
+        if not self.may_skip:
             return lines
         flag = "changed" if self.lane == "np.int32" else "changed != 0"
         return [
             "changed = zero",
             *lines,
             f"store(layer.rows.changed, at + i, {flag})",
-            "moving |= changed",
+            "any_changed |= changed",
         ]
 
-    def woken_loop(self, number: int, waker: Waker) -> list[str]:
+    def candidate_loop(self, number: int, test: FiringTest) -> list[str]:
         """The ticks of the vectors that were listed. A branch on each would be mispredicted."""
-        awake, listed = self.lists[number]
-        halving = self.fused and halving_of(waker.block, self.core, self.phase, self.stage.n)
-        body = self.closed_form(halving, waker.block) if halving else self.body((), waker.block)
-        if self.may_rest:
-            marked = f"load(layer.rows.changed, at + i) | cast({self.waking(waker)}, np.int32)"
-            body = [f"store(layer.rows.changed, at + i, {marked})", "moving |= 1", *body]
-        lines = [f"i = {awake}[k]", *self.section(waker.block, body, set())]
+        candidates, listed = self.lists[number]
+        halving = self.fused and halving_of(test.block, self.core, self.phase, self.stage.n)
+        body = self.closed_form(halving, test.block) if halving else self.body((), test.block)
+        if self.may_skip:
+            marked = f"load(layer.rows.changed, at + i) | cast({self.may_fire(test)}, np.int32)"
+            body = [f"store(layer.rows.changed, at + i, {marked})", "any_changed |= 1", *body]
+        lines = [f"i = {candidates}[k]", *self.section(test.block, body, set())]
         return [f"for k in range({listed}):", *indent(lines)]
 
-    def waking(self, waker: Waker) -> str:
-        return self.text(waker.given(lambda threshold: Ref(self.least(threshold))))
+    def may_fire(self, test: FiringTest) -> str:
+        return self.text(test.given(lambda threshold: Ref(self.least(threshold))))
 
     def closed_form(self, h: Halving, block: Block) -> list[str]:
         actual, first, least = self.text(h.actual), self.text(h.threshold), self.least(h.threshold)

@@ -18,8 +18,8 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.simd import any_of, cast, maximum, minimum, round_shift, scale
 from diffpc_compiler.native.simd import count_ones, store, total, where
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_numba.runtime.schedule.active_set import Rows
-from diffpc_numba.runtime.neurons import LANES, MOVING, first_lanes, load, splat
+from diffpc_numba.runtime.schedule.active_set import RowRanges
+from diffpc_numba.runtime.neurons import LANES, CHANGING, first_lanes, load, splat
 from diffpc_numba.runtime.ports import Port, add_to_tally, append, report
 '''
 
@@ -45,14 +45,16 @@ def _kernel(printer: KernelPrinter, name: str) -> list[str]:
     kernel = "\n".join(printer.kernel(name, struct))
     members = _fields(printer.core, kernel)
     members += [f"faults = {list(printer.checks)!r}"] if printer.checks else []
-    members += [f"coasts = {printer.coasting!r}"] if printer.coasting else []
+    members += (
+        [f"packed_registers = {printer.packed_registers!r}"] if printer.packed_registers else []
+    )
     return ["\n".join([f"class {struct}(Struct):", *indent(members)]), kernel]
 
 
 def _fields(core: Core, kernel: str) -> list[str]:
     """What the kernel reads of the layer."""
-    kinds = dict.fromkeys(("restless", "alarm"), "Pointer[np.int32]")
-    kinds |= {"fault": "Pointer[np.int64]", "rows": "Rows"}
+    kinds = dict.fromkeys(("status", "must_run"), "Pointer[np.int32]")
+    kinds |= {"fault": "Pointer[np.int64]", "rows": "RowRanges"}
     kinds |= {field(n): f"Pointer[np.{storage(f.bits).__name__}]" for n, f in core.formats.items()}
     kinds |= {field(name): "Pointer[np.int64]" for name in core.tables}
     kinds |= {field(port): "Port" for port in core.ports()}

@@ -14,17 +14,17 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.simd import LANES, cast, load, load_first, maximum, minimum
 from diffpc_compiler.native.simd import round_shift, scale, splat, store_first, where
 from diffpc_compiler.native.structs import Struct
-from diffpc_numba.learning.plasticity import Synapses, noise_of
+from diffpc_numba.learning.plasticity import PlasticMatrix, noise_of
 
 
-class Rule(Struct):
-    synapses_: Synapses
+class AdaptArguments(Struct):
+    matrix_: PlasticMatrix
 {fields}
 
 
 @Kernel
-def adapt(layer: Rule, start: int, stop: int, tick: int, thread: int) -> None:
-    s_, zero = layer.synapses_, splat(0, np.int64)
+def adapt(layer: AdaptArguments, start: int, stop: int, tick: int, thread: int) -> None:
+    s_, zero = layer.matrix_, splat(0, np.int64)
     rate = splat(s_.samples.rates[tick], np.int64)
 {constants}
     for row in range(start, stop):

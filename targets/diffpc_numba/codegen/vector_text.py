@@ -4,9 +4,22 @@ from diffpc_compiler.ir import Const, Expr, Op, Ref, names
 from diffpc_compiler.ir.expr import rewrite
 
 RESERVED = {
-    *("LANES", "MOVING", "add_to_tally", "any_of", "append", "cast", "count_ones", "first_lanes"),
+    *("LANES", "CHANGING", "add_to_tally", "any_of", "append", "cast", "count_ones", "first_lanes"),
     *("load", "load_first", "noise_of", "np", "range", "report", "splat", "store", "store_first"),
-    *("at", "changed", "i", "k", "layer", "live", "moving", "row", "size", "start", "stop", "t"),
+    *(
+        "at",
+        "changed",
+        "i",
+        "k",
+        "layer",
+        "live",
+        "any_changed",
+        "row",
+        "size",
+        "start",
+        "stop",
+        "t",
+    ),
     *("thread", "tick", "total", "zero"),
 }
 """The names that generated code imports, and its own variables."""

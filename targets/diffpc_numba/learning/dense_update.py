@@ -27,8 +27,13 @@ from diffpc_compiler.native.simd import (
 )
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import THREADS
-from diffpc_numba.runtime.dense.panels import DIGIT, Panels, fetch, new_planes, place_of
-from diffpc_numba.runtime.dense.wide_product import Wide, is_short, new_wide, sum_widely
+from diffpc_numba.runtime.dense.panels import DIGIT, Panels, new_planes, place_of, prefetch_rows
+from diffpc_numba.runtime.dense.wide_product import (
+    WideProduct,
+    is_short,
+    new_wide_product,
+    sum_wide,
+)
 from diffpc_numba.runtime.ports import MOST_ROWS, Port, new_port
 from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_rows_twice
 from diffpc_numba.runtime.shuffles import compress, transpose
@@ -37,23 +42,23 @@ LINE = 32
 """The columns in a panel of 16-bit values."""
 
 
-class Factor(Struct):
-    """A register, and the copy of it that is kept until the whole batch has run."""
+class Operand(Struct):
+    """A register, and the copy of it that is copy until the whole batch has run."""
 
     register: Pointer[np.int32]
     stride: int
     size: int
-    kept: Panels
+    copy: Panels
     peaks: Pointer[np.int32]
 
 
 class Update(Struct):
     samples: int
-    pre: Factor
-    post: Factor
+    pre: Operand
+    post: Operand
     lists: Port
     """`MOST_ROWS` for each thread."""
-    wide: Wide
+    wide: WideProduct
     block: Pointer[np.int16]
     """16 × 16 entries of each plane, for each thread."""
     inputs: Pointer[np.int32]
@@ -64,49 +69,54 @@ class Update(Struct):
     accumulates: int
 
 
-def new_factor(register: NDArray[Any], size: int) -> Factor:
-    return Factor(
+def new_operand(register: NDArray[Any], size: int) -> Operand:
+    return Operand(
         register=register,
         stride=register.strides[0] // register.itemsize,
         size=size,
-        kept=new_planes(len(register), size),
+        copy=new_planes(len(register), size),
         peaks=aligned_zeros(len(register), np.int32),
     )
 
 
-def new_update(pre: Factor, post: Factor, **fields: Any) -> Update:
+def new_update(pre: Operand, post: Operand, **fields: Any) -> Update:
     lists = new_port(THREADS * MOST_ROWS, len(pre.get("peaks")))
     block = aligned_zeros((THREADS, 3, LANES, LANES), np.int16)
     return Update(
-        pre=pre, post=post, lists=lists, wide=new_wide(post.get("kept")), block=block, **fields
+        pre=pre,
+        post=post,
+        lists=lists,
+        wide=new_wide_product(post.get("copy")),
+        block=block,
+        **fields,
     )
 
 
 @inline
-def _keep(f: Factor, row: int, sample: int) -> None:
+def _copy_row(f: Operand, row: int, sample: int) -> None:
     """Other threads read it next, so give them half the bytes, and in their order."""
     values, peaks = f.register + row * f.stride, splat(0, np.int32)
     for column in range(0, f.size, LANES):
         part = load_first(values, column, f.size - column)
-        store(place_of(f.kept, sample, column), 0, part)
-        claim(place_of(f.kept, sample + 2, column), 0)
+        store(place_of(f.copy, sample, column), 0, part)
+        claim(place_of(f.copy, sample + 2, column), 0)
         peaks = maximum(peaks, abs(part))
     peak = largest(peaks)
     either = max(peak, f.peaks[sample])  # planes that it used last time must be cleared
     for plane in range(0 if either <= SHORT else 3 if either >> 2 * DIGIT else 2):
         for column in range(0, f.size, LANES):
             part = digit(load_first(values, column, f.size - column), plane * DIGIT, DIGIT)
-            store(place_of(f.kept, sample, column), plane * f.kept.plane, part)
+            store(place_of(f.copy, sample, column), plane * f.copy.plane, part)
     f.peaks[sample] = peak
 
 
 @Kernel
-def keep_factors(u: Update, start: int, stop: int, tick: int, thread: int) -> None:
+def copy_operands(u: Update, start: int, stop: int, tick: int, thread: int) -> None:
     for row in range(start, stop):
         sample = (tick + row) % u.samples
-        _keep(u.post, row, sample)
+        _copy_row(u.post, row, sample)
         if u.post.peaks[sample]:
-            _keep(u.pre, row, sample)
+            _copy_row(u.pre, row, sample)
 
 
 @inline
@@ -120,24 +130,24 @@ def _across_samples(block: Pointer[np.int16], planes: int, neuron: int) -> Vecto
 @inline
 def _list_samples(u: Update, start: int, stop: int, thread: int) -> None:
     """List the samples in which either of two neurons was active, and the layer above erred."""
-    lists, block, kept = u.lists, u.block + thread * 3 * LANES * LANES, u.pre.kept
+    lists, block, copy = u.lists, u.block + thread * 3 * LANES * LANES, u.pre.copy
     planes = 1 if greatest_magnitude(u.pre.peaks, u.samples) <= SHORT else 3
     for neuron in range(start, stop, LANES):
         first = thread * MOST_ROWS + neuron - start
         store(lists.count, first, splat(0, np.int32))
         for sample in range(0, u.samples, LANES):
             if stop < u.pre.size and neuron == start:
-                fetch(kept, stop, sample, sample + LANES)
+                prefetch_rows(copy, stop, sample, sample + LANES)
             for plane in range(planes):
-                source = place_of(kept, sample, neuron) + plane * kept.plane
+                source = place_of(copy, sample, neuron) + plane * copy.plane
                 transpose(source, LINE, block + plane * LANES * LANES, LANES)
-            erring = load_first(u.post.peaks, sample, u.samples - sample) != 0
+            has_error = load_first(u.post.peaks, sample, u.samples - sample) != 0
             for k in range(0, LANES, 2):
                 one, other = (
                     _across_samples(block, planes, k),
                     _across_samples(block, planes, k + 1),
                 )
-                active, row = erring & (one | other != 0), first + k
+                active, row = has_error & (one | other != 0), first + k
                 count, at = lists.count[row], row * lists.stride
                 compress(lists.places + at, lists.values + at, count, sample, one, active)
                 at += lists.stride
@@ -163,7 +173,7 @@ def _row_of(u: Update, start: int, neuron: int, thread: int) -> int:
 @Kernel
 def sum_update(u: Update, start: int, stop: int, tick: int, thread: int) -> None:
     _list_samples(u, start, stop, thread)
-    lists, base, post = u.lists, thread * MOST_ROWS - start, u.post.kept
+    lists, base, post = u.lists, thread * MOST_ROWS - start, u.post.copy
     outputs, peak, short = u.post.size, max(1, greatest_magnitude(u.post.peaks, u.samples)), 0
     for neuron in range(start, stop, 2):
         if is_short(lists, base + neuron, peak) and is_short(lists, base + neuron + 1, peak):
@@ -175,7 +185,7 @@ def sum_update(u: Update, start: int, stop: int, tick: int, thread: int) -> None
         for neuron in range(start, stop, 2):
             if column and u.samples > LANES:
                 first = (neuron - start) // 2 * share
-                fetch(post, column - LINE, first, first + share)
+                prefetch_rows(post, column - LINE, first, first + share)
             if short >> neuron - start & 1:
                 at, count = (base + neuron) * lists.stride, lists.count[base + neuron]
                 pairs = lists.pairs + at
@@ -185,7 +195,7 @@ def sum_update(u: Update, start: int, stop: int, tick: int, thread: int) -> None
                     _write(u, _row_of(u, start, neuron + 1, thread) + column, sums[1], left)
     for neuron in range(start, stop):
         if not short >> (neuron - start & -2) & 1:
-            wide = sum_widely(u.wide, lists, base + neuron, post, peak, thread)
+            wide = sum_wide(u.wide, lists, base + neuron, post, peak, thread)
             for column in range(0, outputs, LANES):
                 at = _row_of(u, start, neuron, thread) + column
                 _write(u, at, load(wide, column), outputs - column)

@@ -28,7 +28,7 @@ class Samples(Struct):
     rates: Pointer[np.int64]
 
 
-class Synapses(Struct):
+class PlasticMatrix(Struct):
     """`stored` and `used` are `[inputs, outputs]`. A bias has one input."""
 
     samples: Samples
@@ -42,14 +42,14 @@ class Synapses(Struct):
 
 
 @inline
-def noise_of(s: Synapses, sample: int, end: int, neuron: int) -> int:
+def noise_of(s: PlasticMatrix, sample: int, end: int, neuron: int) -> int:
     """As `synapse_noise` has it, where end 0 is postsynaptic."""
     stream = np.uint64(2 * s.number + end)
     return int(np.int64(neuron_noise(s.samples.keys[sample], stream, np.uint64(neuron))))
 
 
 @Kernel
-def _draw(s: Synapses, start: int, stop: int, tick: int, thread: int) -> None:
+def _draw_post_noise(s: PlasticMatrix, start: int, stop: int, tick: int, thread: int) -> None:
     for neuron in range(s.outputs):
         s.post_noise[neuron] = noise_of(s, tick, 0, neuron)
 
@@ -86,7 +86,7 @@ class PlasticWeights:
 
     def _steps(self, layers: Mapping[str, LayerMemory], number: int, name: str) -> list[Step]:
         plan, stored = self._plans[name], self.stored[name]
-        synapses = Synapses(
+        matrix = PlasticMatrix(
             samples=self._samples,
             number=number,
             outputs=len(stored),
@@ -97,6 +97,9 @@ class PlasticWeights:
             used=self.used[name],
         )
         module = self._modules[plan.module]
-        rule = module.Rule(synapses_=synapses, **plan.constants)
+        rule = module.AdaptArguments(matrix_=matrix, **plan.constants)
         inputs = stored.size // len(stored)
-        return [Step(_draw, synapses), in_parallel(Step(module.adapt, rule), 2 * LANES, inputs)]
+        return [
+            Step(_draw_post_noise, matrix),
+            in_parallel(Step(module.adapt, rule), 2 * LANES, inputs),
+        ]

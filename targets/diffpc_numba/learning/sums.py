@@ -9,38 +9,40 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import Step, in_order, in_parallel
 from diffpc_compiler.network import Bias, Connection
-from diffpc_numba.runtime.links import Array, Summing, WeightedLink
+from diffpc_numba.runtime.links import Array, UpdateSteps, WeightedLink
 from diffpc_numba.runtime.schedule.biases import bias_summing
-from diffpc_numba.runtime.schedule.connections import Path
+from diffpc_numba.runtime.schedule.connections import Projection
 from diffpc_numba.runtime.schedule.layers import LayerMemory
 
 Factors = Mapping[Connection | Bias, float]
 BLOCK = 1 << 15
 
 
-class Sums:
+class UpdateSums:
     """Each update whose key is in `wanted` goes to `out`, unless it has a summing of its `own`."""
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        projections: Sequence[Projection],
         layers: Mapping[str, LayerMemory],
         wanted: Factors,
         out: Mapping[str, Array],
-        own: Mapping[Connection, Summing] | None = None,
+        own: Mapping[Connection, UpdateSteps] | None = None,
     ) -> None:
-        self._summings: dict[Connection | Bias, Summing] = {}
+        self._summings: dict[Connection | Bias, UpdateSteps] = {}
         shared: dict[str, Array] = {}
-        for path in paths:
-            c = path.connection
+        for projection in projections:
+            c = projection.connection
             if own and c in own:
                 self._summings[c] = own[c]
-            elif c in wanted and c.weight and isinstance(path.link, WeightedLink):
+            elif c in wanted and c.weight and isinstance(projection.link, WeightedLink):
                 assert out[c.weight].flags.f_contiguous
-                self._summings[c] = path.link.summing(
-                    *factors_of(path, layers), out[c.weight], accumulates=path.shares_weight
+                self._summings[c] = projection.link.summing(
+                    *operands_of(projection, layers),
+                    out[c.weight],
+                    accumulates=projection.shares_weight,
                 )
-                shared |= {c.weight: out[c.weight]} if path.shares_weight else {}
+                shared |= {c.weight: out[c.weight]} if projection.shares_weight else {}
         for memory in layers.values():
             for bias in memory.layer.biases:
                 post = memory.registers["post"]
@@ -59,10 +61,10 @@ class Sums:
             self._scale = factors, samples
 
 
-def factors_of(path: Path, layers: Mapping[str, LayerMemory]) -> tuple[Any, Any]:
+def operands_of(projection: Projection, layers: Mapping[str, LayerMemory]) -> tuple[Any, Any]:
     """The memory of a connection's `pre` and `post`."""
-    source, target = layers[path.connection.source], layers[path.connection.target]
-    return path.seen(source.registers["pre"]), target.registers["post"]
+    source, target = layers[projection.connection.source], layers[projection.connection.target]
+    return projection.seen(source.registers["pre"]), target.registers["post"]
 
 
 class Sum(Struct):

@@ -18,7 +18,7 @@ from diffpc_compiler.native.team import THREADS, Step, in_order, launch, run_ste
 from diffpc_compiler.standalone.feeding import feed_targets
 from diffpc_compiler.training.batches import Batch
 from diffpc_compiler.training.optimizer import Optimizer
-from diffpc_numba.learning.sums import Sums, factors_of
+from diffpc_numba.learning.sums import UpdateSums, operands_of
 from diffpc_numba.runtime.dense.link import DenseLink
 from diffpc_numba.runtime.schedule.pipeline import Pipeline, write_integers
 from diffpc_numba.runtime.schedule.simulator import Simulator
@@ -69,7 +69,9 @@ class NumbaTrainer(Trainer):
         finally:
             optimizer.steps += 0 if simulator.plastic else int(self._done[0])
         if simulator.faults.cell[0]:
-            simulator.uncount(replace(self._running, tick=int(self._done[0]) * size), size)
+            simulator.undo_spike_counts(
+                replace(self._running, tick=int(self._done[0]) * size), size
+            )
         return outputs[: self._done[0] * size]
 
     def _build(self, x: NDArray[Any]) -> Pipeline:
@@ -77,10 +79,10 @@ class NumbaTrainer(Trainer):
         pipeline = Pipeline(simulator, engine.formats, engine.setup.preparation, x)
         self._targets = pipeline.transfer("y", np.zeros(0, np.int64))
         if plastic := simulator.plastic:
-            packing = simulator.packing(simulator.paths, plastic.used, {})
+            packing = simulator.packing(simulator.projections, plastic.used, {})
             keeping, learning = [], in_order([plastic.adapting(simulator.layers), packing])
         else:
-            self._sums, learning = self._descent()
+            self._sums, learning = self._optimizer_step()
             keeping = [self._sums.per_sample]
         feeding = [Step(write_integers, self._targets)]
         self._running, self._tiles = pipeline.running(PHASES, feeding, keeping)
@@ -90,27 +92,29 @@ class NumbaTrainer(Trainer):
         )
         return pipeline
 
-    def _descent(self) -> tuple[Sums, Step]:
+    def _optimizer_step(self) -> tuple[UpdateSums, Step]:
         """Sum, step and pack. A dense weight does all three in one pass, unless it is clipped."""
         engine, simulator, optimizer = self._engine, self._simulator, self._optimizer
         fused = {
-            path.connection: path.link.descending(
-                *factors_of(path, simulator.layers),
+            projection.connection: projection.link.fused_step(
+                *operands_of(projection, simulator.layers),
                 partial(optimizer.stepping_rows, name),
                 engine.integers[name],
             )
-            for path in simulator.paths
-            if isinstance(path.link, DenseLink)
-            and (name := path.connection.weight)
-            and path.link.is_in_order
-            and not (path.shares_weight or optimizer.settings.clip)
+            for projection in simulator.projections
+            if isinstance(projection.link, DenseLink)
+            and (name := projection.connection.weight)
+            and projection.link.is_in_order
+            and not (projection.shares_weight or optimizer.settings.clip)
         }
-        sums = Sums(
-            simulator.paths, simulator.layers, engine.update_steps, optimizer.gradients, fused
+        sums = UpdateSums(
+            simulator.projections, simulator.layers, engine.update_steps, optimizer.gradients, fused
         )
         done = {connection.weight for connection in fused}
         stepping = optimizer.stepping(name for name in engine.integers if name not in done)
-        rest = [path for path in simulator.paths if path.connection not in fused]
+        rest = [
+            projection for projection in simulator.projections if projection.connection not in fused
+        ]
         return sums, in_order(
             [sums.per_batch, stepping, simulator.packing(rest, engine.integers, {})]
         )

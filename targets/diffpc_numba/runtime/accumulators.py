@@ -19,9 +19,9 @@ class Accumulator(Struct):
     factor: int
     most: int
     """A sum greater than this overflows the register, whatever it held."""
-    is_roomy: int
+    has_headroom: int
     """Whether the register's own type holds it plus any lesser sum."""
-    restless: Pointer[np.int32]
+    status: Pointer[np.int32]
     """For each sample, whether the layer has anything to do in the next cycle."""
     fault: Pointer[np.int64]
     code: int
@@ -34,14 +34,14 @@ def new_accumulator(memory: Any, limit: int, factor: int, **fields: Any) -> Accu
         limit=limit,
         factor=factor,
         most=2 * limit // factor,
-        is_roomy=max(3 * limit, factor) <= np.iinfo(memory.dtype).max,
+        has_headroom=max(3 * limit, factor) <= np.iinfo(memory.dtype).max,
         **fields,
     )
 
 
 @inline
-def add_roomily(a: Accumulator, at: int, sums: Vector) -> None:
-    """Add a vector of 32-bit sums to a register that `is_roomy`."""
+def add_narrow(a: Accumulator, at: int, sums: Vector) -> None:
+    """Add a vector of 32-bit sums to a register that `has_headroom`."""
     own = cast_for(sums, a.register)
     new = load(a.register, at, sums) + own * a.factor
     store(a.register, at, new)
@@ -50,7 +50,7 @@ def add_roomily(a: Accumulator, at: int, sums: Vector) -> None:
 
 
 @inline
-def add_widely(a: Accumulator, at: int, sums: Vector) -> None:
+def add_wide(a: Accumulator, at: int, sums: Vector) -> None:
     """Add a vector of 64-bit sums."""
     new = cast(load(a.register, at, sums), np.int64) + sums * a.factor
     store(a.register, at, new)
@@ -61,10 +61,10 @@ def add_widely(a: Accumulator, at: int, sums: Vector) -> None:
 @inline
 def add(a: Accumulator, at: int, sums: Vector) -> None:
     """Add a vector of 32-bit sums."""
-    if a.is_roomy:
-        add_roomily(a, at, sums)
+    if a.has_headroom:
+        add_narrow(a, at, sums)
     else:
-        add_widely(a, at, cast(sums, np.int64))
+        add_wide(a, at, cast(sums, np.int64))
 
 
 @inline

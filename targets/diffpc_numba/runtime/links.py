@@ -14,7 +14,7 @@ from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import Step
 from diffpc_compiler.network import Connection
 from diffpc_numba.runtime.accumulators import Accumulator
-from diffpc_numba.runtime.neurons import HEARD
+from diffpc_numba.runtime.neurons import RECEIVED
 from diffpc_numba.runtime.ports import Port, report
 
 Array = NDArray[Any]
@@ -22,7 +22,7 @@ Places = NDArray[np.int32]
 NOWHERE = -1
 
 
-class Summing(NamedTuple):
+class UpdateSteps(NamedTuple):
     """How a weight's or a bias's update is summed."""
 
     arguments: Struct
@@ -49,7 +49,7 @@ class WeightedLink(Link):
     def packing(self, weight: NDArray[Any]) -> Step: ...
 
     @abstractmethod
-    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> Summing: ...
+    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> UpdateSteps: ...
 
 
 def channels_last(channels: int, pixels: int) -> Places:
@@ -64,7 +64,7 @@ def by_place(places: Places, values: Any, size: int | None = None) -> Places:
     return table
 
 
-class Relay(Struct):
+class IdentityDelivery(Struct):
     port: Port
     accumulator: Accumulator
     destinations: Pointer[np.int32]
@@ -78,11 +78,13 @@ class IdentityLink(Link):
             if transposed
             else by_place(self.source, fed)
         )
-        return Step(_relay, Relay(port=port, accumulator=accumulator, destinations=table))
+        return Step(
+            _deliver, IdentityDelivery(port=port, accumulator=accumulator, destinations=table)
+        )
 
 
 @Kernel
-def _relay(r: Relay, start: int, stop: int, tick: int, thread: int) -> None:
+def _deliver(r: IdentityDelivery, start: int, stop: int, tick: int, thread: int) -> None:
     port, a, destinations = r.port, r.accumulator, r.destinations
     factor, limit, most = a.factor, a.limit, a.most
     for row in range(start, stop):
@@ -94,6 +96,6 @@ def _relay(r: Relay, start: int, stop: int, tick: int, thread: int) -> None:
                 new = register[place] + value * factor
                 register[place], excess = new, excess | most - abs(value) | limit - abs(new)
         if port.count[row]:
-            a.restless[row] = HEARD
+            a.status[row] = RECEIVED
         if excess < 0:
             report(a.fault, a.code)

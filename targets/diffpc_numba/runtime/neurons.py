@@ -9,5 +9,5 @@ from diffpc_compiler.native.simd import making
 LANES = 16 if has_cpu_feature("avx512f") else 8
 splat, load, first_lanes = making(LANES)
 
-RESTING, HEARD, MOVING = range(3)
-"""Whether a sample's layer has no need of its next cycle, has heard a spike, or is changing."""
+IDLE, RECEIVED, CHANGING = range(3)
+"""Whether a sample's layer has no need of its next cycle, has totals a spike, or is changing."""

@@ -11,12 +11,12 @@ OWN_FIELDS = (
     "fault",
     "first_fault",
     "faults",
-    "restless",
-    "alarm",
+    "status",
+    "must_run",
     "rows",
-    "coasts",
+    "packed_registers",
 )
-MOST_WAKERS = 4
+MOST_TESTS = 4
 """A kernel lists the vectors that wake for up to this many independent parts of its ticks."""
 
 

@@ -20,7 +20,7 @@ class Port(Struct):
     factors: Pointer[np.int64]
     """The values in 16 bits, and their sum, once a product has wanted them."""
     stride: int
-    primed: Pointer[np.int64]
+    priming_tally: Pointer[np.int64]
     """Spikes before relaxation, for each sample."""
     tally: Pointer[np.int32]
     """Spikes during relaxation, laid out as a register."""
@@ -35,7 +35,7 @@ def new_port(rows: int, size: int, tallied: int = 0) -> Port:
         pairs=aligned_zeros((rows, stride), np.int16),
         factors=aligned_zeros(rows, np.int64),
         stride=stride,
-        primed=aligned_zeros(rows, np.int64),
+        priming_tally=aligned_zeros(rows, np.int64),
         tally=aligned_zeros((tallied, padded(size, LANES)), np.int32),
     )
 

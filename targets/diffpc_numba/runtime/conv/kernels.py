@@ -19,9 +19,9 @@ from diffpc_compiler.native.simd import (
     store,
 )
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_numba.runtime.accumulators import Accumulator, add, add_one, add_widely
+from diffpc_numba.runtime.accumulators import Accumulator, add, add_one, add_wide
 from diffpc_numba.runtime.links import NOWHERE
-from diffpc_numba.runtime.neurons import HEARD
+from diffpc_numba.runtime.neurons import RECEIVED
 from diffpc_numba.runtime.ports import Port
 from diffpc_numba.runtime.products import add_pair_products, greatest_magnitude
 
@@ -31,7 +31,7 @@ PIECE = 6
 """A piece of a product is: first row, rows, first term, terms, its matrix, and its column."""
 
 
-class Gathering(Struct):
+class ConvPacking(Struct):
     weights: Pointer[np.int16]
     table: Pointer[np.int32]
     packed: Pointer[np.int16]
@@ -44,7 +44,7 @@ class Convolution(Struct):
     accumulator: Accumulator
     bits: int
     """The bits of a value that one pass can take."""
-    crowd: int
+    dense_from: int
     """From this many events on, the dense product is the faster."""
     size: int
     sums: Pointer[np.int32]
@@ -54,14 +54,14 @@ class Convolution(Struct):
     destinations: Pointer[np.int32]
     """Where each sum goes in the accumulator, unless each `is_in_place`."""
 
-    # Events. The one at a place adds rows of `stamps` to the sums, as its pixel's `reach` lists.
+    # Events. The one at a place adds rows of `tap_rows` to the sums, as its pixel's `targets` lists.
     pixel: Pointer[np.int32]
-    stamp: Pointer[np.int32]
+    tap_row: Pointer[np.int32]
     column: Pointer[np.int32]
-    reach_starts: Pointer[np.int32]
-    reach: Pointer[np.int32]
-    stamps: Pointer[np.int16]
-    stamp_width: int
+    target_starts: Pointer[np.int32]
+    targets: Pointer[np.int32]
+    tap_rows: Pointer[np.int16]
+    tap_width: int
 
     # The dense product. Events are laid out in a padded image first.
     staging: Pointer[np.int32]
@@ -73,9 +73,9 @@ class Convolution(Struct):
     writes: Pointer[np.int32]
     terms: Pointer[np.int32]
     matrices: Pointer[np.int16]
-    is_slim: int
+    is_half_width: int
     """Whether its matrices have `HALF` columns, and not `LANES`."""
-    is_alone: int
+    is_one_product: int
     """Whether there is one product. Spare lanes then fall only on sums that are written later."""
 
 
@@ -102,7 +102,7 @@ class ConvUpdate(Struct):
     piece_count: int
     reads: Pointer[np.int32]
     terms: Pointer[np.int32]
-    is_slim: int
+    is_half_width: int
     sums: Pointer[np.int64]
     sums_stride: int
     threads: int
@@ -114,7 +114,7 @@ class ConvUpdate(Struct):
 
 
 @Kernel
-def gather_weights(g: Gathering, start: int, stop: int, tick: int, thread: int) -> None:
+def pack(g: ConvPacking, start: int, stop: int, tick: int, thread: int) -> None:
     for k in range(start, stop):
         g.packed[k] = 0 if g.table[k] == NOWHERE else g.weights[g.table[k]]
 
@@ -157,7 +157,7 @@ def _multiply(c: Convolution, zero: Vector, lanes: int, image: Any, sums: Any) -
             tile = _tile(zero, lanes, image, c.reads + row, terms, piece[3], matrix)
             for k in range(TILE):
                 at = c.writes[row + k]
-                store(out, at, tile[k] if c.is_alone else load(out, at, zero) + tile[k])
+                store(out, at, tile[k] if c.is_one_product else load(out, at, zero) + tile[k])
 
 
 @inline
@@ -174,7 +174,7 @@ def _sum_densely(c: Convolution, row: int, shift: int, thread: int, sums: Any) -
         image[staging[places[k]]] = values[k]
     for k in range(0 if shift < 0 else port.count[row]):
         image[staging[places[k]]] = _digit(values[k], shift, c.bits)
-    if c.is_slim:
+    if c.is_half_width:
         _multiply(c, splat(0, np.int32, HALF), HALF, image, sums)
     else:
         _multiply(c, splat(0, np.int32), LANES, image, sums)
@@ -185,11 +185,11 @@ def _sum_events(c: Convolution, row: int, shift: int, sums: Any) -> None:
     port = c.port
     for k in range(row * port.stride, row * port.stride + port.count[row]):
         place, value = port.places[k], _digit(port.values[k], max(shift, 0), c.bits)
-        pixel, stamps, out = c.pixel[place], c.stamps + c.stamp[place], sums + c.column[place]
-        for j in range(c.reach_starts[pixel], c.reach_starts[pixel + 1]):
-            stamp, to = stamps + c.reach[2 * j], out + c.reach[2 * j + 1]
-            for i in range(0, c.stamp_width, HALF):
-                store(to, i, load(to, i, HALF) + cast(load(stamp, i, HALF), np.int32) * value)
+        pixel, tap_rows, out = c.pixel[place], c.tap_rows + c.tap_row[place], sums + c.column[place]
+        for j in range(c.target_starts[pixel], c.target_starts[pixel + 1]):
+            tap_row, to = tap_rows + c.targets[2 * j], out + c.targets[2 * j + 1]
+            for i in range(0, c.tap_width, HALF):
+                store(to, i, load(to, i, HALF) + cast(load(tap_row, i, HALF), np.int32) * value)
 
 
 @Kernel
@@ -200,11 +200,11 @@ def convolve(c: Convolution, start: int, stop: int, tick: int, thread: int) -> N
         count, at = port.count[row], row * a.stride
         if count == 0:
             continue
-        a.restless[row] = HEARD
+        a.status[row] = RECEIVED
         peak, shift = greatest_magnitude(port.values + row * port.stride, count), 0
         is_short = peak >> c.bits == 0
         while peak >> shift:
-            if count >= c.crowd:
+            if count >= c.dense_from:
                 _sum_densely(c, row, -1 if is_short else shift, thread, sums)
             else:
                 _sum_events(c, row, shift, sums)
@@ -219,7 +219,7 @@ def convolve(c: Convolution, start: int, stop: int, tick: int, thread: int) -> N
             shift += c.bits
         if c.is_in_place and not is_short:
             for i in range(0, c.size, LANES):
-                add_widely(a, at + i, load(wide, i))
+                add_wide(a, at + i, load(wide, i))
                 store(wide, i, splat(0, np.int64))
         for i in range(0 if c.is_in_place else c.size):
             add_one(a, at + c.destinations[i], wide[i])
@@ -282,7 +282,7 @@ def correlate(u: ConvUpdate, start: int, stop: int, tick: int, thread: int) -> N
                     _stage(pre, u.pre_size, u.pre_staging, image + row, a, pre_bits)
                     _stage(post, u.post_size, u.post_staging, errors + row, b, post_bits)
                 run, shift = (2**30 - 1) // most, pre_shift + post_shift
-                if u.is_slim:
+                if u.is_half_width:
                     _correlate(u, splat(0, np.int32, HALF), HALF, run, shift, thread)
                 else:
                     _correlate(u, splat(0, np.int32), LANES, run, shift, thread)

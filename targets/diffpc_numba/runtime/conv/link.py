@@ -17,11 +17,11 @@ from diffpc_numba.runtime.conv.kernels import (
     PIECE,
     TILE,
     Convolution,
+    ConvPacking,
     ConvUpdate,
-    Gathering,
     convolve,
     correlate,
-    gather_weights,
+    pack,
     write_update,
 )
 from diffpc_numba.runtime.conv.tables import (
@@ -35,14 +35,14 @@ from diffpc_numba.runtime.links import (
     NOWHERE,
     Array,
     Places,
-    Summing,
+    UpdateSteps,
     WeightedLink,
     by_place,
     channels_last,
 )
 from diffpc_numba.runtime.ports import Port
 
-STAMP_COST = 5
+EVENT_COST = 5
 """Adding 8 weights of an event costs about as much as this many of the dense product's."""
 BLOCK = 4096
 
@@ -64,20 +64,20 @@ class ConvLink(WeightedLink):
         self._conv, self._limit = connection.operator, limit
         numbers = np.arange(math.prod(shape), dtype=np.int32).reshape(shape, order="F")
         self._numbers = connection.part({connection.weight or "": numbers})
-        self._gatherings: list[Gathering] = []
+        self._packings: list[ConvPacking] = []
         self._fields = [self._direction(transposed=t) for t in (False, True)[: 1 + both_ways]]
 
     def packing(self, weight: NDArray[Any]) -> Step:
-        for gathering in self._gatherings:
-            gathering.set(weights=weight)
-        steps = [(Step(gather_weights, g), g.get("table").size) for g in self._gatherings]
+        for packing in self._packings:
+            packing.set(weights=weight)
+        steps = [(Step(pack, g), g.get("table").size) for g in self._packings]
         return in_order([in_parallel(step, BLOCK, size) for step, size in steps if size])
 
     def delivery(self, port: Port, accumulator: Accumulator, *, transposed: bool) -> Step:
         fields = self._fields[transposed]
         return Step(convolve, Convolution(port=port, accumulator=accumulator, **fields))
 
-    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> Summing:
+    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> UpdateSteps:
         conv, direction = self._conv, forward(self._conv, self._numbers)
         positions, filters = conv.window.positions, conv.filters // conv.groups
         lanes, rows = lanes_for(filters), padded(conv.fan_in, TILE)
@@ -116,7 +116,7 @@ class ConvLink(WeightedLink):
             piece_count=len(pieces),
             reads=2 * np.array(reads, np.int32),
             terms=2 * direction.products[0].reads.astype(np.int32),
-            is_slim=lanes == HALF,
+            is_half_width=lanes == HALF,
             sums=aligned_zeros((THREADS, weights.size), np.int64),
             sums_stride=weights.size,
             threads=THREADS,
@@ -125,7 +125,7 @@ class ConvLink(WeightedLink):
             accumulates=accumulates,
         )
         writing = in_parallel(Step(write_update, update), BLOCK, weights.size)
-        return Summing(update, [Step(correlate, update)], [writing])
+        return UpdateSteps(update, [Step(correlate, update)], [writing])
 
     def _direction(self, *, transposed: bool) -> dict[str, Any]:
         """The fields of a `Convolution`, but for its two ends."""
@@ -142,15 +142,15 @@ class ConvLink(WeightedLink):
         direction = (backward if transposed else forward)(conv, self._numbers)
         dense = product_tables(direction.products, padded(size, LANES) + LANES)
         events = event_tables(conv, self._numbers, transposed=transposed)
-        pieces, width = dense["pieces"].reshape(-1, PIECE), events["stamps"].shape[1]
+        pieces, width = dense["pieces"].reshape(-1, PIECE), events["tap_rows"].shape[1]
         lanes = lanes_for(channels // conv.groups)
         dense_cost = int((pieces[:, 1] * pieces[:, 3]).sum()) * lanes // HALF
         event_cost = (
-            STAMP_COST * len(events["reach"]) / (len(events["reach_starts"]) - 1) * width / HALF
+            EVENT_COST * len(events["targets"]) / (len(events["target_starts"]) - 1) * width / HALF
         )
         # A neuron that another connection feeds has a pixel that reaches nothing.
-        nothing = {"pixel": len(events["reach_starts"]) - 1, "stamp": 0, "column": 0}
-        events["reach_starts"] = np.pad(events["reach_starts"], (0, 1), "edge")
+        nothing = {"pixel": len(events["target_starts"]) - 1, "tap_row": 0, "column": 0}
+        events["target_starts"] = np.pad(events["target_starts"], (0, 1), "edge")
         events["staging"], nothing["staging"] = direction.staging, direction.image_size + 1
         for name, otherwise in nothing.items():
             table = by_place(senders, events[name], count)
@@ -160,13 +160,13 @@ class ConvLink(WeightedLink):
         image_stride = padded(direction.image_size + 2, 2 * LANES)
         return (dense | events) | {
             "matrices": self._packed(dense["matrices"]),
-            "stamps": self._packed(events["stamps"]),
-            "stamp_width": width,
+            "tap_rows": self._packed(events["tap_rows"]),
+            "tap_width": width,
             "piece_count": len(pieces),
-            "is_slim": lanes == HALF,
-            "is_alone": len(direction.products) == 1,
+            "is_half_width": lanes == HALF,
+            "is_one_product": len(direction.products) == 1,
             "bits": bits,
-            "crowd": math.ceil(dense_cost / max(event_cost, 1)),
+            "dense_from": math.ceil(dense_cost / max(event_cost, 1)),
             "size": size,
             "sums": aligned_zeros((THREADS, sums_stride), np.int32),
             "wide": aligned_zeros((THREADS, sums_stride), np.int64),
@@ -180,5 +180,5 @@ class ConvLink(WeightedLink):
     def _packed(self, table: NDArray[np.int32]) -> Any:
         """Memory that packing fills with the weights that the table numbers."""
         packed = aligned_zeros(table.size, np.int16)
-        self._gatherings.append(Gathering(table=table, packed=packed))
+        self._packings.append(ConvPacking(table=table, packed=packed))
         return packed

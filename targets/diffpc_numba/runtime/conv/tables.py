@@ -100,7 +100,7 @@ def lanes_for(columns: int) -> int:
 def product_tables(products: list[Product], spare: int) -> dict[str, Table]:
     """The products cut into pieces of one vector of columns, with neighbouring terms in pairs.
 
-    Rows are padded to whole tiles with some that write to `spare`.
+    RowRanges are padded to whole tiles with some that write to `spare`.
     """
     reads, writes, terms, matrices, pieces = ([np.zeros(0, np.int64)] for _ in range(5))
     row = term = at = 0
@@ -134,15 +134,15 @@ def event_tables(conv: Conv, weights: Table, *, transposed: bool) -> dict[str, T
     count = window.positions if transposed else window.pixels
     _, per_group, taps, columns = blocks.shape
     width = padded(columns, HALF)
-    stamps = np.pad(blocks, [(0, 0)] * 3 + [(0, width - columns)], constant_values=NOWHERE)
+    tap_rows = np.pad(blocks, [(0, 0)] * 3 + [(0, width - columns)], constant_values=NOWHERE)
     order, channel = np.argsort(senders, kind="stable"), np.arange(groups * per_group).repeat(count)
     tables = {
         "pixel": np.tile(np.arange(count), groups * per_group),
-        "stamp": channel * taps * width,
+        "tap_row": channel * taps * width,
         "column": channel // per_group * columns,
-        "reach_starts": np.searchsorted(senders[order], np.arange(count + 1)),
-        "reach": np.stack([tap[order] * width, receivers[order] * groups * columns], axis=1),
-        "stamps": stamps.reshape(-1, width),
+        "target_starts": np.searchsorted(senders[order], np.arange(count + 1)),
+        "targets": np.stack([tap[order] * width, receivers[order] * groups * columns], axis=1),
+        "tap_rows": tap_rows.reshape(-1, width),
     }
     return {name: np.ascontiguousarray(table, np.int32) for name, table in tables.items()}
 

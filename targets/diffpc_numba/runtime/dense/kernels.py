@@ -6,16 +6,23 @@ from diffpc_compiler.native.kernel import Kernel, inline
 from diffpc_compiler.native.memory import CACHE_LINE
 from diffpc_compiler.native.simd import LANES, claim, load, load_first, per_cache_line, splat, store
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_numba.runtime.accumulators import Accumulator, add, add_widely
-from diffpc_numba.runtime.dense.panels import Panels, fetch, place_of, recoded, stored_as, zero_row
-from diffpc_numba.runtime.dense.tiled_product import Crowd, spread, sum_crowd
-from diffpc_numba.runtime.dense.wide_product import Wide, is_short, sum_widely
-from diffpc_numba.runtime.neurons import HEARD
+from diffpc_numba.runtime.accumulators import Accumulator, add, add_wide
+from diffpc_numba.runtime.dense.panels import (
+    Panels,
+    place_of,
+    prefetch_rows,
+    recoded,
+    stored_as,
+    zero_row,
+)
+from diffpc_numba.runtime.dense.tiled_product import TiledProduct, densify, multiply_tiled
+from diffpc_numba.runtime.dense.wide_product import WideProduct, is_short, sum_wide
+from diffpc_numba.runtime.neurons import RECEIVED
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
 from diffpc_numba.runtime.products import sum_rows
 from diffpc_numba.runtime.shuffles import transpose
 
-CROWDED = 0.7
+TILED_DENSITY = 0.7
 """Above this share of all possible events, multiplying the zeros too is the faster."""
 
 
@@ -32,14 +39,14 @@ class Packing(Struct):
     changed: Pointer[np.uint8]
 
 
-class Synapse(Struct):
+class DenseDelivery(Struct):
     port: Port
     matrix: Panels
     peak: int
     """The largest magnitude of a weight."""
     accumulator: Accumulator
-    crowd: Crowd
-    wide: Wide
+    tiled: TiledProduct
+    wide: WideProduct
 
 
 @Kernel
@@ -81,40 +88,40 @@ def repack(p: Packing, start: int, stop: int, tick: int, thread: int) -> None:
 
 
 @inline
-def _deliver_widely(s: Synapse, row: int, thread: int) -> None:
-    a, sums = s.accumulator, sum_widely(s.wide, s.port, row, s.matrix, s.peak, thread)
+def _deliver_wide(s: DenseDelivery, row: int, thread: int) -> None:
+    a, sums = s.accumulator, sum_wide(s.wide, s.port, row, s.matrix, s.peak, thread)
     for column in range(0, a.stride, LANES):
-        add_widely(a, row * a.stride + column, load(sums, column))
+        add_wide(a, row * a.stride + column, load(sums, column))
 
 
 @inline
-def _deliver_crowd(s: Synapse, start: int, stop: int, short: int, thread: int) -> None:
+def _deliver_tiled(s: DenseDelivery, start: int, stop: int, short: int, thread: int) -> None:
     a, line, slot = s.accumulator, per_cache_line(s.matrix.values), thread * MOST_ROWS - start
     for row in range(start, stop):
-        spread(s.crowd, s.port, row, slot + row)
+        densify(s.tiled, s.port, row, slot + row)
     for column in range(0, a.stride, line):
         width = min(line, a.stride - column)
-        sum_crowd(s.crowd, s.matrix, stop - start, column, width, thread)
+        multiply_tiled(s.tiled, s.matrix, stop - start, column, width, thread)
         for row in range(start, stop):
             for k in range(0, width if short >> row - start & 1 else 0, LANES):
-                sums = load(s.crowd.sums, (slot + row) * CACHE_LINE + k)
+                sums = load(s.tiled.sums, (slot + row) * CACHE_LINE + k)
                 add(a, row * a.stride + column + k, sums)
 
 
 @Kernel
-def deliver(s: Synapse, start: int, stop: int, tick: int, thread: int) -> None:
+def deliver(s: DenseDelivery, start: int, stop: int, tick: int, thread: int) -> None:
     """Each event adds its row of the matrix, so zero pixels and silent neurons cost nothing."""
     port, a, matrix, line = s.port, s.accumulator, s.matrix, per_cache_line(s.matrix.values)
     short = events = 0  # `short` has a bit for each sample that takes the 16-bit product
     for row in range(start, stop):
         if port.count[row]:
-            a.restless[row] = HEARD
+            a.status[row] = RECEIVED
             if is_short(port, row, s.peak):
                 short, events = short | 1 << row - start, events + port.count[row]
             else:
-                _deliver_widely(s, row, thread)
-    if a.stride > LANES and events > CROWDED * (stop - start + 3) * matrix.rows:
-        _deliver_crowd(s, start, stop, short, thread)
+                _deliver_wide(s, row, thread)
+    if a.stride > LANES and events > TILED_DENSITY * (stop - start + 3) * matrix.rows:
+        _deliver_tiled(s, start, stop, short, thread)
         return
     column, share = 0, matrix.rows // (stop - start) + 1 if events > matrix.rows else 0
     # Panel by panel, so that each stays in cache for all samples.
@@ -122,7 +129,9 @@ def deliver(s: Synapse, start: int, stop: int, tick: int, thread: int) -> None:
         panel, whole = place_of(matrix, 0, column), a.stride - column >= line
         for row in range(start, stop):
             if share and column + line < a.stride:
-                fetch(matrix, column + line, (row - start) * share, (row - start + 1) * share)
+                prefetch_rows(
+                    matrix, column + line, (row - start) * share, (row - start + 1) * share
+                )
             if short >> row - start & 1:
                 at, count, to = row * port.stride, port.count[row], row * a.stride + column
                 listed = port.places + at, port.pairs + at, count, port.factors[row]

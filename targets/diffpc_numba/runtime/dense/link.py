@@ -10,13 +10,13 @@ from diffpc_compiler.native.memory import aligned_zeros
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.native.team import THREADS, Step, in_order, in_parallel
 from diffpc_compiler.network import Connection
-from diffpc_numba.learning.dense_update import keep_factors, new_factor, new_update, sum_update
+from diffpc_numba.learning.dense_update import copy_operands, new_operand, new_update, sum_update
 from diffpc_numba.runtime.accumulators import Accumulator
-from diffpc_numba.runtime.dense.kernels import Packing, Synapse, deliver, pack, repack
+from diffpc_numba.runtime.dense.kernels import DenseDelivery, Packing, deliver, pack, repack
 from diffpc_numba.runtime.dense.panels import new_panels
-from diffpc_numba.runtime.dense.tiled_product import new_crowd
-from diffpc_numba.runtime.dense.wide_product import new_wide
-from diffpc_numba.runtime.links import Array, Places, Summing, WeightedLink, by_place
+from diffpc_numba.runtime.dense.tiled_product import new_tiled_product
+from diffpc_numba.runtime.dense.wide_product import new_wide_product
+from diffpc_numba.runtime.links import Array, Places, UpdateSteps, WeightedLink, by_place
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
 
 FEW_WEIGHTS = 2048
@@ -67,18 +67,18 @@ class DenseLink(WeightedLink):
 
     def delivery(self, port: Port, accumulator: Accumulator, *, transposed: bool) -> Step:
         matrix = self._backward if transposed else self._forward
-        scratch = {"crowd": new_crowd(matrix), "wide": new_wide(matrix)}
-        synapse = Synapse(
+        scratch = {"tiled": new_tiled_product(matrix), "wide": new_wide_product(matrix)}
+        delivery = DenseDelivery(
             port=port, matrix=matrix, peak=self._limit, accumulator=accumulator, **scratch
         )
-        return Step(deliver, synapse)
+        return Step(deliver, delivery)
 
-    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> Summing:
+    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> UpdateSteps:
         return self._summing(pre, post, [], out=out, accumulates=accumulates)
 
-    def descending(
+    def fused_step(
         self, pre: Array, post: Array, stepping: Callable[[Array], Step], weight: Array
-    ) -> Summing:
+    ) -> UpdateSteps:
         """Sum a few inputs' updates, step their weights and pack them, while all are in cache.
 
         `stepping` is given the memory that holds each thread's sums. The link must be in order.
@@ -87,14 +87,14 @@ class DenseLink(WeightedLink):
         after = [stepping(windows), Step(pack, self._packing(weight))]
         return self._summing(pre, post, after, out=windows, window=windows.shape[1])
 
-    def _summing(self, pre: Array, post: Array, after: list[Step], **fields: Any) -> Summing:
+    def _summing(self, pre: Array, post: Array, after: list[Step], **fields: Any) -> UpdateSteps:
         connection = self.connection
         update = new_update(
-            new_factor(pre, len(self.source)),
-            new_factor(post[:, connection.offset :], connection.operator.outputs),
+            new_operand(pre, len(self.source)),
+            new_operand(post[:, connection.offset :], connection.operator.outputs),
             inputs=self._inputs,
             **fields,
         )
         each = in_order([Step(sum_update, update), *after])
         summing = self._over_source(each)
-        return Summing(update, [Step(keep_factors, update)], [summing])
+        return UpdateSteps(update, [Step(copy_operands, update)], [summing])

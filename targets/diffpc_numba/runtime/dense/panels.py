@@ -63,7 +63,7 @@ def place_of(matrix: Panels, row: int, column: int) -> Pointer[Any]:
 
 
 @inline
-def fetch(matrix: Panels, column: int, first: int, last: int) -> None:
+def prefetch_rows(matrix: Panels, column: int, first: int, last: int) -> None:
     """Start to load these rows of a column's panel. Events touch rows in no order that the
     hardware could foresee, and another core may have written them."""
     row, panel = first, place_of(matrix, 0, column)

@@ -16,7 +16,7 @@ DEPTH = 256
 """It takes this many rows of the matrix at a time, which stay in the nearest cache."""
 
 
-class Crowd(Struct):
+class TiledProduct(Struct):
     """Scratch memory, with a part for each thread."""
 
     vectors: Pointer[np.int16]
@@ -28,9 +28,9 @@ class Crowd(Struct):
     """A row of a panel for each list, `CACHE_LINE` apart."""
 
 
-def new_crowd(matrix: Panels) -> Crowd:
+def new_tiled_product(matrix: Panels) -> TiledProduct:
     stride = matrix.get("rows") + 2 * LANES
-    return Crowd(
+    return TiledProduct(
         vectors=aligned_zeros((THREADS * MOST_ROWS, stride), np.int16),
         stride=stride,
         paired=aligned_zeros((THREADS, DEPTH * LANES), np.int16),
@@ -39,7 +39,7 @@ def new_crowd(matrix: Panels) -> Crowd:
 
 
 @inline
-def spread(c: Crowd, lists: Port, row: int, slot: int) -> None:
+def densify(c: TiledProduct, lists: Port, row: int, slot: int) -> None:
     """Make a list, whose `pairs` are ready, into the vector in this slot."""
     vector, count = c.vectors + slot * c.stride, lists.count[row]
     places, pairs = lists.places + row * lists.stride, lists.pairs + row * lists.stride
@@ -54,7 +54,9 @@ def spread(c: Crowd, lists: Port, row: int, slot: int) -> None:
 
 
 @inline
-def sum_crowd(c: Crowd, matrix: Panels, rows: int, column: int, width: int, thread: int) -> None:
+def multiply_tiled(
+    c: TiledProduct, matrix: Panels, rows: int, column: int, width: int, thread: int
+) -> None:
     """The thread's first `rows` vectors times these columns of one panel."""
     paired, zero = c.paired + thread * DEPTH * LANES, splat(0, np.int32)
     for first in range(0, matrix.rows, DEPTH):

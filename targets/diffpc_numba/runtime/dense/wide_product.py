@@ -32,7 +32,7 @@ LEAST_RUN = 32
 """Digits are made small enough that 32 bits hold the sum of this many products."""
 
 
-class Wide(Struct):
+class WideProduct(Struct):
     """Scratch memory, with a row for each thread."""
 
     digits: Port
@@ -40,10 +40,10 @@ class Wide(Struct):
     width: int
 
 
-def new_wide(matrix: Panels) -> Wide:
+def new_wide_product(matrix: Panels) -> WideProduct:
     width = matrix.get("plane") // matrix.get("rows")
     sums = aligned_zeros((THREADS, width), np.int64)
-    return Wide(digits=new_port(THREADS, matrix.get("rows")), sums=sums, width=width)
+    return WideProduct(digits=new_port(THREADS, matrix.get("rows")), sums=sums, width=width)
 
 
 @inline
@@ -65,7 +65,7 @@ def is_short(lists: Port, row: int, peak: int) -> bool:
 
 
 @inline
-def sum_widely(w: Wide, lists: Port, row: int, matrix: Panels, peak: int, thread: int) -> Any:
+def sum_wide(w: WideProduct, lists: Port, row: int, matrix: Panels, peak: int, thread: int) -> Any:
     """Digits of the values times planes of the matrix, in runs that 32-bit sums can hold.
 
     It returns the thread's memory, with a sum for each column.

@@ -39,8 +39,8 @@ class Pooling(Struct):
     cover_starts: Pointer[np.int32]
     covers: Pointer[np.int32]
     """For each pixel, the first output of each position that sees it."""
-    heard: Pointer[np.int32]
-    heard_stride: int
+    totals: Pointer[np.int32]
+    totals_stride: int
     best: Pointer[np.int32]
     winners: Pointer[np.int32]
     has_winners: Pointer[np.int32]
@@ -50,7 +50,7 @@ class Pooling(Struct):
     """Whether each place is its own slot."""
 
 
-class Ends(Struct):
+class PoolArguments(Struct):
     """The pool with a port or a register to read, and an accumulator or a register to write."""
 
     pool: Pooling
@@ -62,9 +62,9 @@ class Ends(Struct):
 
 
 @Kernel
-def forget(p: Pooling, start: int, stop: int, tick: int, thread: int) -> None:
-    for i in range(start * p.heard_stride, stop * p.heard_stride, LANES):
-        store(p.heard, i, splat(0, np.int32))
+def clear_pool(p: Pooling, start: int, stop: int, tick: int, thread: int) -> None:
+    for i in range(start * p.totals_stride, stop * p.totals_stride, LANES):
+        store(p.totals, i, splat(0, np.int32))
     for i in range(start * p.stride, stop * p.stride, LANES):
         store(p.best, i, splat(0, np.int32))
     for row in range(start, stop):
@@ -73,14 +73,14 @@ def forget(p: Pooling, start: int, stop: int, tick: int, thread: int) -> None:
 
 @inline
 def _find_winners(p: Pooling, row: int, greatest: Pointer[np.int32]) -> None:
-    heard, winners = p.heard + row * p.heard_stride, p.winners + row * p.stride
+    totals, winners = p.totals + row * p.totals_stride, p.winners + row * p.stride
     lane = lane_numbers()
     for position in range(p.positions):
         for channel in range(0, p.channels, LANES):  # lanes past the last are written over next
             best, winner = splat(LEAST, np.int32), lane
             for k in range(p.window_starts[position], p.window_starts[position + 1]):
                 slot = p.windows[k] + channel
-                value = load(heard, slot)
+                value = load(totals, slot)
                 best, winner = (
                     where(value > best, value, best),
                     where(value > best, lane + slot, winner),
@@ -102,15 +102,15 @@ def _send(p: Pooling, row: int, values: Pointer[np.int32]) -> None:
 
 
 @inline
-def _hear(p: Pooling, port: Port, row: int) -> None:
+def _add_to_totals(p: Pooling, port: Port, row: int) -> None:
     places, values = port.places + row * port.stride, port.values + row * port.stride
-    heard, slots = p.heard + row * p.heard_stride, p.slots
+    totals, slots = p.totals + row * p.totals_stride, p.slots
     for k in range(port.count[row]):
-        heard[slots[places[k]]] += values[k]
+        totals[slots[places[k]]] += values[k]
 
 
 @Kernel
-def choose(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
+def choose_winners(e: PoolArguments, start: int, stop: int, tick: int, thread: int) -> None:
     """Send the change in each window's greatest total."""
     p, port, change = e.pool, e.port, e.pool.scratch + thread * e.pool.stride
     for row in range(start, stop):
@@ -119,7 +119,7 @@ def choose(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
             continue
         p.has_winners[row] = 1
         best = p.best + row * p.stride
-        _hear(p, port, row)
+        _add_to_totals(p, port, row)
         _find_winners(p, row, change)
         for i in range(0, p.size, LANES):
             greatest = load(change, i)
@@ -131,24 +131,24 @@ def choose(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
 @inline
 def _sum_windows(p: Pooling, port: Port, row: int, sums: Pointer[np.int32]) -> bool:
     """Sum whole windows, if there are enough events to repay that and no sum can overflow."""
-    count, at, heard = port.count[row], row * port.stride, p.heard + row * p.heard_stride
-    if 16 * count < p.heard_stride or greatest_magnitude(port.values + at, count) * p.taps >> 31:
+    count, at, totals = port.count[row], row * port.stride, p.totals + row * p.totals_stride
+    if 16 * count < p.totals_stride or greatest_magnitude(port.values + at, count) * p.taps >> 31:
         return False
-    for i in range(0, p.heard_stride, LANES):
-        store(heard, i, splat(0, np.int32))
-    _hear(p, port, row)
+    for i in range(0, p.totals_stride, LANES):
+        store(totals, i, splat(0, np.int32))
+    _add_to_totals(p, port, row)
     for position in range(p.positions):
         for channel in range(0, p.channels, LANES):  # lanes past the last are written over next
             total = splat(0, np.int32)
             for k in range(p.window_starts[position], p.window_starts[position + 1]):
-                total += load(heard, p.windows[k] + channel)
+                total += load(totals, p.windows[k] + channel)
             store(sums, position * p.channels + channel, total)
     store(sums, p.size, splat(0, np.int32))
     return True
 
 
 @Kernel
-def pass_on(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
+def pool_events(e: PoolArguments, start: int, stop: int, tick: int, thread: int) -> None:
     """Send each window's sum of events, counting only the winner's in a max-pool."""
     p, port, sums = e.pool, e.port, e.pool.scratch + thread * e.pool.stride
     for row in range(start, stop):
@@ -162,7 +162,7 @@ def pass_on(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
             slot = p.slots[port.places[k]]
             pixel = slot // p.channels
             if p.is_max:
-                p.heard[row * p.heard_stride + slot] += port.values[k]
+                p.totals[row * p.totals_stride + slot] += port.values[k]
             for j in range(p.cover_starts[pixel], p.cover_starts[pixel + 1]):
                 output = p.covers[j] + slot - pixel * p.channels
                 if not p.is_max or p.winners[row * p.stride + output] == slot:
@@ -172,14 +172,14 @@ def pass_on(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
 
 
 @inline
-def _set(values: Pointer[np.int32], index: int, value: int, blamed: Accumulator) -> None:
+def _set(values: Pointer[np.int32], index: int, value: int, reporter: Accumulator) -> None:
     values[index] = value
     if abs(value) >> 31:
-        report(blamed.fault, blamed.code)
+        report(reporter.fault, reporter.code)
 
 
 @Kernel
-def pool_pre(e: Ends, start: int, stop: int, tick: int, thread: int) -> None:
+def pool_pre(e: PoolArguments, start: int, stop: int, tick: int, thread: int) -> None:
     p = e.pool
     for row in range(start, stop):
         pre, pooled = e.pre + row * e.pre_stride, e.pooled_pre + row * (p.stride - LANES)

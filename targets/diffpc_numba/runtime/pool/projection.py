@@ -12,7 +12,14 @@ from diffpc_compiler.operators import Pool, Winners
 from diffpc_compiler.windows import OUTSIDE
 from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.links import Places, by_place, channels_last
-from diffpc_numba.runtime.pool.kernels import Ends, Pooling, choose, forget, pass_on, pool_pre
+from diffpc_numba.runtime.pool.kernels import (
+    PoolArguments,
+    Pooling,
+    choose_winners,
+    clear_pool,
+    pool_events,
+    pool_pre,
+)
 from diffpc_numba.runtime.pool.unpooling import unpooling
 from diffpc_numba.runtime.ports import Port, new_port
 
@@ -31,7 +38,7 @@ class PoolMemory:
             "cover_starts": np.searchsorted(pixel[order], np.arange(window.pixels + 1)),
             "covers": position[order] * channels,
         }
-        stride, heard_stride = padded(pool.outputs, LANES), padded(len(source), LANES) + LANES
+        stride, totals_stride = padded(pool.outputs, LANES), padded(len(source), LANES) + LANES
         self.pooled_pre = aligned_zeros((rows, stride), np.int32)
         self.port = new_port(rows, pool.outputs)
         self._pool = Pooling(
@@ -43,8 +50,8 @@ class PoolMemory:
             stride=stride + LANES,
             slots=by_place(source, slots),
             places=by_place(slots, source),
-            heard=aligned_zeros((rows, heard_stride), np.int32),
-            heard_stride=heard_stride,
+            totals=aligned_zeros((rows, totals_stride), np.int32),
+            totals_stride=totals_stride,
             best=aligned_zeros((rows, stride + LANES), np.int32),
             winners=aligned_zeros((rows, stride + LANES), np.int32),
             scratch=aligned_zeros((THREADS, stride + LANES), np.int32),
@@ -55,14 +62,14 @@ class PoolMemory:
         )
 
     def forgetting(self) -> list[Step]:
-        return [Step(forget, self._pool)] if self._pool.get("is_max") else []
+        return [Step(clear_pool, self._pool)] if self._pool.get("is_max") else []
 
     def pooling(self, port: Port, accumulator: Accumulator, *, is_priming: bool) -> Step:
-        """A step that fills `self.port`. The accumulator is only blamed for an overflow."""
+        """A step that fills `self.port`. The accumulator is only reporter for an overflow."""
         chooses = is_priming and self._pool.get("is_max")
         return Step(
-            choose if chooses else pass_on,
-            Ends(pool=self._pool, port=port, accumulator=accumulator),
+            choose_winners if chooses else pool_events,
+            PoolArguments(pool=self._pool, port=port, accumulator=accumulator),
         )
 
     def unpooling(self, accumulator: Accumulator) -> tuple[Accumulator, Step]:
@@ -71,7 +78,7 @@ class PoolMemory:
 
     def pooling_pre(self, pre: NDArray[Any], accumulator: Accumulator) -> Step:
         fields = {"pre": pre, "pre_stride": pre.shape[1], "pooled_pre": self.pooled_pre}
-        return Step(pool_pre, Ends(pool=self._pool, accumulator=accumulator, **fields))
+        return Step(pool_pre, PoolArguments(pool=self._pool, accumulator=accumulator, **fields))
 
     def winners(self, count: int) -> Winners:
         if not self._pool.get("is_max"):

@@ -21,17 +21,17 @@ from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import THREADS, Step, in_order
 from diffpc_numba.runtime.accumulators import (
     Accumulator,
+    add_narrow,
     add_one,
-    add_roomily,
-    add_widely,
+    add_wide,
     new_accumulator,
 )
-from diffpc_numba.runtime.neurons import HEARD
+from diffpc_numba.runtime.neurons import RECEIVED
 from diffpc_numba.runtime.pool.kernels import Pooling
 
 ONE_BY_ONE, BY_WINDOW, BY_PIXEL = range(3)
-ROOMY = (2**31 - 1) // 3
-"""The greatest limit at which an accumulator of 32 bits `is_roomy`."""
+NARROW_LIMIT = (2**31 - 1) // 3
+"""The greatest limit at which an accumulator of 32 bits `has_headroom`."""
 
 
 class Unpooling(Struct):
@@ -44,7 +44,7 @@ class Unpooling(Struct):
     scratch: Pointer[np.int32]
 
 
-class Emptying(Struct):
+class Flush(Struct):
     sums: Accumulator
     accumulator: Accumulator
 
@@ -55,11 +55,11 @@ def unpooling(
     """`overlap` is the most windows that see one pixel."""
     most, channels, after = accumulator.get("most"), pool.get("channels"), []
     if overlap > 1:  # their errors may cancel, so only the total can be said to overflow
-        most = max(most, ROOMY // overlap)
+        most = max(most, NARROW_LIMIT // overlap)
         sums = _buffer(accumulator, (rows, accumulator.get("stride")), min(most * overlap, 2**61))
-        after, accumulator = [Step(_empty, Emptying(sums=sums, accumulator=accumulator))], sums
+        after, accumulator = [Step(_flush, Flush(sums=sums, accumulator=accumulator))], sums
     back = _buffer(accumulator, (rows, pool.get("stride") - LANES), most)
-    is_narrow = accumulator.get("is_roomy") and most <= ROOMY
+    is_narrow = accumulator.get("has_headroom") and most <= NARROW_LIMIT
     way = BY_WINDOW if channels % HALF == 0 else BY_PIXEL if overlap == 1 else ONE_BY_ONE
     arguments = Unpooling(
         pool=pool,
@@ -67,16 +67,16 @@ def unpooling(
         accumulator=accumulator,
         way=way if is_narrow and pool.get("is_in_place") else ONE_BY_ONE,
         pixels=len(pool.get("slots")) // channels,
-        scratch=aligned_zeros((THREADS, pool.get("heard_stride")), np.int32),
+        scratch=aligned_zeros((THREADS, pool.get("totals_stride")), np.int32),
     )
     step = Step(_unpool, arguments)
     return back, in_order([step, *after]) if after else step
 
 
-def _buffer(blamed: Accumulator, shape: tuple[int, int], limit: int) -> Accumulator:
-    memory = aligned_zeros(shape, np.int32 if limit <= ROOMY else np.int64)
-    blame = {name: blamed.get(name) for name in ("fault", "code")}
-    return new_accumulator(memory, limit, 1, restless=aligned_zeros(shape[0], np.int32), **blame)
+def _buffer(reporter: Accumulator, shape: tuple[int, int], limit: int) -> Accumulator:
+    memory = aligned_zeros(shape, np.int32 if limit <= NARROW_LIMIT else np.int64)
+    fault = {name: reporter.get(name) for name in ("fault", "code")}
+    return new_accumulator(memory, limit, 1, status=aligned_zeros(shape[0], np.int32), **fault)
 
 
 @inline
@@ -92,7 +92,7 @@ def _by_window(p: Pooling, a: Accumulator, row: int, back: Any) -> None:
                 for k in range(starts[position], starts[position + 1]):
                     slot = windows[k] + channel
                     share = where(winner == slot, errors, 0) if is_max else errors
-                    add_roomily(a, row * a.stride + slot, share)
+                    add_narrow(a, row * a.stride + slot, share)
 
 
 @inline
@@ -111,7 +111,7 @@ def _by_pixel(u: Unpooling, row: int, back: Any, shares: Pointer[np.int32]) -> N
             store(shares, slot, share)
     store(shares, u.pixels * channels, splat(0, np.int32))
     for i in range(0, a.stride, LANES):
-        add_roomily(a, row * a.stride + i, load(shares, i))
+        add_narrow(a, row * a.stride + i, load(shares, i))
 
 
 @inline
@@ -130,14 +130,14 @@ def _one_by_one(p: Pooling, a: Accumulator, row: int, back: Any) -> None:
 def _unpool(u: Unpooling, start: int, stop: int, tick: int, thread: int) -> None:
     p, a = u.pool, u.accumulator
     for row in range(start, stop):
-        if not u.back.restless[row]:
+        if not u.back.status[row]:
             continue
-        u.back.restless[row], a.restless[row] = 0, HEARD
+        u.back.status[row], a.status[row] = 0, RECEIVED
         back = u.back.register + row * u.back.stride
         if u.way == BY_WINDOW:
             _by_window(p, a, row, back)
         elif u.way == BY_PIXEL:
-            _by_pixel(u, row, back, u.scratch + thread * p.heard_stride)
+            _by_pixel(u, row, back, u.scratch + thread * p.totals_stride)
         else:
             _one_by_one(p, a, row, back)
         for i in range(0, p.size, LANES):
@@ -145,14 +145,14 @@ def _unpool(u: Unpooling, start: int, stop: int, tick: int, thread: int) -> None
 
 
 @Kernel
-def _empty(e: Emptying, start: int, stop: int, tick: int, thread: int) -> None:
+def _flush(e: Flush, start: int, stop: int, tick: int, thread: int) -> None:
     sums, a = e.sums, e.accumulator
     for row in range(start, stop):
-        if not sums.restless[row]:
+        if not sums.status[row]:
             continue
-        sums.restless[row], a.restless[row] = 0, HEARD
+        sums.status[row], a.status[row] = 0, RECEIVED
         for at in range(row * a.stride, (row + 1) * a.stride, LANES):
             total = load(sums.register, at)
             if any_of(total != 0):
-                add_widely(a, at, cast(total, np.int64))
+                add_wide(a, at, cast(total, np.int64))
                 store(sums.register, at, splat(0, np.int32))

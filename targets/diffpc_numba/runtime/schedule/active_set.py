@@ -1,4 +1,4 @@
-"""Relaxing only the neurons that are still moving.
+"""Relaxing only the neurons that are still any_changed.
 
 A neuron that one cycle left unchanged will be left unchanged by the next, until its layer hears a
 spike or gets new thresholds. Most rectified neurons never move at all. So in the quiet cycles
@@ -16,8 +16,8 @@ from diffpc_compiler.native.memory import aligned_zeros
 from diffpc_compiler.native.simd import HALF, LANES, any_of, first_lanes, load, splat, store
 from diffpc_compiler.native.structs import Pointer, Struct, pointer_to
 from diffpc_compiler.native.team import THREADS, Step, run_step, table_of
-from diffpc_numba.runtime.neurons import HEARD, MOVING
-from diffpc_numba.runtime.plans import MOST_WAKERS
+from diffpc_numba.runtime.neurons import CHANGING, RECEIVED
+from diffpc_numba.runtime.plans import MOST_TESTS
 from diffpc_numba.runtime.ports import Port
 from diffpc_numba.runtime.shuffles import compress
 
@@ -25,27 +25,27 @@ FEWEST_NEURONS, FEWEST_CYCLES = 48, 4
 """Packing and unpacking cost about one whole cycle, which less than this would not repay."""
 
 
-class Rows(Struct):
+class RowRanges(Struct):
     """For each sample: where in the registers its kernel runs, and on how many neurons."""
 
     starts: Pointer[np.int64]
     sizes: Pointer[np.int64]
     changed: Pointer[np.int32]
     """Laid out as a register: whether the last cycle changed each neuron."""
-    awake: Pointer[np.int64]
-    """`MOST_WAKERS` rows of scratch memory for each thread."""
+    candidates: Pointer[np.int64]
+    """`MOST_TESTS` rows of scratch memory for each thread."""
 
 
-class Coasting(Struct):
+class ActiveSet(Struct):
     kernel: Pointer[np.int64]
-    rows: Rows
+    rows: RowRanges
     size: int
     stride: int
     spare: int
     """How far past its own row a sample's packed one is."""
-    restless: Pointer[np.int32]
-    alarm: Pointer[np.int32]
-    last_chance: int
+    status: Pointer[np.int32]
+    must_run: Pointer[np.int32]
+    last_pack_tick: int
     neurons: Pointer[np.int32]
     """The place of each packed neuron."""
     registers: Pointer[np.int64]
@@ -58,16 +58,16 @@ class Coasting(Struct):
     port_stride: int
 
 
-def new_rows(count: int, size: int, stride: int, height: int) -> Rows:
-    return Rows(
+def new_row_ranges(count: int, size: int, stride: int, height: int) -> RowRanges:
+    return RowRanges(
         starts=np.arange(count, dtype=np.int64) * stride,
         sizes=np.full(count, size, np.int64),
-        awake=aligned_zeros((THREADS * MOST_WAKERS, stride), np.int64),
+        candidates=aligned_zeros((THREADS * MOST_TESTS, stride), np.int64),
         changed=aligned_zeros((height, stride), np.int32),
     )
 
 
-def coasting_steps(
+def active_set_steps(
     kernel: Step,
     read: Sequence[NDArray[Any]],
     written: Sequence[NDArray[Any]],
@@ -75,12 +75,12 @@ def coasting_steps(
     **fields: Any,
 ) -> tuple[Step, Step]:
     """A step to run in the kernel's place, and one that unpacks what is left when it is done."""
-    count, size, stride = len(fields["restless"]), fields["size"], fields["stride"]
+    count, size, stride = len(fields["status"]), fields["size"], fields["stride"]
     registers = [(memory.ctypes.data, memory.itemsize) for memory in (*read, *written)]
     lists = [
         [port.get(name).ctypes.data for name in ("count", "places", "tally")] for port in ports
     ]
-    coasting = Coasting(
+    active_set = ActiveSet(
         kernel=table_of([kernel]),
         spare=count * stride,
         neurons=aligned_zeros((count, stride + 2 * LANES), np.int32),
@@ -92,7 +92,7 @@ def coasting_steps(
         port_stride=ports[0].get("stride") if ports else size,
         **fields,
     )
-    return Step(_coast, coasting), Step(_land, coasting)
+    return Step(_run_active_set, active_set), Step(_unpack_rows, active_set)
 
 
 @inline
@@ -116,7 +116,7 @@ def _scatter(register: Any, own: int, packed: int, neurons: Pointer[np.int32], c
 
 
 @inline
-def _pack(c: Coasting, row: int) -> None:
+def _pack(c: ActiveSet, row: int) -> None:
     own, neurons, count = row * c.stride, c.neurons + row * (c.stride + 2 * LANES), 0
     for i in range(0, c.size, LANES):
         changed = load(c.rows.changed, own + i)
@@ -134,7 +134,7 @@ def _pack(c: Coasting, row: int) -> None:
 
 
 @inline
-def _unpack(c: Coasting, row: int) -> None:
+def _unpack(c: ActiveSet, row: int) -> None:
     own, count = row * c.stride, c.rows.sizes[row]
     neurons = c.neurons + row * (c.stride + 2 * LANES)
     for k in range(c.read, c.read + c.written):
@@ -153,13 +153,13 @@ def _unpack(c: Coasting, row: int) -> None:
 
 
 @Kernel
-def _coast(c: Coasting, start: int, stop: int, tick: int, thread: int) -> None:
+def _run_active_set(c: ActiveSet, start: int, stop: int, tick: int, thread: int) -> None:
     for row in range(start, stop):
         is_packed = c.rows.sizes[row] != c.size
-        if c.alarm[tick] or c.restless[row] == HEARD:
+        if c.must_run[tick] or c.status[row] == RECEIVED:
             if is_packed:
                 _unpack(c, row)
-        elif c.restless[row] == MOVING and not is_packed and tick <= c.last_chance:
+        elif c.status[row] == CHANGING and not is_packed and tick <= c.last_pack_tick:
             _pack(c, row)
     run_step(c.kernel, 0, start, stop, tick, thread)
     for k in range(c.port_count):
@@ -175,7 +175,7 @@ def _coast(c: Coasting, start: int, stop: int, tick: int, thread: int) -> None:
 
 
 @Kernel
-def _land(c: Coasting, start: int, stop: int, tick: int, thread: int) -> None:
+def _unpack_rows(c: ActiveSet, start: int, stop: int, tick: int, thread: int) -> None:
     for row in range(start, stop):
         if c.rows.sizes[row] != c.size:
             _unpack(c, row)

@@ -12,7 +12,7 @@ from diffpc_compiler.native.simd import LANES, cast, load, splat, store
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import THREADS, Step
 from diffpc_compiler.network import Bias, Layer
-from diffpc_numba.runtime.links import Places, Summing
+from diffpc_numba.runtime.links import Places, UpdateSteps
 
 
 class BiasUpdate(Struct):
@@ -56,7 +56,7 @@ def bias_placing(
     return [Step(_place, placing) for placing in placings]
 
 
-def bias_summing(bias: Bias, places: Places, post: NDArray[Any], out: NDArray[Any]) -> Summing:
+def bias_summing(bias: Bias, places: Places, post: NDArray[Any], out: NDArray[Any]) -> UpdateSteps:
     stride = post.shape[1]
     update = BiasUpdate(
         post=post,
@@ -68,7 +68,7 @@ def bias_summing(bias: Bias, places: Places, post: NDArray[Any], out: NDArray[An
         repeat=bias.repeat,
         out=out,
     )
-    return Summing(update, [Step(_sum_samples, update)], [Step(_sum_channels, update)])
+    return UpdateSteps(update, [Step(_sum_samples, update)], [Step(_sum_channels, update)])
 
 
 @Kernel

@@ -18,7 +18,7 @@ from diffpc_numba.runtime.ports import Port
 from diffpc_numba.runtime.schedule.layers import places_of
 
 
-class Path:
+class Projection:
     def __init__(self, network: Network, connection: Connection, *, both_ways: bool) -> None:
         self.connection, self._source = connection, places_of(network, connection.source)
         source, target = self._source, places_of(network, connection.target)
@@ -74,7 +74,7 @@ class Path:
         """The source's `pre` as the link sees it, once `pooling_pre` has run."""
         return self._pool.pooled_pre if self._pool else pre
 
-    def pooling_pre(self, pre: NDArray[Any], blamed: Accumulator) -> list[Step]:
+    def pooling_pre(self, pre: NDArray[Any], reporter: Accumulator) -> list[Step]:
         if self._pool and self.connection.weight:
-            return [self._pool.pooling_pre(pre, blamed)]
+            return [self._pool.pooling_pre(pre, reporter)]
         return []

@@ -25,8 +25,8 @@ from diffpc_numba.runtime.ports import new_port
 from diffpc_numba.runtime.schedule.active_set import (
     FEWEST_CYCLES,
     FEWEST_NEURONS,
-    coasting_steps,
-    new_rows,
+    active_set_steps,
+    new_row_ranges,
 )
 from diffpc_numba.runtime.schedule.biases import bias_placing
 
@@ -76,10 +76,12 @@ class LayerMemory:
         self.places, self._faults = places_of(network, name), faults
         self.is_reordered = not np.array_equal(self.places, np.arange(layer.size))
         stride = padded(layer.size, LANES)
-        coasting = (
-            _coasting(modules[plan.module], wiring, name) if layer.size >= FEWEST_NEURONS else {}
+        packable = (
+            _packable_phases(modules[plan.module], wiring, name)
+            if layer.size >= FEWEST_NEURONS
+            else {}
         )
-        height = 2 * rows if coasting else rows
+        height = 2 * rows if packable else rows
         memory = {
             name: aligned_zeros((1 if r.source == "bias" else height, stride), storage(r.bits))
             for name, r in plan.registers.items()
@@ -101,7 +103,7 @@ class LayerMemory:
         self.ports = {
             p: new_port(rows, layer.size, height) for ports in plan.sends.values() for p in ports
         }
-        self._restless = aligned_zeros(rows, np.int32)
+        self._status = aligned_zeros(rows, np.int32)
         lengths = {phase: wiring.stages[phase].cycles * wiring.stages[phase].n for phase in PHASES}
         tables = {
             name: np.concatenate([table.get(p, [0] * lengths[p]) for p in PHASES], dtype=np.int64)
@@ -112,23 +114,23 @@ class LayerMemory:
         fields |= {field(name, "limit"): self.limit(name) for name in plan.registers}
         fields |= {field(phase, "ticks"): stage.n for phase, stage in wiring.stages.items()}
         fields |= {"size": layer.size, "stride": stride, "fault": faults.cell}
-        fields |= {"restless": self._restless, "alarm": _alarms(plan, wiring, lengths)}
-        fields["rows"] = new_rows(rows, layer.size, stride, height)
+        fields |= {"status": self._status, "must_run": _must_run(plan, wiring, lengths)}
+        fields["rows"] = new_row_ranges(rows, layer.size, stride, height)
         self._steps = {
             phase: [self._bind(kernel, fields) for kernel in kernels]
             for phase, kernels in modules[plan.module].KERNELS.items()
         }
-        self._coasting = {
-            phase: coasting_steps(
+        self._active_set = {
+            phase: active_set_steps(
                 self._steps[phase][0],
                 [memory[name] for name in read],
                 [memory[name] for name in written],
                 [self.ports[port] for port in plan.sends[phase]],
-                last_chance=sum(lengths[p] for p in PHASES[: PHASES.index(phase) + 1])
+                last_pack_tick=sum(lengths[p] for p in PHASES[: PHASES.index(phase) + 1])
                 - FEWEST_CYCLES * wiring.stages[phase].n,
-                **{key: fields[key] for key in ("rows", "size", "stride", "restless", "alarm")},
+                **{key: fields[key] for key in ("rows", "size", "stride", "status", "must_run")},
             )
-            for phase, (read, written) in coasting.items()
+            for phase, (read, written) in packable.items()
         }
 
     def _bind(self, kernel: Kernel, fields: dict[str, Any]) -> Step:
@@ -161,29 +163,29 @@ class LayerMemory:
 
     def step(self, phase: Phase, cycle: int, offset: int, tick: int) -> Step | None:
         """What the layer does on this tick of a cycle, which is `tick` of the whole iteration."""
-        steps = (self._coasting.get(phase) or self._steps.get(phase, []))[bool(offset) :]
+        steps = (self._active_set.get(phase) or self._steps.get(phase, []))[bool(offset) :]
         if steps and self.plan.only_cycle.get(phase, cycle) == cycle:
             return replace(steps[0], tick=tick)
         return None
 
-    def landing(self, phase: Phase) -> list[Step]:
+    def unpacking(self, phase: Phase) -> list[Step]:
         """What brings the registers up to date after any cycle of this phase."""
-        return list(self._coasting.get(phase, ())[1:])
+        return list(self._active_set.get(phase, ())[1:])
 
     def accumulator(self, register: str, factor: int) -> Accumulator:
         code = self._faults.add(self.layer.name, [("overflow", register)])
-        shared = {"restless": self._restless, "fault": self._faults.cell, "code": code}
+        shared = {"status": self._status, "fault": self._faults.cell, "code": code}
         return new_accumulator(self.registers[register], self.limit(register), factor, **shared)
 
     def limit(self, register: str) -> int:
         return Format(self.plan.registers[register].bits, 0).limit
 
 
-def _coasting(module: ModuleType, wiring: Wiring, layer: str) -> dict[Phase, Any]:
-    """The phases in which the layer coasts, each with the registers that it reads and writes."""
+def _packable_phases(module: ModuleType, wiring: Wiring, layer: str) -> dict[Phase, Any]:
+    """The phases in which the layer packed_registers, each with the registers that it reads and writes."""
     found = {}
     for phase, (kernel, *_) in module.KERNELS.items():
-        names = getattr(kernel.function.__annotations__["layer"], "coasts", None)
+        names = getattr(kernel.function.__annotations__["layer"], "packed_registers", None)
         if names and wiring.stages[phase].cycles > FEWEST_CYCLES:
             # Unpacking would write over whatever a synapse had added meanwhile.
             written = {(layer, register) for register in names[1]}
@@ -192,14 +194,14 @@ def _coasting(module: ModuleType, wiring: Wiring, layer: str) -> dict[Phase, Any
     return found
 
 
-def _alarms(plan: LayerPlan, wiring: Wiring, lengths: Mapping[Phase, int]) -> NDArray[np.int32]:
-    """For each tick, whether its cycle differs from the last, so that a resting layer must run."""
-    alarms = []
+def _must_run(plan: LayerPlan, wiring: Wiring, lengths: Mapping[Phase, int]) -> NDArray[np.int32]:
+    """For each tick, whether its cycle differs from the last, so that a skipping layer must run."""
+    flags = []
     for phase in PHASES:
-        n, alarm = wiring.stages[phase].n, np.zeros(lengths[phase], np.int32)
+        n, must_run = wiring.stages[phase].n, np.zeros(lengths[phase], np.int32)
         for table in plan.tables.values():
-            cycles = np.reshape(table.get(phase, alarm), (-1, n))
-            alarm[n::n] |= (cycles[1:] != cycles[:-1]).any(axis=1)
-        alarm[plan.only_cycle.get(phase, 0) * n] = 1
-        alarms.append(alarm)
-    return np.concatenate(alarms)
+            cycles = np.reshape(table.get(phase, must_run), (-1, n))
+            must_run[n::n] |= (cycles[1:] != cycles[:-1]).any(axis=1)
+        must_run[plan.only_cycle.get(phase, 0) * n] = 1
+        flags.append(must_run)
+    return np.concatenate(flags)

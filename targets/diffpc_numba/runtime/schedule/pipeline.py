@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from diffpc_numba.runtime.schedule.simulator import Simulator
 
 NO_BATCH = -1
-BETWEEN_SIGNALS = 2048
+SAMPLES_PER_LAUNCH = 2048
 """Machine code hears no Ctrl-C, so it predicts only this many samples at a time."""
 
 
@@ -118,14 +118,14 @@ class Predictor:
 
     def __call__(self, x: NDArray[Any]) -> NDArray[np.float64]:
         outputs = np.empty((len(x), self._simulator.network.output.size))
-        for start in range(0, len(x), BETWEEN_SIGNALS):
-            part = x[start : start + BETWEEN_SIGNALS]
+        for start in range(0, len(x), SAMPLES_PER_LAUNCH):
+            part = x[start : start + SAMPLES_PER_LAUNCH]
             built = self._built.get(x.dtype)
             if not (built and built.pipeline.suits(x) and len(part) <= len(built.outputs)):
                 built = self._built[x.dtype] = self._build(part)
             built.pipeline.gathering.arguments.set(source=part)
             if self._simulator.fails(built.running, len(part)):
-                self._simulator.uncount(built.running, len(part))
+                self._simulator.undo_spike_counts(built.running, len(part))
                 self._raise_first_fault(x, start)
             outputs[start : start + len(part)] = built.outputs[: len(part)]
         return outputs

@@ -27,18 +27,18 @@ from diffpc_compiler.operators import Conv, Winners
 from diffpc_compiler.phases import Phase
 from diffpc_compiler.standalone.preparation import Preparation
 from diffpc_numba.learning.plasticity import PlasticWeights
-from diffpc_numba.learning.sums import Factors, Sums
+from diffpc_numba.learning.sums import Factors, UpdateSums
 from diffpc_numba.runtime.plans import Wiring
 from diffpc_numba.runtime.ports import MOST_ROWS
-from diffpc_numba.runtime.schedule.connections import Path
+from diffpc_numba.runtime.schedule.connections import Projection
 from diffpc_numba.runtime.schedule.layers import Faults, LayerMemory
 from diffpc_numba.runtime.schedule.pipeline import Predictor
-from diffpc_numba.runtime.schedule.ticks import Ticks
+from diffpc_numba.runtime.schedule.ticks import TickSchedule
 
 PRIMING_NEURONS = 1 << 17
 """Samples prime many at a time, up to this many neurons, to share each pass over the weights."""
 CACHED_WEIGHTS = 400_000
-"""This many weights stay in cache by themselves, if fewer samples crowd them."""
+"""This many weights stay in cache by themselves, if fewer samples tiled them."""
 
 
 class _Summing(NamedTuple):
@@ -46,17 +46,17 @@ class _Summing(NamedTuple):
 
     wanted: int
     out: Mapping[str, NDArray[Any]]
-    sums: Sums
+    sums: UpdateSums
     step: Step
-    unproved: list[Connection]
+    may_overflow: list[Connection]
 
 
 class Simulator(Machine):
     def __init__(self, network: Network, wiring: Wiring, modules: Mapping[str, ModuleType]) -> None:
         self.network, self._wiring, self._modules = network, wiring, modules
         transposed = {synapse.connection for synapse in wiring.synapses if synapse.transposed}
-        self.paths = [
-            Path(network, connection, both_ways=index in transposed)
+        self.projections = [
+            Projection(network, connection, both_ways=index in transposed)
             for index, connection in enumerate(network.connections)
         ]
         self._neurons = sum(layer.size for layer in network.layers[1:])
@@ -82,7 +82,7 @@ class Simulator(Machine):
                 name: np.asfortranarray(values, np.int16 if values.ndim > 1 else np.int64)
                 for name, values in weights.items()
             }
-            packing = self.packing(self.paths, arrays, changed)
+            packing = self.packing(self.projections, arrays, changed)
             if weights is not self._weights:
                 self._weights, self._packings = weights, {}
             if all(array is weights[name] for name, array in arrays.items()):  # it sees changes
@@ -90,10 +90,15 @@ class Simulator(Machine):
         launch(packing)
 
     def packing(
-        self, paths: Sequence[Path], weights: Mapping[str, Any], changed: Mapping[str, Any]
+        self,
+        projections: Sequence[Projection],
+        weights: Mapping[str, Any],
+        changed: Mapping[str, Any],
     ) -> Step:
         """A step that takes these connections' weights, and all biases, as they are then."""
-        steps = [step for path in paths for step in path.packing(weights, changed)]
+        steps = [
+            step for projection in projections for step in projection.packing(weights, changed)
+        ]
         steps += [s for layer in self.layers.values() for s in layer.placing_biases(weights)]
         return in_order(steps)
 
@@ -119,7 +124,7 @@ class Simulator(Machine):
         return memory.in_own_order(memory.registers[register][: self._count])
 
     def winners(self, connection: Connection) -> Winners:
-        return self.paths[self.network.connections.index(connection)].winners(self._count)
+        return self.projections[self.network.connections.index(connection)].winners(self._count)
 
     def run(self, count: int, phases: Sequence[Phase]) -> None:
         if (plan := self._plans.get(len(phases))) is None:
@@ -129,7 +134,9 @@ class Simulator(Machine):
         if self.fails(plan, count):
             error = self.faults.error()
             # Tiles race, so that may not be the earliest fault. A stream cannot go back to see.
-            self.uncount(in_order([step for *_, step in self.ticks.lockstep(phases)]), count)
+            self.undo_spike_counts(
+                in_order([step for *_, step in self.ticks.lockstep(phases)]), count
+            )
             raise error if self._wiring.streaming else self.faults.error()
 
     def fails(self, running: Step, count: int) -> bool:
@@ -138,7 +145,7 @@ class Simulator(Machine):
         launch(running, count, helpers=count > 1)
         return bool(self.faults.cell[0])
 
-    def uncount(self, running: Step, count: int) -> None:
+    def undo_spike_counts(self, running: Step, count: int) -> None:
         """Counting a failed run's spikes again, and taking that off twice, undoes it."""
         counted = [counter.copy() for counter in self._counters()]
         self.fails(running, count)
@@ -175,32 +182,34 @@ class Simulator(Machine):
         priming, relaxation = Counter[Name](), {}
         for name, layer in self.layers.items():
             for port_name, port in layer.ports.items():
-                primed, tally = port.get("primed"), port.get("tally")[: self._most]
-                priming[name, port_name] = int(primed.sum())
-                primed[...] = 0
+                priming_tally, tally = port.get("priming_tally"), port.get("tally")[: self._most]
+                priming[name, port_name] = int(priming_tally.sum())
+                priming_tally[...] = 0
                 if port_name in layer.plan.sends.get("relax", ()):
                     relaxation[name, port_name] = layer.in_own_order(tally).copy()
                     tally[...] = 0
         return Spikes(priming, relaxation)
 
     def presynaptic(self, connection: Connection) -> Integers:
-        pooled = self.paths[self.network.connections.index(connection)].pooled_pre(self._count)
+        pooled = self.projections[self.network.connections.index(connection)].pooled_pre(
+            self._count
+        )
         return self.read(connection.source, "pre") if pooled is None else pooled
 
     def sum_updates(self, factors: Factors, out: Mapping[str, NDArray[Any]]) -> None:
         kept = self._summing
         if kept is None or kept.wanted != len(factors) or kept.out is not out:
-            sums = Sums(self.paths, self.layers, factors, out)
+            sums = UpdateSums(self.projections, self.layers, factors, out)
             step = in_order([in_parallel(sums.per_sample, self.tile), sums.per_batch])
-            kept = _Summing(len(factors), out, sums, step, self.unproved(self._rows))
+            kept = _Summing(len(factors), out, sums, step, self.may_overflow(self._rows))
             self._summing = kept
-        for c in kept.unproved:
+        for c in kept.may_overflow:
             pre, post = self.presynaptic(c), self.read(c.target, "post")
             check_sum(int(np.abs(pre).max()) * int(np.abs(post).max()) * post.size)
         kept.sums.scale(factors, self._count)
         launch(kept.step, self._count)
 
-    def unproved(self, samples: int) -> list[Connection]:
+    def may_overflow(self, samples: int) -> list[Connection]:
         """The connections whose formats alone do not prove that their update fits 64 bits."""
 
         def bound(c: Connection) -> int:
@@ -240,9 +249,9 @@ class Simulator(Machine):
         for new, old in zip(self._counters(), counters, strict=False):
             new[: len(old)] = old
         self._reordered = [layer for layer in self.layers.values() if layer.is_reordered]
-        for path in self.paths:
-            path.allocate(rows)
-        self.ticks = Ticks(wiring, self.paths, self.layers, self._neurons)
+        for projection in self.projections:
+            projection.allocate(rows)
+        self.ticks = TickSchedule(wiring, self.projections, self.layers, self._neurons)
         self._packings = {}
         if self._weights:
             self.load(self._weights)
@@ -255,4 +264,4 @@ class Simulator(Machine):
     def _counters(self) -> Iterator[NDArray[Any]]:
         for layer in self.layers.values():
             for port in layer.ports.values():
-                yield from (port.get("primed"), port.get("tally")[: self._most])
+                yield from (port.get("priming_tally"), port.get("tally")[: self._most])

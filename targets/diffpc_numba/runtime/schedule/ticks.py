@@ -9,7 +9,7 @@ from diffpc_compiler.native.team import Step, in_order
 from diffpc_compiler.phases import INFERENCE, PHASES, Phase
 from diffpc_numba.runtime.plans import SynapsePlan, Wiring
 from diffpc_numba.runtime.ports import MOST_ROWS
-from diffpc_numba.runtime.schedule.connections import Path
+from diffpc_numba.runtime.schedule.connections import Projection
 from diffpc_numba.runtime.schedule.layers import LayerMemory
 
 RELAXING_NEURONS = 4096
@@ -17,9 +17,9 @@ RELAXING_NEURONS = 4096
 
 
 @dataclass(frozen=True)
-class Ticks:
+class TickSchedule:
     wiring: Wiring
-    paths: Sequence[Path]
+    projections: Sequence[Projection]
     layers: Mapping[str, LayerMemory]
     neurons: int
 
@@ -41,7 +41,7 @@ class Ticks:
             yield phase, tick, in_order(steps)
 
     def forgetting(self) -> list[Step]:
-        return [step for path in self.paths for step in path.forgetting()]
+        return [step for projection in self.projections for step in projection.forgetting()]
 
     def _steps(
         self, phases: Sequence[Phase], *, in_lockstep: bool
@@ -66,7 +66,7 @@ class Ticks:
                         steps.append(step)
                         in_flight |= {(name, port) for port in layer.plan.sends[phase]}
                 if in_lockstep or tick + length == cycles * n:
-                    steps += [s for layer in self.layers.values() for s in layer.landing(phase)]
+                    steps += [s for layer in self.layers.values() for s in layer.unpacking(phase)]
                 if phase == "learn":
                     steps += self._pooling_pre()
                 yield phase, tick + length - 1, steps
@@ -74,7 +74,7 @@ class Ticks:
 
     def _delivery(self, synapse: SynapsePlan, is_priming: bool) -> list[Step]:
         (sender, port), (receiver, register) = synapse.port, synapse.register
-        return self.paths[synapse.connection].delivery(
+        return self.projections[synapse.connection].delivery(
             self.layers[sender].ports[port],
             self.layers[receiver].accumulator(register, synapse.factor),
             transposed=synapse.transposed,
@@ -82,6 +82,6 @@ class Ticks:
         )
 
     def _pooling_pre(self) -> Iterator[Step]:
-        for path in self.paths:
-            source = self.layers[path.connection.source]
-            yield from path.pooling_pre(source.registers["pre"], source.accumulator("pre", 1))
+        for projection in self.projections:
+            source = self.layers[projection.connection.source]
+            yield from projection.pooling_pre(source.registers["pre"], source.accumulator("pre", 1))
