@@ -1,13 +1,17 @@
 """Running the generated code in this process, or packing it to run by itself."""
 
+from typing import Any
+
 from diffpc_compiler.emit import Code, literal_module, load_module
 from diffpc_compiler.engines.fixed_point import FixedPointEngine, FixedPointTarget, Trainer
 from diffpc_compiler.engines.machine import Machine
 from diffpc_compiler.ir import Graph
 from diffpc_compiler.training.optimizer import Optimizer
-from diffpc_numba.codegen.wiring import generate
+from diffpc_numba.codegen.plasticity_source import plasticity_source
+from diffpc_numba.codegen.wiring import connection_plan, generate
+from diffpc_numba.learning.simulator import LearningSimulator
 from diffpc_numba.learning.trainer import NumbaTrainer
-from diffpc_numba.runtime.schedule.simulator import Simulator
+from diffpc_numba.runtime.schedule.pipeline import PipelinedSimulator
 
 CACHE_FOLDER = '''"""Where compiled kernels are kept."""
 
@@ -32,35 +36,40 @@ It needs Python 3.10 or later, and `pip install numba`.
 class NumbaTarget(FixedPointTarget):
     name = "numba"
 
+    def check(self, graph: Graph) -> None:
+        for connection in graph.network.connections:
+            connection_plan(graph, connection)
+
     def machine(self, graph: Graph) -> Machine:
         wiring, sources = generate(graph)
-        return Simulator(graph.network, wiring, {n: load_module(s) for n, s in sources.items()})
+        modules = {name: load_module(source) for name, source in sources.items()}
+        rules = {w: (r, load_module(plasticity_source(r))) for w, r in graph.plasticity.items()}
+        return LearningSimulator(graph.network, wiring, modules, rules)
 
     def trainer(self, engine: FixedPointEngine, optimizer: Optimizer) -> Trainer | None:
         simulator = engine.machine
-        if not isinstance(simulator, Simulator) or not simulator.has_plain_ends:
+        if not isinstance(simulator, LearningSimulator) or not simulator.has_plain_ends:
             return None
-        is_checked = simulator.may_overflow(
-            optimizer.settings.batch
-        )  # by `sum_updates`, each batch
-        return None if is_checked else NumbaTrainer(engine, simulator, optimizer)
+        needs_checks = simulator.may_overflow(optimizer.settings.batch)  # which `sum_updates` makes
+        return None if needs_checks else NumbaTrainer(engine, simulator, optimizer)
 
     def package(self, graph: Graph) -> dict[str, str]:
         wiring, sources = generate(graph)
+        imports = ["from functools import partial", f"from . import {', '.join(sources)}"]
+        imports.append("from .network import NETWORK")
+
+        def imported(kind: type) -> Any:
+            imports.append(f"from {kind.__module__} import {kind.__name__}")
+            return Code(kind.__name__)
+
+        connections = [
+            plan._replace(link=imported(plan.link), projection=imported(plan.projection))
+            for plan in wiring.connections
+        ]
         modules = ", ".join(f"{name!r}: {name}" for name in sources)
-        machine = literal_module(
-            "The network's layers and synapses.",
-            {
-                "WIRING": wiring,
-                "build": Code(f"partial(Simulator, NETWORK, WIRING, {{{modules}}})"),
-            },
-            imports=[
-                "from functools import partial",
-                f"from . import {', '.join(sources)}",
-                "from .network import NETWORK",
-                f"from {Simulator.__module__} import Simulator",
-            ],
-        )
+        build = f"partial({imported(PipelinedSimulator)}, NETWORK, WIRING, {{{modules}}})"
+        values = {"WIRING": wiring._replace(connections=connections), "build": Code(build)}
+        machine = literal_module("The network's wiring.", values, list(dict.fromkeys(imports)))
         return {
             "README.md": README,
             "simulator/machine.py": machine,

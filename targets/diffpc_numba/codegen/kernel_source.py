@@ -47,7 +47,7 @@ class KernelPrinter:
         self.checks: dict[tuple[str, str], str] = {}
         """What can go wrong, each with the variable that shows whether it did."""
         self.tests = self.firing_tests()
-        stems = (min(writes(w.block), default="ticks") for w in self.tests)
+        stems = (min(writes(t.block), default="ticks") for t in self.tests)
         self.lists = [
             (self.local(s, "candidates", k), self.local(s, "listed", k))
             for k, s in enumerate(stems)
@@ -56,9 +56,8 @@ class KernelPrinter:
         is_plain = all(isinstance(statement, Assign) for statement in program.on_cycle)
         self.may_skip = self.fused and is_plain and bool(self.tests or not program.on_tick)
         """A cycle that changes nothing, and that no spike follows, need not be run again."""
-        self.state = (
-            _needed(program.on_cycle) & writes(program.on_cycle) if self.may_skip else set()
-        )
+        carried = _needed(program.on_cycle) & writes(program.on_cycle)
+        self.state = carried if self.may_skip else set()
 
     @property
     def packed_registers(self) -> tuple[list[str], list[str]] | None:
@@ -74,42 +73,31 @@ class KernelPrinter:
         """`on_tick` in parts, each with a test for whether it can do anything, if all have one."""
         on_cycle, on_tick, core = self.program.on_cycle, self.program.on_tick, self.core
         parts = independent_parts(on_tick)
-        tests = [w for part in parts if (w := firing_test_of(part, core.registers, core.tables))]
+        tests = [t for part in parts if (t := firing_test_of(part, core.registers, core.tables))]
         shares_a_message = sends(on_cycle).keys() & sends(on_tick).keys()
         return tests if len(tests) == len(parts) <= MOST_TESTS and not shares_a_message else []
 
     def kernel(self, name: str, struct: str) -> list[str]:
         vectors = self.vector_loop()
-        candidate_loops = [
-            line for each in enumerate(self.tests) for line in self.candidate_loop(*each)
-        ]
-        counts = [self.local(port, "count") for port in self.ports]
-        tallies = [self.local(port, "tally") for port in self.ports if self.phase != "relax"]
-        silence = [f"layer.{field(port)}.count[row] = 0" for port in self.ports]
-        skipping = [
-            "if not (layer.status[row] or layer.must_run[tick]):",
-            *indent([*silence, "continue"]),
-        ]
+        ticks = [line for each in enumerate(self.tests) for line in self.candidate_loop(*each)]
+        counts = {field(port): self.local(port, "count") for port in self.ports}
+        tallies = {field(p): self.local(p, "tally") for p in self.ports if self.phase != "relax"}
+        skip = [*(f"layer.{port}.count[row] = 0" for port in counts), "continue"]
+        skipping = ["if not (layer.status[row] or layer.must_run[tick]):", *indent(skip)]
         row = [
             *([*skipping, "any_changed = zero"] if self.may_skip else []),
             "at, size = layer.rows.starts[row], layer.rows.sizes[row]"
             if self.may_skip
             else "at, size = row * layer.stride, layer.size",
-            *(f"{count} = 0" for count in counts),
-            *(f"{tally} = zero" for tally in tallies),
+            *(f"{count} = 0" for count in counts.values()),
+            *(f"{tally} = zero" for tally in tallies.values()),
             *(f"{listed} = 0" for _, listed in self.lists),
             "for i in range(0, size, LANES):",
             *indent(vectors),
-            *candidate_loops,
+            *ticks,
             *["layer.status[row] = CHANGING * any_of(any_changed != 0)"] * self.may_skip,
-            *(
-                f"layer.{field(p)}.count[row] = {n}"
-                for p, n in zip(self.ports, counts, strict=True)
-            ),
-            *(
-                f"layer.{field(port)}.priming_tally[row] += total({tally})"
-                for port, tally in zip(self.ports, tallies, strict=False)
-            ),
+            *(f"layer.{port}.count[row] = {count}" for port, count in counts.items()),
+            *(f"layer.{port}.priming_tally[row] += total({n})" for port, n in tallies.items()),
         ]
         body = [*self.preamble(), "for row in range(start, stop):", *indent(row), *self.reports()]
         signature = f"layer: {struct}, start: int, stop: int, tick: int, thread: int"
@@ -127,7 +115,7 @@ class KernelPrinter:
         for number, (candidates, _) in enumerate(self.lists):
             start = f"({MOST_TESTS} * thread + {number}) * layer.stride"
             yield f"{candidates} = layer.rows.candidates + {start}"
-        least = {self.least(t): self.text(t) for w in self.tests for t in w.thresholds}
+        least = {self.least(t): self.text(t) for test in self.tests for t in test.thresholds}
         if least:
             yield from self.tables(self.program.on_tick, "tick")
             yield from (f"{name} = {value}" for name, value in least.items())
@@ -139,8 +127,8 @@ class KernelPrinter:
     def vector_loop(self) -> list[str]:
         on_cycle, on_tick = self.program.on_cycle, self.program.on_tick
         if not (self.tests or self.may_skip):
-            return self.section(self.program.statements, self.body(on_cycle, on_tick), set())
-        lines = self.section(on_cycle, self.body(on_cycle, ()), set())
+            return self.section(self.program.statements, self.body(on_cycle, on_tick))
+        lines = self.section(on_cycle, self.body(on_cycle, ()))
         known = reads(on_cycle) | writes(on_cycle)
         for number, test in enumerate(self.tests):
             candidates, listed = self.lists[number]
@@ -165,7 +153,7 @@ class KernelPrinter:
         if self.may_skip:
             marked = f"load(layer.rows.changed, at + i) | cast({self.may_fire(test)}, np.int32)"
             body = [f"store(layer.rows.changed, at + i, {marked})", "any_changed |= 1", *body]
-        lines = [f"i = {candidates}[k]", *self.section(test.block, body, set())]
+        lines = [f"i = {candidates}[k]", *self.section(test.block, body)]
         return [f"for k in range({listed}):", *indent(lines)]
 
     def may_fire(self, test: FiringTest) -> str:
@@ -186,10 +174,10 @@ class KernelPrinter:
             f"{self.local(h.port, 'spikes')} += count_ones({rise} | {fall})",
         ]
 
-    def section(self, block: Block, body: list[str], loaded: set[str]) -> list[str]:
+    def section(self, block: Block, body: list[str]) -> list[str]:
         """The body, between the loads that it needs and the stores and spikes that it makes."""
         ports = sorted(sends(block))
-        lines = self.loads(_needed(block) - loaded)
+        lines = self.loads(_needed(block))
         if ports or any(isinstance(statement, Require) for statement in flatten(block)):
             lines.append("live = first_lanes(size - i)")
         for port in ports:

@@ -18,9 +18,9 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.simd import any_of, cast, maximum, minimum, round_shift, scale
 from diffpc_compiler.native.simd import count_ones, store, total, where
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_numba.runtime.schedule.active_set import RowRanges
-from diffpc_numba.runtime.neurons import LANES, CHANGING, first_lanes, load, splat
+from diffpc_numba.runtime.neurons import CHANGING, LANES, first_lanes, load, splat
 from diffpc_numba.runtime.ports import Port, add_to_tally, append, report
+from diffpc_numba.runtime.schedule.active_set import RowRanges
 '''
 
 
@@ -45,9 +45,8 @@ def _kernel(printer: KernelPrinter, name: str) -> list[str]:
     kernel = "\n".join(printer.kernel(name, struct))
     members = _fields(printer.core, kernel)
     members += [f"faults = {list(printer.checks)!r}"] if printer.checks else []
-    members += (
-        [f"packed_registers = {printer.packed_registers!r}"] if printer.packed_registers else []
-    )
+    if registers := printer.packed_registers:
+        members.append(f"packed_registers = {registers!r}")
     return ["\n".join([f"class {struct}(Struct):", *indent(members)]), kernel]
 
 

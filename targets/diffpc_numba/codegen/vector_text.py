@@ -6,21 +6,8 @@ from diffpc_compiler.ir.expr import rewrite
 RESERVED = {
     *("LANES", "CHANGING", "add_to_tally", "any_of", "append", "cast", "count_ones", "first_lanes"),
     *("load", "load_first", "noise_of", "np", "range", "report", "splat", "store", "store_first"),
-    *(
-        "at",
-        "changed",
-        "i",
-        "k",
-        "layer",
-        "live",
-        "any_changed",
-        "row",
-        "size",
-        "start",
-        "stop",
-        "t",
-    ),
-    *("thread", "tick", "total", "zero"),
+    *("any_changed", "at", "changed", "i", "k", "layer", "live", "row", "size", "start", "stop"),
+    *("t", "thread", "tick", "total", "zero"),
 }
 """The names that generated code imports, and its own variables."""
 

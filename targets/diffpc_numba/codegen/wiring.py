@@ -4,31 +4,49 @@ Sizes, shifts and thresholds reach the kernels as data. So a deeper or wider net
 of formats in the middle of training, compiles nothing new.
 """
 
+from diffpc_compiler.errors import CompileError
 from diffpc_compiler.ir import Core, Graph, sends
+from diffpc_compiler.network import Connection
+from diffpc_compiler.operators import Conv, Dense, Identity
 from diffpc_numba.codegen.layer_source import layer_source
-from diffpc_numba.codegen.plasticity_source import plasticity_source
-from diffpc_numba.runtime.plans import (
-    LayerPlan,
-    PlasticityPlan,
-    RegisterPlan,
-    StagePlan,
-    SynapsePlan,
-    Wiring,
-)
+from diffpc_numba.runtime.conv.link import ConvLink
+from diffpc_numba.runtime.dense.link import DenseLink
+from diffpc_numba.runtime.links import ConnectionPlan, IdentityLink, Link, Projection
+from diffpc_numba.runtime.plans import LayerPlan, RegisterPlan, StagePlan, SynapsePlan, Wiring
+from diffpc_numba.runtime.pool.projection import PooledProjection
+
+LINKS: dict[type, type[Link]] = {Dense: DenseLink, Conv: ConvLink, Identity: IdentityLink}
+POOLS = {"max": PooledProjection, "avg": PooledProjection}
+
+
+def connection_plan(graph: Graph, c: Connection) -> ConnectionPlan:
+    """The classes that run a connection. It raises `CompileError` if there are none."""
+    refusal = f"layer '{c.target}': the numba target does not support"
+    if type(c.operator) not in LINKS:
+        raise CompileError(f"{refusal} the operator '{type(c.operator).__name__}'")
+    if c.pool and c.pool.kind not in POOLS:
+        raise CompileError(f"{refusal} the pool '{c.pool.kind}'")
+    projection = POOLS[c.pool.kind] if c.pool else Projection
+    limit = graph.formats.weights[c.weight].limit if c.weight else 0
+    return ConnectionPlan(LINKS[type(c.operator)], projection, limit)
 
 
 def generate(graph: Graph) -> tuple[Wiring, dict[str, str]]:
     """The wiring, and the source of each module that it names."""
     modules: dict[str, str] = {}
-    layers = {}
+    layers, connections = {}, graph.network.connections
+    plans = [connection_plan(graph, c) for c in connections]
+    # A link's preferred layout applies to the layers that it adds to, which the input never is.
+    asking = [c for c, p in zip(connections, plans, strict=True) if p.link.wants_channels_last]
+    reordered = {end for c in asking for end in (c.source, c.target)} - {graph.network.input.name}
     for layer in graph.network.layers:
         core = graph.core(layer.name)
         source = layer_source(core, graph.stages)
         count = sum(name.startswith(layer.role) for name in modules.values())
         name = f"{layer.role}_layer_{count + 1}" if count else f"{layer.role}_layer"
-        layers[layer.name] = _layer(core, modules.setdefault(source, name))
+        channels_last = layer.name in reordered and len(layer.shape) > 1
+        layers[layer.name] = _layer(core, modules.setdefault(source, name), channels_last)
     stages = {phase: StagePlan(s.cycles, s.n, s.fused) for phase, s in graph.stages.items()}
-    connections = graph.network.connections
     synapses = [
         SynapsePlan(
             (s.source, s.port),
@@ -39,27 +57,19 @@ def generate(graph: Graph) -> tuple[Wiring, dict[str, str]]:
         )
         for s in graph.synapses()
     ]
-    plasticity = {}
-    for weight, rule in graph.plasticity.items():
-        module = modules.setdefault(plasticity_source(rule), f"plasticity_{len(modules)}")
-        plasticity[weight] = PlasticityPlan(module, rule.source, rule.target, dict(rule.constants))
-    wiring = Wiring(stages, layers, synapses, plasticity, graph.streaming)
+    wiring = Wiring(stages, layers, plans, synapses, graph.streaming)
     return wiring, {name: source for source, name in modules.items()}
 
 
-def _layer(core: Core, module: str) -> LayerPlan:
+def _layer(core: Core, module: str, channels_last: bool) -> LayerPlan:
     programs = core.programs.items()
+    registers, tables = core.registers.items(), core.tables.items()
     return LayerPlan(
         module,
-        {
-            name: RegisterPlan(core.formats[name].bits, r.source)
-            for name, r in core.registers.items()
-        },
+        {name: RegisterPlan(core.formats[name].bits, r.source) for name, r in registers},
         dict(core.constants),
-        {
-            name: {p: list(v) for p, v in table.values.items()}
-            for name, table in core.tables.items()
-        },
+        {name: {p: list(v) for p, v in table.values.items()} for name, table in tables},
         {phase: sorted(sends(program.statements)) for phase, program in programs if program},
         {phase: program.cycle for phase, program in programs if program.cycle is not None},
+        channels_last,
     )

@@ -5,10 +5,10 @@ which the neuron was active are a list of events, much as in a delivery. Neighbo
 active together, so each two neurons share one list of samples.
 """
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from diffpc_compiler.native.kernel import Kernel, inline
 from diffpc_compiler.native.memory import aligned_zeros
@@ -21,21 +21,36 @@ from diffpc_compiler.native.simd import (
     load,
     load_first,
     maximum,
+    opaque,
+    per_cache_line,
     splat,
     store,
     store_first,
 )
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS
-from diffpc_numba.runtime.dense.panels import DIGIT, Panels, new_planes, place_of, prefetch_rows
-from diffpc_numba.runtime.dense.wide_product import (
-    WideProduct,
-    is_short,
-    new_wide_product,
-    sum_wide,
+from diffpc_compiler.native.team import THREADS, Step, in_order, in_parallel
+from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate
+from diffpc_numba.runtime.dense.kernels import Packing, pack
+from diffpc_numba.runtime.dense.link import DenseLink
+from diffpc_numba.runtime.dense.panels import (
+    DIGIT,
+    Panels,
+    new_panels,
+    place_of,
+    prefetch_rows,
+    stored_as,
 )
+from diffpc_numba.runtime.dense.wide_product import WideProduct, is_short, new_wide, sum_wide
+from diffpc_numba.runtime.links import Array
 from diffpc_numba.runtime.ports import MOST_ROWS, Port, new_port
-from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_rows_twice
+from diffpc_numba.runtime.products import (
+    SHORT,
+    add_two_rows,
+    column_sums,
+    digit,
+    greatest_magnitude,
+    zero_row,
+)
 from diffpc_numba.runtime.shuffles import compress, transpose
 
 LINE = 32
@@ -69,27 +84,83 @@ class Update(Struct):
     accumulates: int
 
 
-def new_operand(register: NDArray[Any], size: int) -> Operand:
+def new_operand(register: Array, size: int) -> Operand:
     return Operand(
         register=register,
         stride=register.strides[0] // register.itemsize,
         size=size,
-        copy=new_planes(len(register), size),
+        copy=new_panels(len(register), size, np.int16, planes=3),
         peaks=aligned_zeros(len(register), np.int32),
     )
 
 
-def new_update(pre: Operand, post: Operand, **fields: Any) -> Update:
-    lists = new_port(THREADS * MOST_ROWS, len(pre.get("peaks")))
-    block = aligned_zeros((THREADS, 3, LANES, LANES), np.int16)
-    return Update(
-        pre=pre,
-        post=post,
-        lists=lists,
-        wide=new_wide_product(post.get("copy")),
-        block=block,
-        **fields,
-    )
+class DenseUpdate(WeightUpdate[DenseLink]):
+    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> UpdateSteps:
+        return self._summing(pre, post, [], out=out, accumulates=accumulates)
+
+    def fused_step(
+        self, pre: Array, post: Array, stepping: Callable[[Array], Step], weight: Array
+    ) -> UpdateSteps | None:
+        """A few inputs at a time, while in cache. `stepping` is given each thread's sums."""
+        if not np.array_equal(self.link.inputs, np.arange(len(self.link.source))):
+            return None
+        windows = aligned_zeros((THREADS, MOST_ROWS * (len(weight) + 2)), np.float32)
+        after = [stepping(windows), Step(pack, self.link.packing_arguments(weight))]
+        return self._summing(pre, post, after, out=windows, window=windows.shape[1])
+
+    def repacking(self, weights: Mapping[str, Array], changed: Mapping[str, Array]) -> list[Step]:
+        if (name := self.link.connection.weight or "") not in changed:
+            return self.link.packing(weights)
+        packing = self.link.packing_arguments(weights[name], changed=changed[name])
+        return [in_parallel(Step(repack, packing), 64 * LANES, len(self.link.source))]
+
+    def _summing(self, pre: Array, post: Array, after: list[Step], **fields: Any) -> UpdateSteps:
+        link, c = self.link, self.link.connection
+        errors = new_operand(post[:, c.offset :], c.operator.outputs)
+        update = Update(
+            pre=new_operand(pre, len(link.source)),
+            post=errors,
+            lists=new_port(THREADS * MOST_ROWS, len(pre)),
+            wide=new_wide(errors.get("copy")),
+            block=aligned_zeros((THREADS, 3, LANES, LANES), np.int16),
+            inputs=link.inputs,
+            **fields,
+        )
+        summing = link.over_source(in_order([Step(sum_update, update), *after]))
+        return UpdateSteps(update, [Step(copy_operands, update)], [summing])
+
+
+@Kernel
+def repack(p: Packing, start: int, stop: int, tick: int, thread: int) -> None:
+    """Write only the weights that differ, each of which costs a cache miss in Wᵀ."""
+    for row in range(start, stop):
+        if not p.changed[p.inputs[row]]:
+            continue
+        weights = p.weights + p.inputs[row] * p.outputs
+        for column in range(p.offset, p.width):
+            weight, forward = weights[column - p.offset], place_of(p.forward, row, column)
+            if forward[0] != stored_as(p.forward, column, weight):
+                forward[0] = stored_as(p.forward, column, weight)
+                if p.backward.rows:
+                    place_of(p.backward, column, row)[0] = stored_as(p.backward, row, weight)
+
+
+@inline
+def sum_rows_twice(
+    panel: Pointer[np.int16],
+    places: Pointer[np.int32],
+    first: Pointer[np.int16],
+    second: Pointer[np.int16],
+    count: int,
+) -> tuple[Vector, Vector]:
+    """`sum_rows` for two lists of factors, which share each load and shuffle."""
+    one = other = zero = zero_row(panel, np.int32)
+    k, stride = 0, per_cache_line(panel)
+    while k < count:
+        a, b = load(panel, places[k] * stride, zero), load(panel, places[k + 1] * stride, zero)
+        one, other = add_two_rows(one, a, b, first, k), add_two_rows(other, a, b, second, k)
+        k = opaque(k + 2)
+    return column_sums(one, panel, 0), column_sums(other, panel, 0)
 
 
 @inline
@@ -143,10 +214,8 @@ def _list_samples(u: Update, start: int, stop: int, thread: int) -> None:
                 transpose(source, LINE, block + plane * LANES * LANES, LANES)
             has_error = load_first(u.post.peaks, sample, u.samples - sample) != 0
             for k in range(0, LANES, 2):
-                one, other = (
-                    _across_samples(block, planes, k),
-                    _across_samples(block, planes, k + 1),
-                )
+                one = _across_samples(block, planes, k)
+                other = _across_samples(block, planes, k + 1)
                 active, row = has_error & (one | other != 0), first + k
                 count, at = lists.count[row], row * lists.stride
                 compress(lists.places + at, lists.values + at, count, sample, one, active)

@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.engines.machine import Integers
+from diffpc_compiler.ir import Plasticity
 from diffpc_compiler.native.kernel import Kernel, callable_in_kernels, inline
 from diffpc_compiler.native.memory import aligned_zeros, padded
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import Step, in_order, in_parallel
 from diffpc_compiler.standalone.noise import mix, neuron_noise
-from diffpc_numba.runtime.plans import PlasticityPlan
 from diffpc_numba.runtime.schedule.layers import LayerMemory
+
+Rules = Mapping[str, tuple[Plasticity, ModuleType]]
+"""For each plastic weight or bias: its rule, and the module printed from that."""
 
 callable_in_kernels(mix)
 callable_in_kernels(neuron_noise)
@@ -56,14 +59,10 @@ def _draw_post_noise(s: PlasticMatrix, start: int, stop: int, tick: int, thread:
 
 class PlasticWeights:
     def __init__(
-        self,
-        plans: Mapping[str, PlasticityPlan],
-        modules: Mapping[str, ModuleType],
-        used: Mapping[str, Integers],
-        stored: Mapping[str, Integers],
+        self, rules: Rules, used: Mapping[str, Integers], stored: Mapping[str, Integers]
     ) -> None:
-        self._plans, self._modules, self._samples = plans, modules, Samples()
-        self.stored = {name: np.array(stored[name], np.int64, order="F") for name in plans}
+        self._rules, self._samples = rules, Samples()
+        self.stored = {name: np.array(stored[name], np.int64, order="F") for name in rules}
         self.used: dict[str, Any] = {
             name: np.array(values, np.int16 if values.ndim > 1 else np.int64, order="F")
             for name, values in used.items()
@@ -76,30 +75,25 @@ class PlasticWeights:
     def adapting(self, layers: Mapping[str, LayerMemory]) -> Step:
         """A step that applies the rules to the sample in these layers' first row."""
         if self._bound is None or self._bound[0] is not layers:
-            steps = [
-                s
-                for number, name in enumerate(self._plans)
-                for s in self._steps(layers, number, name)
-            ]
-            self._bound = layers, in_order(steps)
+            steps = [self._steps(layers, *each) for each in enumerate(self._rules)]
+            self._bound = layers, in_order([step for both in steps for step in both])
         return self._bound[1]
 
     def _steps(self, layers: Mapping[str, LayerMemory], number: int, name: str) -> list[Step]:
-        plan, stored = self._plans[name], self.stored[name]
+        (rule, module), stored = self._rules[name], self.stored[name]
         matrix = PlasticMatrix(
             samples=self._samples,
             number=number,
             outputs=len(stored),
             stored=stored,
-            pre=layers[plan.source].registers["pre"] if plan.source else np.ones(1, np.int32),
-            post=layers[plan.target].registers["post"],
+            pre=layers[rule.source].registers["pre"] if rule.source else np.ones(1, np.int32),
+            post=layers[rule.target].registers["post"],
             post_noise=aligned_zeros(padded(len(stored), LANES), np.int64),
             used=self.used[name],
         )
-        module = self._modules[plan.module]
-        rule = module.AdaptArguments(matrix_=matrix, **plan.constants)
+        arguments = module.AdaptArguments(matrix_=matrix, **rule.constants)
         inputs = stored.size // len(stored)
         return [
             Step(_draw_post_noise, matrix),
-            in_parallel(Step(module.adapt, rule), 2 * LANES, inputs),
+            in_parallel(Step(module.adapt, arguments), 2 * LANES, inputs),
         ]

@@ -9,13 +9,18 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import Step, in_order, in_parallel
 from diffpc_compiler.network import Bias, Connection
-from diffpc_numba.runtime.links import Array, UpdateSteps, WeightedLink
-from diffpc_numba.runtime.schedule.biases import bias_summing
-from diffpc_numba.runtime.schedule.connections import Projection
+from diffpc_numba.learning.bias_update import bias_summing
+from diffpc_numba.learning.conv_update import ConvUpdate
+from diffpc_numba.learning.dense_update import DenseUpdate
+from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate
+from diffpc_numba.runtime.conv.link import ConvLink
+from diffpc_numba.runtime.dense.link import DenseLink
+from diffpc_numba.runtime.links import Array, Link, Projection
 from diffpc_numba.runtime.schedule.layers import LayerMemory
 
 Factors = Mapping[Connection | Bias, float]
 BLOCK = 1 << 15
+UPDATES: dict[type[Link], type[WeightUpdate[Any]]] = {DenseLink: DenseUpdate, ConvLink: ConvUpdate}
 
 
 class UpdateSums:
@@ -32,17 +37,16 @@ class UpdateSums:
         self._summings: dict[Connection | Bias, UpdateSteps] = {}
         shared: dict[str, Array] = {}
         for projection in projections:
-            c = projection.connection
+            c = projection.link.connection
             if own and c in own:
                 self._summings[c] = own[c]
-            elif c in wanted and c.weight and isinstance(projection.link, WeightedLink):
+            elif c in wanted and c.weight:
                 assert out[c.weight].flags.f_contiguous
-                self._summings[c] = projection.link.summing(
-                    *operands_of(projection, layers),
-                    out[c.weight],
-                    accumulates=projection.shares_weight,
+                is_shared = shares_weight(projection, projections)
+                self._summings[c] = weight_update(projection.link).summing(
+                    *operands_of(projection, layers), out[c.weight], accumulates=is_shared
                 )
-                shared |= {c.weight: out[c.weight]} if projection.shares_weight else {}
+                shared |= {c.weight: out[c.weight]} if is_shared else {}
         for memory in layers.values():
             for bias in memory.layer.biases:
                 post = memory.registers["post"]
@@ -63,8 +67,18 @@ class UpdateSums:
 
 def operands_of(projection: Projection, layers: Mapping[str, LayerMemory]) -> tuple[Any, Any]:
     """The memory of a connection's `pre` and `post`."""
-    source, target = layers[projection.connection.source], layers[projection.connection.target]
-    return projection.seen(source.registers["pre"]), target.registers["post"]
+    c = projection.link.connection
+    pre, post = layers[c.source].registers["pre"], layers[c.target].registers["post"]
+    return projection.link_pre(pre), post
+
+
+def shares_weight(projection: Projection, projections: Sequence[Projection]) -> bool:
+    weight = projection.link.connection.weight
+    return sum(each.link.connection.weight == weight for each in projections) > 1
+
+
+def weight_update(link: Link) -> WeightUpdate[Any]:
+    return UPDATES[type(link)](link)
 
 
 class Sum(Struct):

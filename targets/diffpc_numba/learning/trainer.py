@@ -18,10 +18,9 @@ from diffpc_compiler.native.team import THREADS, Step, in_order, launch, run_ste
 from diffpc_compiler.standalone.feeding import feed_targets
 from diffpc_compiler.training.batches import Batch
 from diffpc_compiler.training.optimizer import Optimizer
-from diffpc_numba.learning.sums import UpdateSums, operands_of
-from diffpc_numba.runtime.dense.link import DenseLink
+from diffpc_numba.learning.simulator import LearningSimulator
+from diffpc_numba.learning.sums import UpdateSums, operands_of, shares_weight, weight_update
 from diffpc_numba.runtime.schedule.pipeline import Pipeline, write_integers
-from diffpc_numba.runtime.schedule.simulator import Simulator
 
 
 class Batches(Struct):
@@ -34,7 +33,7 @@ class Batches(Struct):
 
 class NumbaTrainer(Trainer):
     def __init__(
-        self, engine: FixedPointEngine, simulator: Simulator, optimizer: Optimizer
+        self, engine: FixedPointEngine, simulator: LearningSimulator, optimizer: Optimizer
     ) -> None:
         self._simulator, self._optimizer = simulator, optimizer
         self._engine = weakref.proxy(engine)  # a cycle would hold its memory until a collection
@@ -51,9 +50,8 @@ class NumbaTrainer(Trainer):
         assert span.y is not None
         assert span.keys is not None
         targets = np.empty((len(span), output.size), np.int64)
-        feed_targets(
-            targets, output.name, span.y[span.rows], engine.formats.layers[output.name].state
-        )
+        state = engine.formats.layers[output.name].state
+        feed_targets(targets, output.name, span.y[span.rows], state)
         self._targets.set(samples=targets)
         if simulator.plastic:
             simulator.plastic.schedule(span.keys, [plastic_rate(r, optimizer) for r in rates])
@@ -79,7 +77,7 @@ class NumbaTrainer(Trainer):
         pipeline = Pipeline(simulator, engine.formats, engine.setup.preparation, x)
         self._targets = pipeline.transfer("y", np.zeros(0, np.int64))
         if plastic := simulator.plastic:
-            packing = simulator.packing(simulator.projections, plastic.used, {})
+            packing = simulator.packing(simulator.projections, plastic.used)
             keeping, learning = [], in_order([plastic.adapting(simulator.layers), packing])
         else:
             self._sums, learning = self._optimizer_step()
@@ -87,37 +85,27 @@ class NumbaTrainer(Trainer):
         feeding = [Step(write_integers, self._targets)]
         self._running, self._tiles = pipeline.running(PHASES, feeding, keeping)
         steps = table_of([self._running, learning])
-        self._step = Step(
-            _learn, Batches(steps=steps, fault=simulator.faults.cell, done=self._done)
-        )
+        batches = Batches(steps=steps, fault=simulator.faults.cell, done=self._done)
+        self._step = Step(_learn, batches)
         return pipeline
 
     def _optimizer_step(self) -> tuple[UpdateSums, Step]:
         """Sum, step and pack. A dense weight does all three in one pass, unless it is clipped."""
         engine, simulator, optimizer = self._engine, self._simulator, self._optimizer
-        fused = {
-            projection.connection: projection.link.fused_step(
-                *operands_of(projection, simulator.layers),
-                partial(optimizer.stepping_rows, name),
-                engine.integers[name],
-            )
-            for projection in simulator.projections
-            if isinstance(projection.link, DenseLink)
-            and (name := projection.connection.weight)
-            and projection.link.is_in_order
-            and not (projection.shares_weight or optimizer.settings.clip)
-        }
+        projections, fused = simulator.projections, {}
+        for each in [] if optimizer.settings.clip else projections:
+            if (name := each.link.connection.weight) and not shares_weight(each, projections):
+                pre, post = operands_of(each, simulator.layers)
+                rows, update = partial(optimizer.stepping_rows, name), weight_update(each.link)
+                if steps := update.fused_step(pre, post, rows, engine.integers[name]):
+                    fused[each.link.connection] = steps
         sums = UpdateSums(
-            simulator.projections, simulator.layers, engine.update_steps, optimizer.gradients, fused
+            projections, simulator.layers, engine.update_steps, optimizer.gradients, fused
         )
         done = {connection.weight for connection in fused}
         stepping = optimizer.stepping(name for name in engine.integers if name not in done)
-        rest = [
-            projection for projection in simulator.projections if projection.connection not in fused
-        ]
-        return sums, in_order(
-            [sums.per_batch, stepping, simulator.packing(rest, engine.integers, {})]
-        )
+        rest = [each for each in projections if each.link.connection not in fused]
+        return sums, in_order([sums.per_batch, stepping, simulator.packing(rest, engine.integers)])
 
 
 @Kernel

@@ -4,7 +4,9 @@ A layer's neurons are not always in memory in their own order. `places[k]` is wh
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,7 @@ from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import Step
 from diffpc_compiler.network import Connection
+from diffpc_compiler.operators import Winners
 from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.neurons import RECEIVED
 from diffpc_numba.runtime.ports import Port, report
@@ -22,34 +25,69 @@ Places = NDArray[np.int32]
 NOWHERE = -1
 
 
-class UpdateSteps(NamedTuple):
-    """How a weight's or a bias's update is summed."""
-
-    arguments: Struct
-    """It has the fields `samples` and `factor`."""
-    per_sample: list[Step]
-    """These take what they need of rows that have run. Row r holds sample `tick + r`."""
-    per_batch: list[Step]
-
-
+@dataclass(eq=False)
 class Link(ABC):
     """A connection's operator, from the places of its (pooled) source to those of its target."""
 
-    def __init__(self, connection: Connection, source: Places, target: Places) -> None:
-        self.connection, self.source, self.target = connection, source, target
+    connection: Connection
+    source: Places
+    target: Places
+    weight_limit: int
+    weight_shape: tuple[int, ...]
+    """The shape of the whole tensor, of which the connection may use only a part."""
+    both_ways: bool
+
+    wants_channels_last: ClassVar[bool] = False
+    positions: int = field(default=1, init=False)
+    """How many positions of the target share each weight."""
+
+    def __post_init__(self) -> None:  # noqa: B027
+        """Build its tables."""
 
     @abstractmethod
-    def delivery(self, port: Port, accumulator: Accumulator, *, transposed: bool) -> Step: ...
+    def delivery(self, port: Port, accumulator: Accumulator, *, transposed: bool) -> Step:
+        """A step that adds W, or Wᵀ, times the port's events to the accumulator."""
+
+    def packing(self, weights: Mapping[str, Array]) -> list[Step]:
+        """Steps that copy its weight, a tensor in column order, to the layout its kernels read."""
+        return []
 
 
-class WeightedLink(Link):
-    """Weights and their updates are whole tensors in column order, as `Tensors` holds them."""
+@dataclass(eq=False)
+class Projection:
+    """A connection as the schedule sees it. This class has no pool, and a subclass adds one."""
 
-    @abstractmethod
-    def packing(self, weight: NDArray[Any]) -> Step: ...
+    link: Link
+    source: Places
 
-    @abstractmethod
-    def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> UpdateSteps: ...
+    def allocate(self, rows: int) -> None:
+        """Make its own memory for this many samples."""
+
+    def delivery(
+        self, port: Port, accumulator: Accumulator, *, transposed: bool, is_priming: bool
+    ) -> list[Step]:
+        return [self.link.delivery(port, accumulator, transposed=transposed)]
+
+    def forgetting(self) -> list[Step]:
+        return []
+
+    def winners(self, count: int) -> Winners:
+        return None
+
+    def pooling_pre(self, pre: Array, reporter: Accumulator) -> list[Step]:
+        return []
+
+    def link_pre(self, pre: Array) -> Array:
+        """The source's `pre` at the link's places, once the steps of `pooling_pre` have run."""
+        return pre
+
+
+class ConnectionPlan(NamedTuple):
+    """The classes that run a connection. Only the wiring imports them."""
+
+    link: type[Link]
+    projection: type[Projection]
+    weight_limit: int
 
 
 def channels_last(channels: int, pixels: int) -> Places:

@@ -4,18 +4,10 @@ from typing import NamedTuple
 
 from diffpc_compiler.engines.machine import Name
 from diffpc_compiler.phases import Phase
+from diffpc_numba.runtime.links import ConnectionPlan
 
-OWN_FIELDS = (
-    "size",
-    "stride",
-    "fault",
-    "first_fault",
-    "faults",
-    "status",
-    "must_run",
-    "rows",
-    "packed_registers",
-)
+OWN_FIELDS = {"size", "stride", "rows", "status", "must_run", "packed_registers"}
+OWN_FIELDS |= {"fault", "first_fault", "faults"}
 MOST_TESTS = 4
 """A kernel lists the vectors that wake for up to this many independent parts of its ticks."""
 
@@ -39,6 +31,7 @@ class LayerPlan(NamedTuple):
     sends: dict[Phase, list[str]]
     """The ports of each phase in which it has a program."""
     only_cycle: dict[Phase, int]
+    channels_last: bool
 
 
 class SynapsePlan(NamedTuple):
@@ -49,18 +42,11 @@ class SynapsePlan(NamedTuple):
     factor: int
 
 
-class PlasticityPlan(NamedTuple):
-    module: str
-    source: str | None
-    target: str
-    constants: dict[str, int]
-
-
 class Wiring(NamedTuple):
     stages: dict[Phase, StagePlan]
     layers: dict[str, LayerPlan]
+    connections: list[ConnectionPlan]
     synapses: list[SynapsePlan]
-    plasticity: dict[str, PlasticityPlan]
     streaming: bool
 
 

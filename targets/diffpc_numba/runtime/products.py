@@ -25,7 +25,6 @@ from diffpc_compiler.native.simd import (
     where,
 )
 from diffpc_compiler.native.structs import Pointer
-from diffpc_numba.runtime.dense.panels import zero_row
 from diffpc_numba.runtime.shuffles import BIAS, flip_bias, interleave
 
 SHORT = 2**15 - 1
@@ -48,11 +47,13 @@ def _multiply_add(e: Emitter, lanes: int) -> tuple[int, str] | None:
     return next(usable, None)
 
 
-def _join(e: Emitter, parts: list[Any]) -> Any:
+def _add_pairs(e: Emitter, sums: Value, rows: Iterable[Any], factors: Any, name: str) -> Any:
+    result = ir.VectorType(ir.IntType(32), factors.type.count // 2)
+    parts = [e.call(name, result, row, factors) for row in rows]
     while len(parts) > 1:
         halves = zip(parts[::2], parts[1::2], strict=True)
         parts = [e.shuffle(a, b, range(2 * a.type.count)) for a, b in halves]
-    return parts[0]
+    return e.builder.add(sums.ir, parts[0])
 
 
 def _add_widening(e: Emitter, sums: Value, rows: Iterable[Any], pairs: Value, index: Value) -> Any:
@@ -82,8 +83,8 @@ def _takes_words(e: Emitter, dtype: Any, lanes: int) -> bool:
 
 
 @primitive(lambda sums, *args: sums)
-def _add_two_rows(e: Emitter, sums: Value, a: Value, b: Value, pairs: Value, index: Value) -> Any:
-    """sums + a · pairs[index] + b · pairs[index + 1], in a form that `_in_order` undoes."""
+def add_two_rows(e: Emitter, sums: Value, a: Value, b: Value, pairs: Value, index: Value) -> Any:
+    """sums + a · pairs[index] + b · pairs[index + 1], in a form that `column_sums` undoes."""
     build, lanes = e.builder, sums.type.lanes
     takes_words, instruction = _takes_words(e, a.type.dtype, lanes), _multiply_add(e, lanes)
     rows = [
@@ -102,11 +103,7 @@ def _add_two_rows(e: Emitter, sums: Value, a: Value, b: Value, pairs: Value, ind
     ]
     if takes_words:
         parts += [build.ashr(words, words.type([8] * width)) for words in parts]
-    factors, result = (
-        _repeated_pair(e, pairs, index, width),
-        ir.VectorType(ir.IntType(32), width // 2),
-    )
-    return build.add(sums.ir, _join(e, [e.call(name, result, part, factors) for part in parts]))
+    return _add_pairs(e, sums, parts, _repeated_pair(e, pairs, index, width), name)
 
 
 @primitive(lambda sums, *args: sums)
@@ -120,16 +117,12 @@ def add_pair_products(e: Emitter, sums: Value, row: Value, pairs: Value, index: 
         halves = (e.shuffle(values, values, range(k, 2 * lanes, 2)) for k in range(2))
         return _add_widening(e, sums, halves, pairs, index)
     width, name = instruction
-    factors, result = (
-        _repeated_pair(e, pairs, index, width),
-        ir.VectorType(ir.IntType(32), width // 2),
-    )
     parts = (e.shuffle(values, values, range(k, k + width)) for k in range(0, 2 * lanes, width))
-    return build.add(sums.ir, _join(e, [e.call(name, result, part, factors) for part in parts]))
+    return _add_pairs(e, sums, parts, _repeated_pair(e, pairs, index, width), name)
 
 
 @primitive(lambda sums, *args: sums)
-def _in_order(e: Emitter, sums: Value, panel: Value, factors: Value) -> Any:
+def column_sums(e: Emitter, sums: Value, panel: Value, factors: Value) -> Any:
     """The sum of each column. `factors` is the total of all that multiplied the rows."""
     build, lanes = e.builder, sums.type.lanes
     width, _ = _multiply_add(e, lanes) or (8, "")
@@ -144,6 +137,12 @@ def _in_order(e: Emitter, sums: Value, panel: Value, factors: Value) -> Any:
     bias = build.mul(e.vector(factors, VectorType(types.int32, half)), odd.type([BIAS] * half))
     even = build.sub(build.sub(words, bias), build.shl(odd, odd.type([8] * half)))
     return e.shuffle(even, odd, [lane(column // 2) + column % 2 * half for column in range(lanes)])
+
+
+@primitive(lambda panel, dtype: VectorType(dtype.instance_type, 512 // panel.dtype.bitwidth))
+def zero_row(e: Emitter, panel: Value, dtype: Value) -> Any:
+    """`zero_row(panel, dtype)`: a lane for each of its columns."""
+    return e.llvm(e.result)(None)
 
 
 @inline
@@ -170,27 +169,9 @@ def sum_rows(
     sums, k, stride = zero, 0, per_cache_line(panel)
     while k < count:
         a, b = load(panel, places[k] * stride, zero), load(panel, places[k + 1] * stride, zero)
-        sums = _add_two_rows(sums, a, b, pairs, k)
+        sums = add_two_rows(sums, a, b, pairs, k)
         k = opaque(k + 2)  # unrolling would spill the sums
-    return _in_order(sums, panel, factors)
-
-
-@inline
-def sum_rows_twice(
-    panel: Pointer[np.int16],
-    places: Pointer[np.int32],
-    first: Pointer[np.int16],
-    second: Pointer[np.int16],
-    count: int,
-) -> tuple[Vector, Vector]:
-    """`sum_rows` for two lists of factors, which share each load and shuffle."""
-    one = other = zero = zero_row(panel, np.int32)
-    k, stride = 0, per_cache_line(panel)
-    while k < count:
-        a, b = load(panel, places[k] * stride, zero), load(panel, places[k + 1] * stride, zero)
-        one, other = _add_two_rows(one, a, b, first, k), _add_two_rows(other, a, b, second, k)
-        k = opaque(k + 2)
-    return _in_order(one, panel, 0), _in_order(other, panel, 0)
+    return column_sums(sums, panel, factors)
 
 
 @inline

@@ -36,18 +36,14 @@ def compress(
     With None for `values`, it lists only the places.
     """
     b, group = e.builder, VectorType(types.int32, GROUP)
-    lanes, length = (
-        e.vector(vector, VectorType(types.int32, vector.type.lanes)),
-        e.scalar(count, types.int64),
-    )
+    lanes = e.vector(vector, VectorType(types.int32, vector.type.lanes))
+    length = e.scalar(count, types.int64)
     row = ir.VectorType(ir.IntType(8), GROUP)
     table = b.bitcast(_set_bits_table(b.module), row.as_pointer())
     for start in range(0, vector.type.lanes, GROUP):
         part = e.shuffle(lanes, lanes, range(start, start + GROUP))
-        byte = b.zext(
-            b.bitcast(e.shuffle(mask.ir, mask.ir, range(start, start + GROUP)), ir.IntType(8)),
-            INT64,
-        )
+        bits = e.shuffle(mask.ir, mask.ir, range(start, start + GROUP))
+        byte = b.zext(b.bitcast(bits, ir.IntType(8)), INT64)
         order = b.zext(b.load(b.gep(table, [byte]), align=1), part.type)
         origin = b.add(e.vector(first, group), part.type([start] * GROUP))
         at = Value(types.int64, length)
@@ -108,16 +104,10 @@ def interleave(e: Emitter, pair: Sequence[Any], per_lane: int) -> list[Any]:
     """The low halves, and the high halves, of each run of `per_lane` lanes of a and b, in turn."""
     a, b = pair
     count, half = a.type.count, per_lane // 2
-    return [
-        e.shuffle(
-            a,
-            b,
-            [
-                run + start + k + side
-                for run in range(0, count, per_lane)
-                for k in range(half)
-                for side in (0, count)
-            ],
-        )
-        for start in (0, half)
+    low = [
+        run + k + side
+        for run in range(0, count, per_lane)
+        for k in range(half)
+        for side in (0, count)
     ]
+    return [e.shuffle(a, b, [lane + start for lane in low]) for start in (0, half)]

@@ -8,16 +8,7 @@ from typing import Any
 import numpy as np
 
 from diffpc_compiler.native.kernel import Kernel, inline
-from diffpc_compiler.native.simd import (
-    HALF,
-    LANES,
-    Vector,
-    cast,
-    load,
-    opaque,
-    splat,
-    store,
-)
+from diffpc_compiler.native.simd import HALF, LANES, Vector, cast, load, opaque, splat, store
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.accumulators import Accumulator, add, add_one, add_wide
 from diffpc_numba.runtime.links import NOWHERE
@@ -31,7 +22,7 @@ PIECE = 6
 """A piece of a product is: first row, rows, first term, terms, its matrix, and its column."""
 
 
-class ConvPacking(Struct):
+class Packing(Struct):
     weights: Pointer[np.int16]
     table: Pointer[np.int32]
     packed: Pointer[np.int16]
@@ -79,54 +70,24 @@ class Convolution(Struct):
     """Whether there is one product. Spare lanes then fall only on sums that are written later."""
 
 
-class ConvUpdate(Struct):
-    """Σ post · preᵀ, as a product whose rows are taps and whose terms are positions.
-
-    Two samples are staged side by side, so that each pair of products is one from each.
-    """
-
-    samples: int
-    pre: Pointer[np.int32]
-    pre_stride: int
-    pre_size: int
-    pre_staging: Pointer[np.int32]
-    post: Pointer[np.int32]
-    post_stride: int
-    post_size: int
-    post_staging: Pointer[np.int32]
-    image: Pointer[np.int16]
-    image_stride: int
-    errors: Pointer[np.int16]
-    errors_stride: int
-    pieces: Pointer[np.int64]
-    piece_count: int
-    reads: Pointer[np.int32]
-    terms: Pointer[np.int32]
-    is_half_width: int
-    sums: Pointer[np.int64]
-    sums_stride: int
-    threads: int
-    weights: Pointer[np.int32]
-    """The weight of each of a thread's sums."""
-    out: Pointer[np.float32]
-    factor: float
-    accumulates: int
+def lanes_for(columns: int) -> int:
+    return HALF if columns <= HALF else LANES
 
 
 @Kernel
-def pack(g: ConvPacking, start: int, stop: int, tick: int, thread: int) -> None:
+def pack(g: Packing, start: int, stop: int, tick: int, thread: int) -> None:
     for k in range(start, stop):
         g.packed[k] = 0 if g.table[k] == NOWHERE else g.weights[g.table[k]]
 
 
 @inline
-def _digit(value: int, shift: int, bits: int) -> int:
+def scalar_digit(value: int, shift: int, bits: int) -> int:
     digit = abs(value) >> shift & (1 << bits) - 1
     return digit if value >= 0 else -digit
 
 
 @inline
-def _tile(
+def sum_tile(
     zero: Vector,
     lanes: int,
     image: Pointer[np.int16],
@@ -154,7 +115,7 @@ def _multiply(c: Convolution, zero: Vector, lanes: int, image: Any, sums: Any) -
         piece = c.pieces + PIECE * index
         terms, matrix, out = c.terms + piece[2], c.matrices + piece[4], sums + piece[5]
         for row in range(piece[0], piece[0] + piece[1], TILE):
-            tile = _tile(zero, lanes, image, c.reads + row, terms, piece[3], matrix)
+            tile = sum_tile(zero, lanes, image, c.reads + row, terms, piece[3], matrix)
             for k in range(TILE):
                 at = c.writes[row + k]
                 store(out, at, tile[k] if c.is_one_product else load(out, at, zero) + tile[k])
@@ -165,15 +126,12 @@ def _sum_densely(c: Convolution, row: int, shift: int, thread: int, sums: Any) -
     port, image = c.port, c.image + thread * c.image_stride
     for k in range(0, c.image_stride, LANES):
         store(image, k, splat(0, np.int16))
-    places, values, staging = (
-        port.places + row * port.stride,
-        port.values + row * port.stride,
-        c.staging,
-    )
+    places, values = port.places + row * port.stride, port.values + row * port.stride
+    staging = c.staging
     for k in range(port.count[row] if shift < 0 else 0):
         image[staging[places[k]]] = values[k]
     for k in range(0 if shift < 0 else port.count[row]):
-        image[staging[places[k]]] = _digit(values[k], shift, c.bits)
+        image[staging[places[k]]] = scalar_digit(values[k], shift, c.bits)
     if c.is_half_width:
         _multiply(c, splat(0, np.int32, HALF), HALF, image, sums)
     else:
@@ -184,7 +142,7 @@ def _sum_densely(c: Convolution, row: int, shift: int, thread: int, sums: Any) -
 def _sum_events(c: Convolution, row: int, shift: int, sums: Any) -> None:
     port = c.port
     for k in range(row * port.stride, row * port.stride + port.count[row]):
-        place, value = port.places[k], _digit(port.values[k], max(shift, 0), c.bits)
+        place, value = port.places[k], scalar_digit(port.values[k], max(shift, 0), c.bits)
         pixel, tap_rows, out = c.pixel[place], c.tap_rows + c.tap_row[place], sums + c.column[place]
         for j in range(c.target_starts[pixel], c.target_starts[pixel + 1]):
             tap_row, to = tap_rows + c.targets[2 * j], out + c.targets[2 * j + 1]
@@ -224,77 +182,3 @@ def convolve(c: Convolution, start: int, stop: int, tick: int, thread: int) -> N
         for i in range(0 if c.is_in_place else c.size):
             add_one(a, at + c.destinations[i], wide[i])
             wide[i] = 0
-
-
-@inline
-def _stage(values: Any, size: int, staging: Any, image: Any, shift: int, bits: int) -> None:
-    """Lay out one sample's digits, or its whole values if `shift` is negative."""
-    if shift < 0:
-        for k in range(size):
-            image[staging[k]] = values[k]
-    else:
-        for k in range(size):
-            image[staging[k]] = _digit(values[k], shift, bits)
-
-
-@inline
-def _correlate(u: ConvUpdate, zero: Vector, lanes: int, run: int, shift: int, thread: int) -> None:
-    """Add to the thread's sums, `run` positions at a time: 32 bits hold no more."""
-    image, sums = u.image + thread * u.image_stride, u.sums + thread * u.sums_stride
-    for index in range(u.piece_count):
-        piece = u.pieces + PIECE * index
-        errors = u.errors + (thread * u.errors_stride + piece[4])
-        for first in range(0, piece[3], run):
-            count, matrix = min(run, piece[3] - first), errors + 2 * lanes * first
-            for row in range(0, piece[1], TILE):
-                tile = _tile(
-                    zero, lanes, image, u.reads + (piece[0] + row), u.terms + first, count, matrix
-                )
-                for k in range(TILE):
-                    at = piece[5] + (row + k) * lanes
-                    store(sums, at, load(sums, at, zero) + (cast(tile[k], np.int64) << shift))
-
-
-@Kernel
-def correlate(u: ConvUpdate, start: int, stop: int, tick: int, thread: int) -> None:
-    image, errors = u.image + thread * u.image_stride, u.errors + thread * u.errors_stride
-    for first in range(start, stop, 2):
-        second = min(first + 1, stop - 1)
-        pre_peak = post_peak = 0
-        for row in range(first, second + 1):
-            pre_peak |= greatest_magnitude(u.pre + row * u.pre_stride, u.pre_size)
-            post_peak |= greatest_magnitude(u.post + row * u.post_stride, u.post_size)
-        pre_bits, post_bits = (15 if pre_peak < 2**15 else 12), (15 if post_peak < 2**15 else 12)
-        most = min(pre_peak, 2**pre_bits - 1) * min(post_peak, 2**post_bits - 1)
-        for pre_shift in range(0, 32 if most else 0, pre_bits):
-            for post_shift in range(0, 32, post_bits):
-                if pre_peak >> pre_shift == 0 or post_peak >> post_shift == 0:
-                    continue
-                for row in range(2):
-                    pre, post = (
-                        u.pre + (first + row) * u.pre_stride,
-                        u.post + (first + row) * u.post_stride,
-                    )
-                    a = -1 if pre_bits == 15 else pre_shift
-                    b = -1 if post_bits == 15 else post_shift
-                    if first + row > second:  # an odd one out, whose partner has no error
-                        pre, post, b = pre + -u.pre_stride, post + -u.post_stride, 32
-                    _stage(pre, u.pre_size, u.pre_staging, image + row, a, pre_bits)
-                    _stage(post, u.post_size, u.post_staging, errors + row, b, post_bits)
-                run, shift = (2**30 - 1) // most, pre_shift + post_shift
-                if u.is_half_width:
-                    _correlate(u, splat(0, np.int32, HALF), HALF, run, shift, thread)
-                else:
-                    _correlate(u, splat(0, np.int32), LANES, run, shift, thread)
-
-
-@Kernel
-def write_update(u: ConvUpdate, start: int, stop: int, tick: int, thread: int) -> None:
-    for k in range(start, stop):
-        total = 0
-        for at in range(k, u.threads * u.sums_stride, u.sums_stride):
-            total += u.sums[at]
-            u.sums[at] = 0
-        if u.weights[k] != NOWHERE:
-            gradient = np.float32(total) * u.factor
-            u.out[u.weights[k]] = gradient + u.out[u.weights[k]] if u.accumulates else gradient

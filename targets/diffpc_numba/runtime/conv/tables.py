@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.native.memory import padded
-from diffpc_compiler.native.simd import HALF, LANES
+from diffpc_compiler.native.simd import HALF
 from diffpc_compiler.operators import Conv
 from diffpc_compiler.windows import OUTSIDE
-from diffpc_numba.runtime.conv.kernels import TILE
+from diffpc_numba.runtime.conv.kernels import TILE, lanes_for
 from diffpc_numba.runtime.links import NOWHERE
 
 Table = NDArray[Any]
@@ -47,10 +47,8 @@ def forward(conv: Conv, weights: Table) -> Direction:
     )
     taps = _offsets([np.arange(k) for k in window.kernel], steps)
     filters, channels = conv.filters // conv.groups, window.channels // conv.groups
-    terms, writes = (
-        np.add.outer(np.arange(channels), taps).ravel(),
-        np.arange(len(corners)) * conv.filters,
-    )
+    terms = np.add.outer(np.arange(channels), taps).ravel()
+    writes = np.arange(len(corners)) * conv.filters
     matrices = weights.reshape(conv.groups, filters, -1)
     products = [
         Product(corners + group * channels, writes + group * filters, terms, matrices[group].T)
@@ -61,28 +59,22 @@ def forward(conv: Conv, weights: Table) -> Direction:
 
 def backward(conv: Conv, weights: Table) -> Direction:
     window = conv.window
-    margins = [
-        (k + p) // s + 1
-        for k, s, p in zip(window.kernel, window.stride, window.padding, strict=True)
-    ]
+    axes = list(zip(window.shape[1:], window.kernel, window.stride, window.padding, strict=True))
+    margins = [(kernel + pad) // stride + 1 for _, kernel, stride, pad in axes]
     staging, size, steps = _image((conv.filters, *window.grid), margins)
     _, _, pixel_steps = _image(window.shape, [0] * len(margins))
     filters, channels = conv.filters // conv.groups, window.channels // conv.groups
-    axes = list(
-        zip(window.shape[1:], window.kernel, window.stride, window.padding, margins, strict=True)
-    )
     products = []
-    for phases in product(*(range(min(k, s)) for _, k, s, _, _ in axes)):
+    for phases in product(*(range(min(k, s)) for _, k, s, _ in axes)):
         pixels, positions, back = [], [], []
-        for phase, (length, kernel, stride, pad, margin) in zip(phases, axes, strict=True):
+        for phase, (length, kernel, stride, pad), margin in zip(phases, axes, margins, strict=True):
             pixels.append(np.arange((phase - pad) % stride, length, stride))
             positions.append((pixels[-1] + pad) // stride + margin)
             back.append(-np.arange(len(range(phase, kernel, stride))))
         reads, writes = _offsets(positions, steps), _offsets(pixels, pixel_steps)
         terms = np.add.outer(np.arange(filters), _offsets(back, steps)).ravel()
-        taken = cast(Any, weights)[
-            (..., *(slice(p, None, s) for p, s in zip(phases, window.stride, strict=True)))
-        ]
+        taps = (slice(p, None, s) for p, s in zip(phases, window.stride, strict=True))
+        taken = cast(Any, weights)[(..., *taps)]
         matrices = taken.reshape(conv.groups, filters, channels, -1).swapaxes(2, 3)
         products += [
             Product(
@@ -91,10 +83,6 @@ def backward(conv: Conv, weights: Table) -> Direction:
             for g in range(conv.groups if len(reads) else 0)
         ]
     return Direction(staging, size, products)
-
-
-def lanes_for(columns: int) -> int:
-    return HALF if columns <= HALF else LANES
 
 
 def product_tables(products: list[Product], spare: int) -> dict[str, Table]:

@@ -7,19 +7,12 @@ from diffpc_compiler.native.memory import CACHE_LINE
 from diffpc_compiler.native.simd import LANES, claim, load, load_first, per_cache_line, splat, store
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.accumulators import Accumulator, add, add_wide
-from diffpc_numba.runtime.dense.panels import (
-    Panels,
-    place_of,
-    prefetch_rows,
-    recoded,
-    stored_as,
-    zero_row,
-)
+from diffpc_numba.runtime.dense.panels import Panels, place_of, prefetch_rows, recoded, stored_as
 from diffpc_numba.runtime.dense.tiled_product import TiledProduct, densify, multiply_tiled
 from diffpc_numba.runtime.dense.wide_product import WideProduct, is_short, sum_wide
 from diffpc_numba.runtime.neurons import RECEIVED
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
-from diffpc_numba.runtime.products import sum_rows
+from diffpc_numba.runtime.products import sum_rows, zero_row
 from diffpc_numba.runtime.shuffles import transpose
 
 TILED_DENSITY = 0.7
@@ -58,9 +51,8 @@ def pack(p: Packing, start: int, stop: int, tick: int, thread: int) -> None:
         ahead = place_of(p.forward, 0, column + line) if column + line < p.width else forward
         if first >= 0:
             for row in range(start, stop):
-                weights = load_first(
-                    p.weights, p.inputs[row] * p.outputs + first, p.outputs - first
-                )
+                at = p.inputs[row] * p.outputs + first
+                weights = load_first(p.weights, at, p.outputs - first)
                 claim(ahead, row * line)
                 store(forward, row * line, recoded(forward, weights))
         else:
@@ -70,21 +62,6 @@ def pack(p: Packing, start: int, stop: int, tick: int, thread: int) -> None:
                     forward[row * line + k - first] = stored_as(p.forward, k - first, weight)
         for row in range(start, stop if p.backward.rows else start, LANES):
             transpose(forward + row * line, line, place_of(p.backward, column, row), line)
-
-
-@Kernel
-def repack(p: Packing, start: int, stop: int, tick: int, thread: int) -> None:
-    """Write only the weights that differ, each of which costs a cache miss in Wᵀ."""
-    for row in range(start, stop):
-        if not p.changed[p.inputs[row]]:
-            continue
-        weights = p.weights + p.inputs[row] * p.outputs
-        for column in range(p.offset, p.width):
-            weight, forward = weights[column - p.offset], place_of(p.forward, row, column)
-            if forward[0] != stored_as(p.forward, column, weight):
-                forward[0] = stored_as(p.forward, column, weight)
-                if p.backward.rows:
-                    place_of(p.backward, column, row)[0] = stored_as(p.backward, row, weight)
 
 
 @inline

@@ -33,16 +33,6 @@ def new_panels(rows: int, columns: int, dtype: Any, planes: int = 1) -> Panels:
     return Panels(values=values, rows=rows, plane=plane)
 
 
-def new_planes(rows: int, columns: int) -> Panels:
-    return new_panels(rows, columns, np.int16, 3)
-
-
-@primitive(lambda panel, dtype: VectorType(dtype.instance_type, 512 // panel.dtype.bitwidth))
-def zero_row(e: Emitter, panel: Value, dtype: Value) -> Any:
-    """`zero_row(panel, dtype)`: a lane for each of its columns."""
-    return e.llvm(e.result)(None)
-
-
 @primitive(lambda panel, values: VectorType(panel.dtype, values.lanes))
 def recoded(e: Emitter, panel: Value, values: Value) -> Any:
     """`recoded(panel, values)`: values from an even column on as it stores them, or the reverse."""
@@ -51,9 +41,8 @@ def recoded(e: Emitter, panel: Value, values: Value) -> Any:
 
 @inline
 def stored_as(matrix: Panels, column: int, value: int) -> int:
-    return (
-        value ^ -BIAS if per_cache_line(matrix.values) == CACHE_LINE and column % 2 == 0 else value
-    )
+    is_biased = per_cache_line(matrix.values) == CACHE_LINE and column % 2 == 0
+    return value ^ -BIAS if is_biased else value
 
 
 @inline

@@ -64,10 +64,8 @@ def multiply_tiled(
         for left in range(0, width, LANES):
             strip = place_of(matrix, first, column + left)
             for k in range(0, count, 2):
-                upper, lower = (
-                    recoded(strip, load(strip, k * per_cache_line(strip))),
-                    recoded(strip, load(strip, (k + 1) * per_cache_line(strip))),
-                )
+                upper = recoded(strip, load(strip, k * per_cache_line(strip)))
+                lower = recoded(strip, load(strip, (k + 1) * per_cache_line(strip)))
                 store(paired, k * LANES, zipped(upper, lower))
             for slot in range(thread * MOST_ROWS, thread * MOST_ROWS + rows, 4):
                 a = c.vectors + (slot * c.stride + first)

@@ -21,9 +21,9 @@ from diffpc_compiler.native.simd import (
 )
 from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import THREADS
-from diffpc_numba.runtime.dense.panels import DIGIT, Panels, place_of, zero_row
+from diffpc_numba.runtime.dense.panels import DIGIT, Panels, place_of
 from diffpc_numba.runtime.ports import Port, append, new_port
-from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_rows
+from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_rows, zero_row
 
 SUM_LIMIT = 2**31 - 1
 LONGEST = 1 << 20
@@ -40,7 +40,7 @@ class WideProduct(Struct):
     width: int
 
 
-def new_wide_product(matrix: Panels) -> WideProduct:
+def new_wide(matrix: Panels) -> WideProduct:
     width = matrix.get("plane") // matrix.get("rows")
     sums = aligned_zeros((THREADS, width), np.int64)
     return WideProduct(digits=new_port(THREADS, matrix.get("rows")), sums=sums, width=width)
@@ -80,10 +80,8 @@ def sum_wide(w: WideProduct, lists: Port, row: int, matrix: Panels, peak: int, t
         store(sums, column, splat(0, np.int64))
     while greatest >> shift:
         listed = _list_digits(w.digits, thread, lists, row, shift, bits)
-        places, pairs = (
-            w.digits.places + thread * w.digits.stride,
-            w.digits.pairs + thread * w.digits.stride,
-        )
+        places = w.digits.places + thread * w.digits.stride
+        pairs = w.digits.pairs + thread * w.digits.stride
         for k in range(0, listed, run):
             length, factors, plane = min(run, listed - k), 0, 0
             for j in range(k, k + length):
@@ -92,9 +90,8 @@ def sum_wide(w: WideProduct, lists: Port, row: int, matrix: Panels, peak: int, t
                 for column in range(0, w.width, per_cache_line(matrix.values)):
                     panel = place_of(matrix, 0, column) + plane * matrix.plane
                     zero = zero_row(panel, np.int32)
-                    part = cast(
-                        sum_rows(zero, panel, places + k, pairs + k, length, factors), np.int64
-                    )
+                    narrow = sum_rows(zero, panel, places + k, pairs + k, length, factors)
+                    part = cast(narrow, np.int64)
                     store(sums, column, load(sums, column, zero) + (part << shift + plane * DIGIT))
                 plane += 1
         shift += bits

@@ -55,7 +55,7 @@ class PoolArguments(Struct):
 
     pool: Pooling
     port: Port
-    accumulator: Accumulator
+    reporter: Accumulator
     pre: Pointer[np.int32]
     pre_stride: int
     pooled_pre: Pointer[np.int32]
@@ -81,10 +81,8 @@ def _find_winners(p: Pooling, row: int, greatest: Pointer[np.int32]) -> None:
             for k in range(p.window_starts[position], p.window_starts[position + 1]):
                 slot = p.windows[k] + channel
                 value = load(totals, slot)
-                best, winner = (
-                    where(value > best, value, best),
-                    where(value > best, lane + slot, winner),
-                )
+                wins = value > best
+                best, winner = where(wins, value, best), where(wins, lane + slot, winner)
             store(greatest, position * p.channels + channel, best)
             store(winners, position * p.channels + channel, winner)
 
@@ -166,7 +164,7 @@ def pool_events(e: PoolArguments, start: int, stop: int, tick: int, thread: int)
             for j in range(p.cover_starts[pixel], p.cover_starts[pixel + 1]):
                 output = p.covers[j] + slot - pixel * p.channels
                 if not p.is_max or p.winners[row * p.stride + output] == slot:
-                    _set(sums, output, sums[output] + port.values[k], e.accumulator)
+                    _set(sums, output, sums[output] + port.values[k], e.reporter)
                     p.best[row * p.stride + output] += port.values[k]
         _send(p, row, sums)
 
@@ -190,4 +188,4 @@ def pool_pre(e: PoolArguments, start: int, stop: int, tick: int, thread: int) ->
                 total = 0
                 for k in range(p.window_starts[position], p.window_starts[position + 1]):
                     total += pre[p.places[p.windows[k] + channel]]
-                _set(pooled, position * p.channels + channel, total, e.accumulator)
+                _set(pooled, position * p.channels + channel, total, e.reporter)

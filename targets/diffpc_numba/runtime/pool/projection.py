@@ -1,17 +1,14 @@
 """A pool. It stands between a layer and an operator, with a port and an accumulator of its own."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from diffpc_compiler.native.memory import aligned_zeros, padded
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.native.team import THREADS, Step
-from diffpc_compiler.operators import Pool, Winners
+from diffpc_compiler.operators import Winners
 from diffpc_compiler.windows import OUTSIDE
 from diffpc_numba.runtime.accumulators import Accumulator
-from diffpc_numba.runtime.links import Places, by_place, channels_last
+from diffpc_numba.runtime.links import Array, Projection, by_place, channels_last
 from diffpc_numba.runtime.pool.kernels import (
     PoolArguments,
     Pooling,
@@ -24,11 +21,12 @@ from diffpc_numba.runtime.pool.unpooling import unpooling
 from diffpc_numba.runtime.ports import Port, new_port
 
 
-class PoolMemory:
-    def __init__(self, pool: Pool, source: Places, rows: int) -> None:
+class PooledProjection(Projection):
+    def allocate(self, rows: int) -> None:
+        pool, source = self.link.connection.pool, self.source
+        assert pool
         window, channels = pool.window, pool.window.channels
         self._window, self._rows = window, rows
-        self.places = channels_last(channels, window.positions)
         position, tap = np.nonzero(window.table.T != OUTSIDE)
         pixel = window.table[tap, position]
         order, slots = np.argsort(pixel, kind="stable"), channels_last(channels, window.pixels)
@@ -39,8 +37,7 @@ class PoolMemory:
             "covers": position[order] * channels,
         }
         stride, totals_stride = padded(pool.outputs, LANES), padded(len(source), LANES) + LANES
-        self.pooled_pre = aligned_zeros((rows, stride), np.int32)
-        self.port = new_port(rows, pool.outputs)
+        self._pooled_pre: Array = aligned_zeros((rows, stride), np.int32)
         self._pool = Pooling(
             is_max=pool.kind == "max",
             channels=channels,
@@ -57,33 +54,35 @@ class PoolMemory:
             scratch=aligned_zeros((THREADS, stride + LANES), np.int32),
             has_winners=aligned_zeros(rows, np.int32),
             is_in_place=np.array_equal(source, slots),
-            pooled=self.port,
+            pooled=new_port(rows, pool.outputs),
             **{name: table.astype(np.int32) for name, table in tables.items()},
         )
 
     def forgetting(self) -> list[Step]:
         return [Step(clear_pool, self._pool)] if self._pool.get("is_max") else []
 
-    def pooling(self, port: Port, accumulator: Accumulator, *, is_priming: bool) -> Step:
-        """A step that fills `self.port`. The accumulator is only reporter for an overflow."""
-        chooses = is_priming and self._pool.get("is_max")
-        return Step(
-            choose_winners if chooses else pool_events,
-            PoolArguments(pool=self._pool, port=port, accumulator=accumulator),
-        )
+    def delivery(
+        self, port: Port, accumulator: Accumulator, *, transposed: bool, is_priming: bool
+    ) -> list[Step]:
+        if transposed:
+            back, step = unpooling(self._pool, accumulator, self._rows, self._window.overlap)
+            return [self.link.delivery(port, back, transposed=True), step]
+        kernel = choose_winners if is_priming and self._pool.get("is_max") else pool_events
+        step = Step(kernel, PoolArguments(pool=self._pool, port=port, reporter=accumulator))
+        return [step, self.link.delivery(self._pool.get("pooled"), accumulator, transposed=False)]
 
-    def unpooling(self, accumulator: Accumulator) -> tuple[Accumulator, Step]:
-        """An accumulator for the transposed operator, and a step that empties it into this one."""
-        return unpooling(self._pool, accumulator, self._rows, overlap=self._window.overlap)
+    def pooling_pre(self, pre: Array, reporter: Accumulator) -> list[Step]:
+        fields = {"pre": pre, "pre_stride": pre.shape[1], "pooled_pre": self._pooled_pre}
+        arguments = PoolArguments(pool=self._pool, reporter=reporter, **fields)
+        return [Step(pool_pre, arguments)] if self.link.connection.weight else []
 
-    def pooling_pre(self, pre: NDArray[Any], accumulator: Accumulator) -> Step:
-        fields = {"pre": pre, "pre_stride": pre.shape[1], "pooled_pre": self.pooled_pre}
-        return Step(pool_pre, PoolArguments(pool=self._pool, accumulator=accumulator, **fields))
+    def link_pre(self, pre: Array) -> Array:
+        return self._pooled_pre
 
     def winners(self, count: int) -> Winners:
         if not self._pool.get("is_max"):
             return None
         window = self._window
-        pixels = self._pool.get("winners")[:count, self.places] // window.channels
-        taps: NDArray[Any] = pixels.reshape(count, window.channels, 1, -1) == window.table
+        pixels = self._pool.get("winners")[:count, self.link.source] // window.channels
+        taps: Array = pixels.reshape(count, window.channels, 1, -1) == window.table
         return np.asarray(taps.argmax(axis=2))

@@ -44,20 +44,15 @@ class Unpooling(Struct):
     scratch: Pointer[np.int32]
 
 
-class Flush(Struct):
-    sums: Accumulator
-    accumulator: Accumulator
-
-
 def unpooling(
-    pool: Pooling, accumulator: Accumulator, rows: int, *, overlap: int
+    pool: Pooling, accumulator: Accumulator, rows: int, overlap: int
 ) -> tuple[Accumulator, Step]:
     """`overlap` is the most windows that see one pixel."""
     most, channels, after = accumulator.get("most"), pool.get("channels"), []
     if overlap > 1:  # their errors may cancel, so only the total can be said to overflow
         most = max(most, NARROW_LIMIT // overlap)
         sums = _buffer(accumulator, (rows, accumulator.get("stride")), min(most * overlap, 2**61))
-        after, accumulator = [Step(_flush, Flush(sums=sums, accumulator=accumulator))], sums
+        after, accumulator = [Step(_flush, Unpooling(back=sums, accumulator=accumulator))], sums
     back = _buffer(accumulator, (rows, pool.get("stride") - LANES), most)
     is_narrow = accumulator.get("has_headroom") and most <= NARROW_LIMIT
     way = BY_WINDOW if channels % HALF == 0 else BY_PIXEL if overlap == 1 else ONE_BY_ONE
@@ -145,8 +140,8 @@ def _unpool(u: Unpooling, start: int, stop: int, tick: int, thread: int) -> None
 
 
 @Kernel
-def _flush(e: Flush, start: int, stop: int, tick: int, thread: int) -> None:
-    sums, a = e.sums, e.accumulator
+def _flush(u: Unpooling, start: int, stop: int, tick: int, thread: int) -> None:
+    sums, a = u.back, u.accumulator
     for row in range(start, stop):
         if not sums.status[row]:
             continue

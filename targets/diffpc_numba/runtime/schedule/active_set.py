@@ -6,6 +6,7 @@ between spikes, the others are packed side by side in a spare row, and the kerne
 """
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from diffpc_compiler.native.memory import aligned_zeros
 from diffpc_compiler.native.simd import HALF, LANES, any_of, first_lanes, load, splat, store
 from diffpc_compiler.native.structs import Pointer, Struct, pointer_to
 from diffpc_compiler.native.team import THREADS, Step, run_step, table_of
+from diffpc_compiler.network import Layer
+from diffpc_compiler.phases import Phase
 from diffpc_numba.runtime.neurons import CHANGING, RECEIVED
-from diffpc_numba.runtime.plans import MOST_TESTS
+from diffpc_numba.runtime.plans import MOST_TESTS, Wiring
 from diffpc_numba.runtime.ports import Port
 from diffpc_numba.runtime.shuffles import compress
 
@@ -58,7 +61,7 @@ class ActiveSet(Struct):
     port_stride: int
 
 
-def new_row_ranges(count: int, size: int, stride: int, height: int) -> RowRanges:
+def new_ranges(count: int, size: int, stride: int, height: int) -> RowRanges:
     return RowRanges(
         starts=np.arange(count, dtype=np.int64) * stride,
         sizes=np.full(count, size, np.int64),
@@ -67,11 +70,26 @@ def new_row_ranges(count: int, size: int, stride: int, height: int) -> RowRanges
     )
 
 
+def packable_phases(module: ModuleType, wiring: Wiring, layer: Layer) -> dict[Phase, Any]:
+    """The phases worth an active set, each with the registers that its kernel reads and writes."""
+    found = {}
+    for phase, (kernel, *_) in module.KERNELS.items():
+        names = getattr(kernel.function.__annotations__["layer"], "packed_registers", None)
+        if names and layer.size >= FEWEST_NEURONS and wiring.stages[phase].cycles > FEWEST_CYCLES:
+            # Unpacking would write over whatever a synapse had added meanwhile.
+            written = {(layer.name, register) for register in names[1]}
+            if written.isdisjoint(synapse.register for synapse in wiring.synapses):
+                found[phase] = names
+    return found
+
+
 def active_set_steps(
     kernel: Step,
     read: Sequence[NDArray[Any]],
     written: Sequence[NDArray[Any]],
     ports: Sequence[Port],
+    n: int,
+    end: int,
     **fields: Any,
 ) -> tuple[Step, Step]:
     """A step to run in the kernel's place, and one that unpacks what is left when it is done."""
@@ -82,6 +100,7 @@ def active_set_steps(
     ]
     active_set = ActiveSet(
         kernel=table_of([kernel]),
+        last_pack_tick=end - FEWEST_CYCLES * n,
         spare=count * stride,
         neurons=aligned_zeros((count, stride + 2 * LANES), np.int32),
         registers=np.array(registers, np.int64),
@@ -100,12 +119,8 @@ def _gather(register: Any, own: int, packed: int, neurons: Pointer[np.int32], co
     source, target = register + own, register + packed
     for k in range(0, count, 4):
         a, b, c, d = neurons[k], neurons[k + 1], neurons[k + 2], neurons[k + 3]
-        target[k], target[k + 1], target[k + 2], target[k + 3] = (
-            source[a],
-            source[b],
-            source[c],
-            source[d],
-        )
+        loaded = source[a], source[b], source[c], source[d]
+        target[k], target[k + 1], target[k + 2], target[k + 3] = loaded
 
 
 @inline
@@ -163,10 +178,8 @@ def _run_active_set(c: ActiveSet, start: int, stop: int, tick: int, thread: int)
             _pack(c, row)
     run_step(c.kernel, 0, start, stop, tick, thread)
     for k in range(c.port_count):
-        counts, places = (
-            pointer_to(c.ports[3 * k], np.int32),
-            pointer_to(c.ports[3 * k + 1], np.int32),
-        )
+        counts = pointer_to(c.ports[3 * k], np.int32)
+        places = pointer_to(c.ports[3 * k + 1], np.int32)
         for row in range(start, stop):
             if counts[row] and c.rows.sizes[row] != c.size:
                 neurons = c.neurons + row * (c.stride + 2 * LANES)

@@ -13,22 +13,27 @@ from diffpc_compiler.errors import RunError
 from diffpc_compiler.formats import Format
 from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.memory import aligned_zeros, padded
-from diffpc_compiler.native.simd import LANES
+from diffpc_compiler.native.simd import LANES, splat, store
+from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_compiler.native.team import Step
-from diffpc_compiler.network import Network
-from diffpc_compiler.operators import Conv
+from diffpc_compiler.network import Layer
 from diffpc_compiler.phases import PHASES, Phase
 from diffpc_numba.runtime.accumulators import Accumulator, new_accumulator
 from diffpc_numba.runtime.links import Places, channels_last
 from diffpc_numba.runtime.plans import LayerPlan, Wiring, field
 from diffpc_numba.runtime.ports import new_port
-from diffpc_numba.runtime.schedule.active_set import (
-    FEWEST_CYCLES,
-    FEWEST_NEURONS,
-    active_set_steps,
-    new_row_ranges,
-)
-from diffpc_numba.runtime.schedule.biases import bias_placing
+from diffpc_numba.runtime.schedule.active_set import active_set_steps, new_ranges, packable_phases
+
+
+class BiasPlacing(Struct):
+    """The first bias of a layer clears the `size` places of the register."""
+
+    values: Pointer[np.int64]
+    register: Pointer[Any]
+    size: int
+    places: Pointer[np.int32]
+    channels: int
+    repeat: int
 
 
 class Faults:
@@ -46,56 +51,37 @@ class Faults:
 
     def error(self) -> RunError:
         layer, kind, detail = self._known[self.cell[0] - 1]
-        return (
-            Overflow(layer, detail)
-            if kind == "overflow"
-            else RunError(f"layer '{layer}': {detail}")
-        )
+        if kind == "overflow":
+            return Overflow(layer, detail)
+        return RunError(f"layer '{layer}': {detail}")
 
 
-def places_of(network: Network, name: str) -> Places:
-    """Where a layer's neurons are. Channels go last if a convolution adds to its registers."""
-    layer, is_input = network.layer(name), name == network.input.name
-    connections = [*network.into(name), *(c for c in network.out_of(name) if not is_input)]
-    if len(layer.shape) > 1 and any(isinstance(c.operator, Conv) for c in connections):
+def places_of(layer: Layer, plan: LayerPlan) -> Places:
+    """The place of each of a layer's neurons in its registers."""
+    if plan.channels_last:
         return channels_last(layer.shape[0], layer.size // layer.shape[0])
     return np.arange(layer.size, dtype=np.int32)
 
 
 class LayerMemory:
     def __init__(
-        self,
-        network: Network,
-        name: str,
-        wiring: Wiring,
-        modules: Mapping[str, ModuleType],
-        rows: int,
-        faults: Faults,
+        self, layer: Layer, wiring: Wiring, module: ModuleType, rows: int, faults: Faults
     ) -> None:
-        layer, plan = self.layer, self.plan = network.layer(name), wiring.layers[name]
-        self.places, self._faults = places_of(network, name), faults
+        self.layer = layer
+        self.plan = plan = wiring.layers[layer.name]
+        self.places, self._faults = places_of(layer, plan), faults
         self.is_reordered = not np.array_equal(self.places, np.arange(layer.size))
         stride = padded(layer.size, LANES)
-        packable = (
-            _packable_phases(modules[plan.module], wiring, name)
-            if layer.size >= FEWEST_NEURONS
-            else {}
-        )
+        packable = packable_phases(module, wiring, layer)
         height = 2 * rows if packable else rows
         memory = {
             name: aligned_zeros((1 if r.source == "bias" else height, stride), storage(r.bits))
             for name, r in plan.registers.items()
         }
         self.registers = {name: values[:rows] for name, values in memory.items()}
-        fed = {
-            n: self.registers[n][:, : layer.size]
-            for n, r in plan.registers.items()
-            if r.source == "sample"
-        }
-        self.inputs = {
-            n: np.zeros(values.shape, values.dtype) if self.is_reordered else values
-            for n, values in fed.items()
-        }
+        fed = [name for name, r in plan.registers.items() if r.source == "sample"]
+        views = {name: self.registers[name][:, : layer.size] for name in fed}
+        self.inputs = {n: v.copy() if self.is_reordered else v for n, v in views.items()}
         """What the host fills, in the neurons' own order."""
         self._biases = [
             self.registers[n][0] for n, r in plan.registers.items() if r.source == "bias"
@@ -115,10 +101,10 @@ class LayerMemory:
         fields |= {field(phase, "ticks"): stage.n for phase, stage in wiring.stages.items()}
         fields |= {"size": layer.size, "stride": stride, "fault": faults.cell}
         fields |= {"status": self._status, "must_run": _must_run(plan, wiring, lengths)}
-        fields["rows"] = new_row_ranges(rows, layer.size, stride, height)
+        fields["rows"] = new_ranges(rows, layer.size, stride, height)
         self._steps = {
             phase: [self._bind(kernel, fields) for kernel in kernels]
-            for phase, kernels in modules[plan.module].KERNELS.items()
+            for phase, kernels in module.KERNELS.items()
         }
         self._active_set = {
             phase: active_set_steps(
@@ -126,8 +112,8 @@ class LayerMemory:
                 [memory[name] for name in read],
                 [memory[name] for name in written],
                 [self.ports[port] for port in plan.sends[phase]],
-                last_pack_tick=sum(lengths[p] for p in PHASES[: PHASES.index(phase) + 1])
-                - FEWEST_CYCLES * wiring.stages[phase].n,
+                n=wiring.stages[phase].n,
+                end=sum(lengths[p] for p in PHASES[: PHASES.index(phase) + 1]),
                 **{key: fields[key] for key in ("rows", "size", "stride", "status", "must_run")},
             )
             for phase, (read, written) in packable.items()
@@ -154,12 +140,20 @@ class LayerMemory:
         return rows[:, : self.layer.size].reshape(shape).swapaxes(1, 2)
 
     def placing_biases(self, weights: Mapping[str, Integers]) -> list[Step]:
-        return [s for b in self._biases for s in bias_placing(self.layer, self.places, b, weights)]
-
-    def forget(self, rows: int) -> None:
-        for name, register in self.plan.registers.items():
-            if register.source == "program":
-                self.registers[name][:rows] = 0
+        """Steps that lay the layer's biases out in their register."""
+        placings = (
+            BiasPlacing(
+                values=weights[bias.name],
+                register=register,
+                size=self.layer.size * (bias is self.layer.biases[0]),
+                places=self.places[bias.neurons],
+                channels=bias.channels,
+                repeat=bias.repeat,
+            )
+            for register in self._biases
+            for bias in self.layer.biases
+        )
+        return [Step(_place_bias, placing) for placing in placings]
 
     def step(self, phase: Phase, cycle: int, offset: int, tick: int) -> Step | None:
         """What the layer does on this tick of a cycle, which is `tick` of the whole iteration."""
@@ -181,19 +175,6 @@ class LayerMemory:
         return Format(self.plan.registers[register].bits, 0).limit
 
 
-def _packable_phases(module: ModuleType, wiring: Wiring, layer: str) -> dict[Phase, Any]:
-    """The phases in which the layer packed_registers, each with the registers that it reads and writes."""
-    found = {}
-    for phase, (kernel, *_) in module.KERNELS.items():
-        names = getattr(kernel.function.__annotations__["layer"], "packed_registers", None)
-        if names and wiring.stages[phase].cycles > FEWEST_CYCLES:
-            # Unpacking would write over whatever a synapse had added meanwhile.
-            written = {(layer, register) for register in names[1]}
-            if written.isdisjoint(synapse.register for synapse in wiring.synapses):
-                found[phase] = names
-    return found
-
-
 def _must_run(plan: LayerPlan, wiring: Wiring, lengths: Mapping[Phase, int]) -> NDArray[np.int32]:
     """For each tick, whether its cycle differs from the last, so that a skipping layer must run."""
     flags = []
@@ -205,3 +186,12 @@ def _must_run(plan: LayerPlan, wiring: Wiring, lengths: Mapping[Phase, int]) -> 
         must_run[plan.only_cycle.get(phase, 0) * n] = 1
         flags.append(must_run)
     return np.concatenate(flags)
+
+
+@Kernel
+def _place_bias(b: BiasPlacing, start: int, stop: int, tick: int, thread: int) -> None:
+    for i in range(0, b.size, LANES):
+        store(b.register, i, splat(0, np.int32))
+    for channel in range(b.channels):
+        for k in range(channel * b.repeat, (channel + 1) * b.repeat):
+            b.register[b.places[k]] += b.values[channel]

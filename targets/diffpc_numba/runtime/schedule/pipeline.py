@@ -5,11 +5,12 @@ cache, where a whole batch would not.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from diffpc_compiler.engines.machine import Predict
 from diffpc_compiler.formats import Formats
 from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.structs import Pointer, Struct
@@ -26,9 +27,7 @@ from diffpc_compiler.phases import INFERENCE, Phase
 from diffpc_compiler.standalone.feeding import chunks
 from diffpc_compiler.standalone.preparation import Preparation
 from diffpc_compiler.training.batches import Batch, Feeder
-
-if TYPE_CHECKING:
-    from diffpc_numba.runtime.schedule.simulator import Simulator
+from diffpc_numba.runtime.schedule.simulator import Simulator
 
 NO_BATCH = -1
 SAMPLES_PER_LAUNCH = 2048
@@ -57,7 +56,7 @@ class Pipeline:
     """The steps that feed, run and read the simulator, for samples of the type of `x`."""
 
     def __init__(
-        self, simulator: "Simulator", formats: Formats, preparation: Preparation, x: NDArray[Any]
+        self, simulator: Simulator, formats: Formats, preparation: Preparation, x: NDArray[Any]
     ) -> None:
         network, self.simulator = simulator.network, simulator
         self.layers, self._feeder = simulator.layers, Feeder(network, preparation)
@@ -112,7 +111,7 @@ class _Predicting(NamedTuple):
 class Predictor:
     """See `Machine.predictor`."""
 
-    def __init__(self, simulator: "Simulator", formats: Formats, preparation: Preparation) -> None:
+    def __init__(self, simulator: Simulator, formats: Formats, preparation: Preparation) -> None:
         self._simulator, self._formats, self._preparation = simulator, formats, preparation
         self._built: dict[np.dtype[Any], _Predicting] = {}
 
@@ -147,6 +146,13 @@ class Predictor:
             launch(in_order(pipeline.feeding), len(batch))
             simulator.run(len(batch), INFERENCE)
         raise AssertionError("a sample failed in one batch and not in another")
+
+
+class PipelinedSimulator(Simulator):
+    """The machine of an emitted package: a simulator that predicts through a `Pipeline`."""
+
+    def predictor(self, formats: Formats, preparation: Preparation) -> Predict | None:
+        return Predictor(self, formats, preparation) if self.has_plain_ends else None
 
 
 @Kernel

@@ -2,37 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.machine import (
-    Integers,
-    Machine,
-    Name,
-    Predict,
-    Snapshot,
-    Spikes,
-    check_sum,
-)
-from diffpc_compiler.formats import Formats
+from diffpc_compiler.engines.machine import Integers, Machine, Name, Snapshot, Spikes
 from diffpc_compiler.native.memory import padded
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.native.team import Step, in_order, in_parallel, launch
 from diffpc_compiler.network import Connection, Network
-from diffpc_compiler.operators import Conv, Winners
+from diffpc_compiler.operators import Winners
 from diffpc_compiler.phases import Phase
-from diffpc_compiler.standalone.preparation import Preparation
-from diffpc_numba.learning.plasticity import PlasticWeights
-from diffpc_numba.learning.sums import Factors, UpdateSums
+from diffpc_numba.runtime.links import Projection, channels_last
 from diffpc_numba.runtime.plans import Wiring
 from diffpc_numba.runtime.ports import MOST_ROWS
-from diffpc_numba.runtime.schedule.connections import Projection
-from diffpc_numba.runtime.schedule.layers import Faults, LayerMemory
-from diffpc_numba.runtime.schedule.pipeline import Predictor
+from diffpc_numba.runtime.schedule.layers import Faults, LayerMemory, places_of
 from diffpc_numba.runtime.schedule.ticks import TickSchedule
 
 PRIMING_NEURONS = 1 << 17
@@ -41,64 +28,53 @@ CACHED_WEIGHTS = 400_000
 """This many weights stay in cache by themselves, if fewer samples tiled them."""
 
 
-class _Summing(NamedTuple):
-    """What `sum_updates` keeps for as long as it is asked for as many sums, in the same place."""
-
-    wanted: int
-    out: Mapping[str, NDArray[Any]]
-    sums: UpdateSums
-    step: Step
-    may_overflow: list[Connection]
-
-
 class Simulator(Machine):
     def __init__(self, network: Network, wiring: Wiring, modules: Mapping[str, ModuleType]) -> None:
         self.network, self._wiring, self._modules = network, wiring, modules
-        transposed = {synapse.connection for synapse in wiring.synapses if synapse.transposed}
-        self.projections = [
-            Projection(network, connection, both_ways=index in transposed)
-            for index, connection in enumerate(network.connections)
-        ]
+        self.projections = [self._projection(index) for index in range(len(wiring.connections))]
         self._neurons = sum(layer.size for layer in network.layers[1:])
         weights = sum(map(math.prod, network.weight_shapes().values()))
         most = MOST_ROWS if weights > CACHED_WEIGHTS else MOST_ROWS // 2
         self.tile = min(most, max(2, PRIMING_NEURONS // self._neurons))
         """How many samples a thread takes at a time."""
         self._weights: Mapping[str, Integers] = {}
-        self._packings: dict[bool, Step] = {}
-        self._summing: _Summing | None = None
-        self.plastic: PlasticWeights | None = None
+        self._packings: dict[str, Step] = {}
         self.layers: dict[str, LayerMemory] = {}
         self._count = self._most = 0
         self._allocate(LANES)
 
-    def load(self, weights: Mapping[str, Integers]) -> None:
-        self.reload(weights, {})
+    def _projection(self, index: int) -> Projection:
+        wiring, c = self._wiring, self.network.connections[index]
+        plan, ends = wiring.connections[index], map(self.network.layer, (c.source, c.target))
+        source, target = (places_of(layer, wiring.layers[layer.name]) for layer in ends)
+        window = c.pool and c.pool.window
+        pooled = channels_last(window.channels, window.positions) if window else source
+        shape = self.network.weight_shapes()[c.weight] if c.weight else ()
+        both_ways = any(s.transposed and s.connection == index for s in wiring.synapses)
+        link = plan.link(c, pooled, target, plan.weight_limit, shape, both_ways)
+        return plan.projection(link, source)
 
-    def reload(self, weights: Mapping[str, Integers], changed: Mapping[str, NDArray[Any]]) -> None:
-        packing = self._packings.get(bool(changed)) if weights is self._weights else None
+    def load(self, weights: Mapping[str, Integers]) -> None:
+        self._load(weights, "all", lambda arrays: self.packing(self.projections, arrays))
+
+    def _load(self, weights: Mapping[str, Integers], key: str, build: Callable[..., Step]) -> None:
+        """Launch the packing step that `build` makes, cached under `key` if it copies no array."""
+        packing = self._packings.get(key) if weights is self._weights else None
         if packing is None:
             arrays: dict[str, Any] = {
                 name: np.asfortranarray(values, np.int16 if values.ndim > 1 else np.int64)
                 for name, values in weights.items()
             }
-            packing = self.packing(self.projections, arrays, changed)
+            packing = build(arrays)
             if weights is not self._weights:
                 self._weights, self._packings = weights, {}
-            if all(array is weights[name] for name, array in arrays.items()):  # it sees changes
-                self._packings[bool(changed)] = packing
+            if all(array is weights[name] for name, array in arrays.items()):
+                self._packings[key] = packing
         launch(packing)
 
-    def packing(
-        self,
-        projections: Sequence[Projection],
-        weights: Mapping[str, Any],
-        changed: Mapping[str, Any],
-    ) -> Step:
-        """A step that takes these connections' weights, and all biases, as they are then."""
-        steps = [
-            step for projection in projections for step in projection.packing(weights, changed)
-        ]
+    def packing(self, projections: Sequence[Projection], weights: Mapping[str, Any]) -> Step:
+        """A step that packs these projections' weights, and all biases, as they are when it runs."""
+        steps = [step for each in projections for step in each.link.packing(weights)]
         steps += [s for layer in self.layers.values() for s in layer.placing_biases(weights)]
         return in_order(steps)
 
@@ -162,9 +138,6 @@ class Simulator(Machine):
         }
         return found == fed and not any(layer.inputs for layer in self._reordered)
 
-    def predictor(self, formats: Formats, preparation: Preparation) -> Predict | None:
-        return Predictor(self, formats, preparation) if self.has_plain_ends else None
-
     def trace(self, count: int, phases: Sequence[Phase]) -> Iterator[Snapshot]:
         for layer in self._reordered:
             layer.place_inputs(count)
@@ -190,61 +163,13 @@ class Simulator(Machine):
                     tally[...] = 0
         return Spikes(priming, relaxation)
 
-    def presynaptic(self, connection: Connection) -> Integers:
-        pooled = self.projections[self.network.connections.index(connection)].pooled_pre(
-            self._count
-        )
-        return self.read(connection.source, "pre") if pooled is None else pooled
-
-    def sum_updates(self, factors: Factors, out: Mapping[str, NDArray[Any]]) -> None:
-        kept = self._summing
-        if kept is None or kept.wanted != len(factors) or kept.out is not out:
-            sums = UpdateSums(self.projections, self.layers, factors, out)
-            step = in_order([in_parallel(sums.per_sample, self.tile), sums.per_batch])
-            kept = _Summing(len(factors), out, sums, step, self.may_overflow(self._rows))
-            self._summing = kept
-        for c in kept.may_overflow:
-            pre, post = self.presynaptic(c), self.read(c.target, "post")
-            check_sum(int(np.abs(pre).max()) * int(np.abs(post).max()) * post.size)
-        kept.sums.scale(factors, self._count)
-        launch(kept.step, self._count)
-
-    def may_overflow(self, samples: int) -> list[Connection]:
-        """The connections whose formats alone do not prove that their update fits 64 bits."""
-
-        def bound(c: Connection) -> int:
-            positions = c.operator.window.positions if isinstance(c.operator, Conv) else 1
-            limits = self.layers[c.source].limit("pre") * self.layers[c.target].limit("post")
-            return limits * samples * positions * c.divisor
-
-        return [c for c in self.network.connections if c.weight and bound(c) >= 2**63]
-
-    def forget(self) -> None:
-        for layer in self.layers.values():
-            layer.forget(self._most)
-        launch(in_order(self.ticks.forgetting()), self._most)
-
-    def store(self, stored: Mapping[str, Integers]) -> None:
-        self.plastic = PlasticWeights(self._wiring.plasticity, self._modules, self._weights, stored)
-        self.load(self.plastic.used)
-
-    def adapt(self, key: int, rate: int) -> None:
-        assert self.plastic
-        self.plastic.schedule(np.array([key], np.uint64), [rate])
-        launch(self.plastic.adapting(self.layers))
-        self.load(self.plastic.used)
-
-    def stored(self) -> Mapping[str, Integers]:
-        assert self.plastic
-        return self.plastic.stored
-
     def _allocate(self, rows: int) -> None:
         wiring, counters = self._wiring, list(self._counters())
         self._rows = self._count = 0  # so that if this is cut short, the next run starts it again
-        self.faults = Faults()
+        self.faults = faults = Faults()
         self.layers = {
-            name: LayerMemory(self.network, name, wiring, self._modules, rows, self.faults)
-            for name in wiring.layers
+            n: LayerMemory(self.network.layer(n), wiring, self._modules[p.module], rows, faults)
+            for n, p in wiring.layers.items()
         }
         for new, old in zip(self._counters(), counters, strict=False):
             new[: len(old)] = old
@@ -256,7 +181,6 @@ class Simulator(Machine):
         if self._weights:
             self.load(self._weights)
         self._plans: dict[int, Step] = {}
-        self._summing = None
         if wiring.streaming:
             launch(in_order(self.ticks.forgetting()))
         self._rows = rows

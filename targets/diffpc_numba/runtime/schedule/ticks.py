@@ -7,9 +7,9 @@ from functools import cache
 from diffpc_compiler.engines.machine import Name
 from diffpc_compiler.native.team import Step, in_order
 from diffpc_compiler.phases import INFERENCE, PHASES, Phase
+from diffpc_numba.runtime.links import Projection
 from diffpc_numba.runtime.plans import SynapsePlan, Wiring
 from diffpc_numba.runtime.ports import MOST_ROWS
-from diffpc_numba.runtime.schedule.connections import Projection
 from diffpc_numba.runtime.schedule.layers import LayerMemory
 
 RELAXING_NEURONS = 4096
@@ -83,5 +83,5 @@ class TickSchedule:
 
     def _pooling_pre(self) -> Iterator[Step]:
         for projection in self.projections:
-            source = self.layers[projection.connection.source]
+            source = self.layers[projection.link.connection.source]
             yield from projection.pooling_pre(source.registers["pre"], source.accumulator("pre", 1))
