@@ -1,4 +1,4 @@
-"""Running the generated code in this process, or packing it to run by itself."""
+"""The Numba target: it runs generated code in this process, or emits it as a package."""
 
 from typing import Any
 
@@ -28,8 +28,8 @@ It needs Python 3.10 or later, and `pip install numba`.
 | File | What it holds |
 |---|---|
 | `simulator/*_layer*.py` | Each kind of layer's unit programs, as vector code |
-| `simulator/machine.py` | The layers' sizes, constants and thresholds, and their synapses |
-| `simulator/runtime/` | PlasticMatrix, vectors and threads, which are the same for every network |
+| `simulator/machine.py` | The wiring: sizes, constants, thresholds, and each connection's classes |
+| `simulator/runtime/` | The simulator, and the kernels for this network's kinds of connection |
 """
 
 
@@ -50,7 +50,7 @@ class NumbaTarget(FixedPointTarget):
         simulator = engine.machine
         if not isinstance(simulator, LearningSimulator) or not simulator.has_plain_ends:
             return None
-        needs_checks = simulator.may_overflow(optimizer.settings.batch)  # which `sum_updates` makes
+        needs_checks = simulator.may_overflow(optimizer.settings.batch)  # in `sum_updates`
         return None if needs_checks else NumbaTrainer(engine, simulator, optimizer)
 
     def package(self, graph: Graph) -> dict[str, str]:

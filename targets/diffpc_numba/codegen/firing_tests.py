@@ -1,4 +1,4 @@
-"""A cheap test for whether a neuron will do anything during a cycle's ticks.
+"""Firing tests: one comparison that shows that a neuron is silent for a whole cycle.
 
 Until a neuron fires, its registers stay as they are and only the thresholds change. So a guard
 `f(registers) > g(thresholds)` can hold on some tick only if it holds for the least g of the cycle.
@@ -14,9 +14,9 @@ from diffpc_compiler.ir.expr import operands, rewrite
 
 
 def independent_parts(block: Block) -> list[Block]:
-    """The block cut wherever what comes after neither affects nor is affected by what came before.
+    """The block, split into consecutive parts with no data dependence between them.
 
-    Activity and errors fire apart, so a neuron that tests for one need not run the other's ticks.
+    Activity and errors fire separately, so a neuron that may send one skips the other's ticks.
     """
     for cut in range(1, len(block)):
         first, rest = block[:cut], block[cut:]
@@ -32,7 +32,7 @@ class FiringTest(NamedTuple):
     block: Block
     condition: Expr
     thresholds: tuple[Expr, ...]
-    """All that the condition takes from tables. Lowering any of them can only make it true."""
+    """The condition's terms that read tables. Lowering one never makes the condition false."""
 
     def given(self, value: Callable[[Expr], Expr]) -> Expr:
         """The condition, with another value in place of each threshold."""

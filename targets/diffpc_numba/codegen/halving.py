@@ -2,7 +2,7 @@
 
 A neuron fires if its gap exceeds the threshold, and the spike takes that off the gap. Under
 thresholds 2ᵏ, …, 4, 2, 1, its spikes are therefore the binary digits of gap − 1. A bound on
-x_A shrinks just as the gap does, so the lesser of the two counts. TickSchedule that a pass has changed
+x_A shrinks just as the gap does, so the lesser of the two counts. Ticks that a pass has changed
 are not recognised, and run one by one.
 """
 
@@ -16,7 +16,7 @@ from diffpc_compiler.passes.rule import track
 
 
 class Halving(NamedTuple):
-    """`actual` moves by the digits of `rise` or of `fall` that the thresholds cover."""
+    """A closed form: `actual` moves by the bits of `rise` or `fall` that the thresholds cover."""
 
     actual: Ref
     threshold: Ref
@@ -66,7 +66,7 @@ def halving_of(block: Block, core: Core, phase: Phase, n: int) -> Halving | None
 def _room(
     guard: Expr, threshold: Ref, actual: Ref, varying: set[str], *, is_rising: bool
 ) -> Expr | None:
-    """How far the guard lets `actual` go, if each spike takes its threshold off that."""
+    """The distance that the guard lets `actual` move, if each spike reduces it by its threshold."""
     match guard:
         case Op("gt" | "ge" as name, (room, right)) if right == threshold:
             match room:

@@ -45,23 +45,23 @@ class KernelPrinter:
         self.taken = {*RESERVED, *core.registers, *core.constants, *core.tables}
         self.locals: dict[object, str] = {}
         self.checks: dict[tuple[str, str], str] = {}
-        """What can go wrong, each with the variable that shows whether it did."""
+        """The kernel's possible faults, each with the variable that detects it."""
         self.tests = self.firing_tests()
         stems = (min(writes(t.block), default="ticks") for t in self.tests)
         self.lists = [
             (self.local(s, "candidates", k), self.local(s, "listed", k))
             for k, s in enumerate(stems)
         ]
-        """For each test, the variables for the vectors that it has candidate_loops, and for their number."""
+        """For each firing test, two variables: the list of vectors that pass it, and its length."""
         is_plain = all(isinstance(statement, Assign) for statement in program.on_cycle)
         self.may_skip = self.fused and is_plain and bool(self.tests or not program.on_tick)
-        """A cycle that changes nothing, and that no spike follows, need not be run again."""
+        """Whether a cycle is skipped when the last changed nothing and no spike has arrived."""
         carried = _needed(program.on_cycle) & writes(program.on_cycle)
         self.state = carried if self.may_skip else set()
 
     @property
     def packed_registers(self) -> tuple[list[str], list[str]] | None:
-        """The registers that it reads and writes, if it can run on packed neurons."""
+        """The registers that the kernel reads and writes, if it can run on an active set."""
         statements, registers = self.program.statements, self.core.registers
         written = writes(statements)
         read = (_needed(statements) & registers.keys()) | writes(self.program.on_tick)
@@ -70,7 +70,7 @@ class KernelPrinter:
         return sorted(read), sorted(written)
 
     def firing_tests(self) -> list[FiringTest]:
-        """`on_tick` in parts, each with a test for whether it can do anything, if all have one."""
+        """A firing test for each independent part of `on_tick`, or none unless all have one."""
         on_cycle, on_tick, core = self.program.on_cycle, self.program.on_tick, self.core
         parts = independent_parts(on_tick)
         tests = [t for part in parts if (t := firing_test_of(part, core.registers, core.tables))]
@@ -146,7 +146,7 @@ class KernelPrinter:
         ]
 
     def candidate_loop(self, number: int, test: FiringTest) -> list[str]:
-        """The ticks of the vectors that were listed. A branch on each would be mispredicted."""
+        """The tick loop, over a list of candidates because a branch on each would mispredict."""
         candidates, listed = self.lists[number]
         halving = self.fused and halving_of(test.block, self.core, self.phase, self.stage.n)
         body = self.closed_form(halving, test.block) if halving else self.body((), test.block)
@@ -175,7 +175,7 @@ class KernelPrinter:
         ]
 
     def section(self, block: Block, body: list[str]) -> list[str]:
-        """The body, between the loads that it needs and the stores and spikes that it makes."""
+        """The body, with its loads before it and its stores and sends after it."""
         ports = sorted(sends(block))
         lines = self.loads(_needed(block))
         if ports or any(isinstance(statement, Require) for statement in flatten(block)):
@@ -280,7 +280,7 @@ class KernelPrinter:
 
 
 def _needed(block: Block) -> set[str]:
-    """The names whose values from before the block matter: all but those that it first sets."""
+    """The block's live-in names: those whose values from before it are used."""
     needed, ready = set[str](), set[str]()
     for statement in block:
         partly_set = writes([statement]) if isinstance(statement, When) else set()

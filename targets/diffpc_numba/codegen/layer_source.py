@@ -51,7 +51,7 @@ def _kernel(printer: KernelPrinter, name: str) -> list[str]:
 
 
 def _fields(core: Core, kernel: str) -> list[str]:
-    """What the kernel reads of the layer."""
+    """The struct's fields: each `layer.name` that the kernel reads, with its type."""
     kinds = dict.fromkeys(("status", "must_run"), "Pointer[np.int32]")
     kinds |= {"fault": "Pointer[np.int64]", "rows": "RowRanges"}
     kinds |= {field(n): f"Pointer[np.{storage(f.bits).__name__}]" for n, f in core.formats.items()}

@@ -6,7 +6,7 @@ from diffpc_compiler.standalone.noise import NOISE_BITS
 from diffpc_numba.codegen.vector_text import variable, vector_text
 
 TEMPLATE = '''\
-"""Local learning, printed from its rule."""
+"""Local learning: the kernel that applies one plasticity rule to a weight matrix."""
 
 import numpy as np
 

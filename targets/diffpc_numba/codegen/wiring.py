@@ -1,4 +1,4 @@
-"""Splitting a graph into code, which layers of one kind share, and numbers, which are their own.
+"""Splitting a graph into code, which layers of one kind share, and the wiring, which is data.
 
 Sizes, shifts and thresholds reach the kernels as data. So a deeper or wider network, or a change
 of formats in the middle of training, compiles nothing new.

@@ -42,7 +42,7 @@ def bias_summing(bias: Bias, places: Places, post: Array, out: Array) -> UpdateS
 
 @Kernel
 def _sum_samples(u: BiasUpdate, start: int, stop: int, tick: int, thread: int) -> None:
-    """Sum `post` per thread, because the samples that a thread has just relaxed are in its cache."""
+    """Sum `post` per thread, as the samples that a thread has just relaxed are in its cache."""
     sums = u.sums + thread * u.stride
     for i in range(0, u.stride, LANES):
         total = load(sums, i)

@@ -58,7 +58,7 @@ LINE = 32
 
 
 class Operand(Struct):
-    """A register, and the copy of it that is copy until the whole batch has run."""
+    """`pre` or `post`: the register, and a copy of the whole batch, as tiles reuse its rows."""
 
     register: Pointer[np.int32]
     stride: int
@@ -72,14 +72,14 @@ class Update(Struct):
     pre: Operand
     post: Operand
     lists: Port
-    """`MOST_ROWS` for each thread."""
+    """Each input's list of active samples. A thread has `MOST_ROWS` lists."""
     wide: WideProduct
     block: Pointer[np.int16]
-    """16 × 16 entries of each plane, for each thread."""
+    """Scratch memory for transposing: 16 × 16 entries of each plane, for each thread."""
     inputs: Pointer[np.int32]
     out: Pointer[np.float32]
     window: int
-    """Unless this is 0, each thread has this much of `out`, for only the neurons in hand."""
+    """The size of each thread's own part of `out` in a fused step, and otherwise 0."""
     factor: float
     accumulates: int
 
@@ -101,7 +101,7 @@ class DenseUpdate(WeightUpdate[DenseLink]):
     def fused_step(
         self, pre: Array, post: Array, stepping: Callable[[Array], Step], weight: Array
     ) -> UpdateSteps | None:
-        """A few inputs at a time, while in cache. `stepping` is given each thread's sums."""
+        """The fused step, a few inputs at a time while in cache. `stepping` is given their sums."""
         if not np.array_equal(self.link.inputs, np.arange(len(self.link.source))):
             return None
         windows = aligned_zeros((THREADS, MOST_ROWS * (len(weight) + 2)), np.float32)
@@ -132,7 +132,7 @@ class DenseUpdate(WeightUpdate[DenseLink]):
 
 @Kernel
 def repack(p: Packing, start: int, stop: int, tick: int, thread: int) -> None:
-    """Write only the weights that differ, each of which costs a cache miss in Wᵀ."""
+    """Pack only the weights that differ, because each write costs a cache miss in Wᵀ."""
     for row in range(start, stop):
         if not p.changed[p.inputs[row]]:
             continue
@@ -165,7 +165,7 @@ def sum_rows_twice(
 
 @inline
 def _copy_row(f: Operand, row: int, sample: int) -> None:
-    """Other threads read it next, so give them half the bytes, and in their order."""
+    """Copy a row into 16-bit panels, which halves the bytes that other threads must fetch."""
     values, peaks = f.register + row * f.stride, splat(0, np.int32)
     for column in range(0, f.size, LANES):
         part = load_first(values, column, f.size - column)
@@ -173,7 +173,7 @@ def _copy_row(f: Operand, row: int, sample: int) -> None:
         claim(place_of(f.copy, sample + 2, column), 0)
         peaks = maximum(peaks, abs(part))
     peak = largest(peaks)
-    either = max(peak, f.peaks[sample])  # planes that it used last time must be cleared
+    either = max(peak, f.peaks[sample])  # planes that the last batch used must be cleared
     for plane in range(0 if either <= SHORT else 3 if either >> 2 * DIGIT else 2):
         for column in range(0, f.size, LANES):
             part = digit(load_first(values, column, f.size - column), plane * DIGIT, DIGIT)
@@ -200,7 +200,7 @@ def _across_samples(block: Pointer[np.int16], planes: int, neuron: int) -> Vecto
 
 @inline
 def _list_samples(u: Update, start: int, stop: int, thread: int) -> None:
-    """List the samples in which either of two neurons was active, and the layer above erred."""
+    """List, for each pair of inputs, the samples in which one is active and `post` is not 0."""
     lists, block, copy = u.lists, u.block + thread * 3 * LANES * LANES, u.pre.copy
     planes = 1 if greatest_magnitude(u.pre.peaks, u.samples) <= SHORT else 3
     for neuron in range(start, stop, LANES):

@@ -25,14 +25,14 @@ callable_in_kernels(neuron_noise)
 
 
 class Samples(Struct):
-    """A kernel's tick says which of them has just run."""
+    """Each sample's random key and learning rate. A kernel's tick is the index into them."""
 
     keys: Pointer[np.uint64]
     rates: Pointer[np.int64]
 
 
 class PlasticMatrix(Struct):
-    """`stored` and `used` are `[inputs, outputs]`. A bias has one input."""
+    """A plastic weight, with `stored` and `used` as `[inputs, outputs]`. A bias has one input."""
 
     samples: Samples
     number: int
@@ -46,7 +46,7 @@ class PlasticMatrix(Struct):
 
 @inline
 def noise_of(s: PlasticMatrix, sample: int, end: int, neuron: int) -> int:
-    """As `synapse_noise` has it, where end 0 is postsynaptic."""
+    """One neuron's term of `synapse_noise`. End 0 is postsynaptic, and end 1 presynaptic."""
     stream = np.uint64(2 * s.number + end)
     return int(np.int64(neuron_noise(s.samples.keys[sample], stream, np.uint64(neuron))))
 

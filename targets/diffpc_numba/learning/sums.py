@@ -24,7 +24,7 @@ UPDATES: dict[type[Link], type[WeightUpdate[Any]]] = {DenseLink: DenseUpdate, Co
 
 
 class UpdateSums:
-    """Each update whose key is in `wanted` goes to `out`, unless it has a summing of its `own`."""
+    """The steps that sum each `wanted` update into `out`. Steps in `own` replace a connection's."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class UpdateSums:
         self._scale: tuple[object, int] = None, 0
 
     def scale(self, factors: Factors, samples: int) -> None:
-        """Say what multiplies each sum, and how many samples a batch has."""
+        """Set each sum's factor, and the batch size."""
         if factors is not self._scale[0] or samples != self._scale[1]:
             for key, summing in self._summings.items():
                 summing.arguments.set(factor=factors[key], samples=samples)

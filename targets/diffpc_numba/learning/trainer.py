@@ -1,4 +1,4 @@
-"""Learning batch after batch in machine code. Python would cost more than a small batch does."""
+"""The trainer: a loop over batches in machine code, as Python costs more than a small batch."""
 
 import weakref
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from diffpc_numba.runtime.schedule.pipeline import Pipeline, write_integers
 
 class Batches(Struct):
     steps: Pointer[np.int64]
-    """What runs a batch, and what learns from it."""
+    """Two steps: one runs a batch, and the other updates the weights."""
     size: int
     fault: Pointer[np.int64]
     done: Pointer[np.int64]
@@ -90,7 +90,7 @@ class NumbaTrainer(Trainer):
         return pipeline
 
     def _optimizer_step(self) -> tuple[UpdateSums, Step]:
-        """Sum, step and pack. A dense weight does all three in one pass, unless it is clipped."""
+        """The update sums, and a step that sums, optimises and packs, fused where a link allows."""
         engine, simulator, optimizer = self._engine, self._simulator, self._optimizer
         projections, fused = simulator.projections, {}
         for each in [] if optimizer.settings.clip else projections:

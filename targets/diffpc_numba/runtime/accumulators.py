@@ -1,4 +1,4 @@
-"""Adding a synapse's sums to a register, and never letting it wrap."""
+"""Accumulators: adding a synapse's sums to a register, and reporting any overflow."""
 
 from typing import Any
 
@@ -11,18 +11,18 @@ from diffpc_numba.runtime.ports import report
 
 
 class Accumulator(Struct):
-    """A register as one synapse sees it."""
+    """A register, with the factor and the limits that apply to one synapse's sums."""
 
     register: Pointer[Any]
     stride: int
     limit: int
     factor: int
     most: int
-    """A sum greater than this overflows the register, whatever it held."""
+    """The largest sum that may fit. A greater one overflows, whatever the register held."""
     has_headroom: int
-    """Whether the register's own type holds it plus any lesser sum."""
+    """Whether the register's type holds its value plus a scaled sum of `most`, without wrapping."""
     status: Pointer[np.int32]
-    """For each sample, whether the layer has anything to do in the next cycle."""
+    """The layer's status for each sample, which a delivery sets to `RECEIVED`."""
     fault: Pointer[np.int64]
     code: int
 

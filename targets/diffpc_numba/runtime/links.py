@@ -1,6 +1,7 @@
-"""What the simulator needs of each kind of connection, and the simplest kind.
+"""The interfaces of links and projections, and the identity link.
 
-A layer's neurons are not always in memory in their own order. `places[k]` is where neuron k is.
+A neuron's place is its index in a register, which differs from its own with channels last.
+`places[k]` is the place of neuron k.
 """
 
 from abc import ABC, abstractmethod
@@ -42,7 +43,7 @@ class Link(ABC):
     """How many positions of the target share each weight."""
 
     def __post_init__(self) -> None:  # noqa: B027
-        """Build its tables."""
+        """Build the link's tables."""
 
     @abstractmethod
     def delivery(self, port: Port, accumulator: Accumulator, *, transposed: bool) -> Step:
@@ -61,7 +62,7 @@ class Projection:
     source: Places
 
     def allocate(self, rows: int) -> None:
-        """Make its own memory for this many samples."""
+        """Allocate the pool's memory, if any, for this many samples."""
 
     def delivery(
         self, port: Port, accumulator: Accumulator, *, transposed: bool, is_priming: bool

@@ -1,4 +1,4 @@
-"""The numbers of a network, as the generator hands them to the simulator."""
+"""The wiring: a network's sizes, constants and connections, as the simulator takes them."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from diffpc_numba.runtime.links import ConnectionPlan
 OWN_FIELDS = {"size", "stride", "rows", "status", "must_run", "packed_registers"}
 OWN_FIELDS |= {"fault", "first_fault", "faults"}
 MOST_TESTS = 4
-"""A kernel lists the vectors that wake for up to this many independent parts of its ticks."""
+"""The most firing tests in one kernel. Each needs scratch memory for its list of candidates."""
 
 
 class StagePlan(NamedTuple):
@@ -29,7 +29,7 @@ class LayerPlan(NamedTuple):
     constants: dict[str, int]
     tables: dict[str, dict[Phase, list[int]]]
     sends: dict[Phase, list[str]]
-    """The ports of each phase in which it has a program."""
+    """The ports that it sends on, for each phase in which it has a program."""
     only_cycle: dict[Phase, int]
     channels_last: bool
 

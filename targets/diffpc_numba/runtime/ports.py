@@ -1,4 +1,4 @@
-"""A port: for each sample, the list of neurons that have just sent something, and what."""
+"""Ports. For each sample, a port lists events: the place of a neuron that sent, and the value."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class Port(Struct):
     values: Pointer[np.int32]
     pairs: Pointer[np.int16]
     factors: Pointer[np.int64]
-    """The values in 16 bits, and their sum, once a product has wanted them."""
+    """`pairs` holds the values in 16 bits and `factors` their sum, once `is_short` has run."""
     stride: int
     priming_tally: Pointer[np.int64]
     """Spikes before relaxation, for each sample."""
@@ -54,6 +54,6 @@ def add_to_tally(port: Port, at: int, spikes: Vector) -> None:
 
 @inline
 def report(fault: Pointer[np.int64], code: int) -> None:
-    """Record a fault, unless there is one already, of which this may be a mere result."""
+    """Record a fault. The first is kept, because later ones may only be its consequences."""
     if fault[0] == 0:
         fault[0] = code

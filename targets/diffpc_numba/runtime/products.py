@@ -57,7 +57,7 @@ def _add_pairs(e: Emitter, sums: Value, rows: Iterable[Any], factors: Any, name:
 
 
 def _add_widening(e: Emitter, sums: Value, rows: Iterable[Any], pairs: Value, index: Value) -> Any:
-    """Two multiply-adds that widen 16 bits to 32, as NEON has."""
+    """The portable form of a pair's multiply-add: two that widen 16 bits to 32, as NEON has."""
     build, result, short = e.builder, sums.ir, VectorType(types.int16, sums.type.lanes)
     for offset, row in enumerate(rows):
         element = build.gep(e.address(pairs, index, ir.IntType(16)), [ir.IntType(64)(offset)])
@@ -123,7 +123,7 @@ def add_pair_products(e: Emitter, sums: Value, row: Value, pairs: Value, index: 
 
 @primitive(lambda sums, *args: sums)
 def column_sums(e: Emitter, sums: Value, panel: Value, factors: Value) -> Any:
-    """The sum of each column. `factors` is the total of all that multiplied the rows."""
+    """Each column's sum, from `add_two_rows`' order. `factors` totals the rows' multipliers."""
     build, lanes = e.builder, sums.type.lanes
     width, _ = _multiply_add(e, lanes) or (8, "")
 
@@ -141,7 +141,7 @@ def column_sums(e: Emitter, sums: Value, panel: Value, factors: Value) -> Any:
 
 @primitive(lambda panel, dtype: VectorType(dtype.instance_type, 512 // panel.dtype.bitwidth))
 def zero_row(e: Emitter, panel: Value, dtype: Value) -> Any:
-    """`zero_row(panel, dtype)`: a lane for each of its columns."""
+    """`zero_row(panel, dtype)`: a zero vector with a lane for each of the panel's columns."""
     return e.llvm(e.result)(None)
 
 
@@ -176,6 +176,6 @@ def sum_rows(
 
 @inline
 def digit(value: Vector, shift: int, bits: int) -> Vector:
-    """These bits of each magnitude, with its sign."""
+    """A digit of each value: `bits` bits of its magnitude from `shift` up, with its sign."""
     part = abs(value) >> shift & (1 << bits) - 1
     return where(value < 0, -part, part)

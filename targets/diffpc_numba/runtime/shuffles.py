@@ -1,4 +1,4 @@
-"""Moving lanes about: listing a vector's non-zero lanes, and transposing a block."""
+"""Vector shuffles: listing a vector's non-zero lanes, interleaving, and transposing a block."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,12 +12,12 @@ from diffpc_compiler.native.simd import LANES
 
 GROUP = 8
 BIAS = 128
-"""An 8-bit matrix is stored with this added to its even columns, which makes them unsigned."""
+"""The offset that an 8-bit matrix adds to its even columns, to make them unsigned."""
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 
 
 def _set_bits_table(module: Any) -> Any:
-    """For each byte, the places of its set bits, and then zeros."""
+    """A table that lists each byte's set bits, padded with zeros."""
     name = "set_bits"
     if name not in module.globals:
         rows = (bytes(bit for bit in range(GROUP) if byte >> bit & 1) for byte in range(256))
@@ -88,20 +88,20 @@ def transpose(
 
 @primitive(lambda a, b: VectorType(a.dtype, 2 * a.lanes))
 def zipped(e: Emitter, a: Value, b: Value) -> Any:
-    """a[0], b[0], a[1], b[1], …"""
+    """Two vectors interleaved: a[0], b[0], a[1], b[1], …"""
     lanes = a.type.lanes
     return e.shuffle(a.ir, b.ir, [k + side for k in range(lanes) for side in (0, lanes)])
 
 
 def flip_bias(e: Emitter, row: Any) -> Any:
-    """Part of a matrix's row, from its values to how they are stored, or back."""
+    """Add or remove `BIAS` in the even columns of an 8-bit row. A wider row is left as it is."""
     if row.type.element.width != 8:
         return row
     return e.builder.xor(row, row.type([-BIAS, 0] * (row.type.count // 2)))
 
 
 def interleave(e: Emitter, pair: Sequence[Any], per_lane: int) -> list[Any]:
-    """The low halves, and the high halves, of each run of `per_lane` lanes of a and b, in turn."""
+    """Two vectors interleaved as x86 unpacks them: the low, then the high half of each run."""
     a, b = pair
     count, half = a.type.count, per_lane // 2
     low = [

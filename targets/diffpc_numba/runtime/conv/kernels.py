@@ -19,7 +19,7 @@ from diffpc_numba.runtime.products import add_pair_products, greatest_magnitude
 TILE = 4
 """The rows of a product whose sums stay in registers together."""
 PIECE = 6
-"""A piece of a product is: first row, rows, first term, terms, its matrix, and its column."""
+"""The integers that describe a piece: first row, rows, first term, terms, matrix and column."""
 
 
 class Packing(Struct):
@@ -36,16 +36,16 @@ class Convolution(Struct):
     bits: int
     """The bits of a value that one pass can take."""
     dense_from: int
-    """From this many events on, the dense product is the faster."""
+    """The number of events from which the dense product is faster."""
     size: int
     sums: Pointer[np.int32]
     wide: Pointer[np.int64]
     sums_stride: int
     is_in_place: int
     destinations: Pointer[np.int32]
-    """Where each sum goes in the accumulator, unless each `is_in_place`."""
+    """Each sum's place in the accumulator. It is not read if `is_in_place`."""
 
-    # Events. The one at a place adds rows of `tap_rows` to the sums, as its pixel's `targets` lists.
+    # Events. Each adds the `tap_rows` that its pixel's `targets` list to the sums.
     pixel: Pointer[np.int32]
     tap_row: Pointer[np.int32]
     column: Pointer[np.int32]
@@ -67,7 +67,7 @@ class Convolution(Struct):
     is_half_width: int
     """Whether its matrices have `HALF` columns, and not `LANES`."""
     is_one_product: int
-    """Whether there is one product. Spare lanes then fall only on sums that are written later."""
+    """Whether there is one product. It then stores its sums, as it rewrites any spare lanes."""
 
 
 def lanes_for(columns: int) -> int:

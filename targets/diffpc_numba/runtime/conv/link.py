@@ -1,4 +1,4 @@
-"""A convolution: events when few neurons fire, and a dense product when many do."""
+"""The convolution link: event by event when few neurons fire, and a dense product when many do."""
 
 import math
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from diffpc_numba.runtime.links import NOWHERE, Array, Link, by_place, channels_
 from diffpc_numba.runtime.ports import Port
 
 EVENT_COST = 5
-"""Adding 8 weights of an event costs about as much as this many of the dense product's."""
+"""The cost of adding 8 weights for an event, in multiples of 8 weights of the dense product."""
 BLOCK = 4096
 
 
@@ -46,7 +46,7 @@ class ConvLink(Link):
         return Step(convolve, Convolution(port=port, accumulator=accumulator, **fields))
 
     def _direction(self, *, transposed: bool) -> dict[str, Any]:
-        """The fields of a `Convolution`, but for its two ends."""
+        """The fields of one direction's `Convolution`, except its port and its accumulator."""
         conv, fed = self.conv, self.target[self.connection.neurons]
         senders, receivers = (fed, self.source) if transposed else (self.source, fed)
         count = len(self.target if transposed else self.source)
@@ -66,7 +66,7 @@ class ConvLink(Link):
         event_cost = (
             EVENT_COST * len(events["targets"]) / (len(events["target_starts"]) - 1) * width / HALF
         )
-        # A neuron that another connection feeds has a pixel that reaches nothing.
+        # A neuron that another connection feeds gets a pixel with no targets.
         nothing = {"pixel": len(events["target_starts"]) - 1, "tap_row": 0, "column": 0}
         events["target_starts"] = np.pad(events["target_starts"], (0, 1), "edge")
         events["staging"], nothing["staging"] = direction.staging, direction.image_size + 1
@@ -96,7 +96,7 @@ class ConvLink(Link):
         }
 
     def _packed(self, table: NDArray[np.int32]) -> Any:
-        """Memory that packing fills with the weights that the table numbers."""
+        """An array that `packing` fills with the weights whose indices are in the table."""
         packed = aligned_zeros(table.size, np.int16)
         self._packings.append(Packing(table=table, packed=packed))
         return packed

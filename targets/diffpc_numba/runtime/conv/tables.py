@@ -2,7 +2,7 @@
 
 Both directions are products of one form. An image is padded and laid out channels last. A row,
 one pixel of the result, reads it at the row's offset plus each term's. Going backwards, the
-pixels that fall alike against the stride share their terms, and make one product.
+pixels that are equal modulo the stride share their terms, and make one product.
 """
 
 from itertools import product
@@ -31,7 +31,7 @@ class Product(NamedTuple):
 
 
 class Direction(NamedTuple):
-    """`staging` is where each sending neuron is in an image of `image_size` values."""
+    """A direction's products. `staging` is each sender's offset in an image of `image_size`."""
 
     staging: Table
     image_size: int
@@ -39,7 +39,7 @@ class Direction(NamedTuple):
 
 
 def forward(conv: Conv, weights: Table) -> Direction:
-    """`weights` holds the number of each weight, in PyTorch's shape."""
+    """The forward products. `weights` holds the index of each weight, in PyTorch's shape."""
     window = conv.window
     staging, size, steps = _image(window.shape, window.padding)
     corners = _offsets(
@@ -88,7 +88,7 @@ def backward(conv: Conv, weights: Table) -> Direction:
 def product_tables(products: list[Product], spare: int) -> dict[str, Table]:
     """The products cut into pieces of one vector of columns, with neighbouring terms in pairs.
 
-    RowRanges are padded to whole tiles with some that write to `spare`.
+    Rows are padded to whole tiles with some that write to `spare`.
     """
     reads, writes, terms, matrices, pieces = ([np.zeros(0, np.int64)] for _ in range(5))
     row = term = at = 0
@@ -112,7 +112,7 @@ def product_tables(products: list[Product], spare: int) -> dict[str, Table]:
 
 
 def event_tables(conv: Conv, weights: Table, *, transposed: bool) -> dict[str, Table]:
-    """For each sending neuron, in their own order: what it adds, and to which sums."""
+    """The tables for events: the weights that each sender adds, and to which sums."""
     window, groups = conv.window, conv.groups
     tap, position = np.nonzero(window.table != OUTSIDE)
     pixel = window.table[tap, position]

@@ -16,11 +16,11 @@ from diffpc_numba.runtime.products import sum_rows, zero_row
 from diffpc_numba.runtime.shuffles import transpose
 
 TILED_DENSITY = 0.7
-"""Above this share of all possible events, multiplying the zeros too is the faster."""
+"""The share of possible events above which the tiled product beats adding rows one by one."""
 
 
 class Packing(Struct):
-    """Place p of the source has row `inputs[p]` of `weights`, and feeds `outputs` from `offset`."""
+    """A weight and its panels. Place p has row `inputs[p]`, and feeds `outputs` from `offset`."""
 
     weights: Pointer[np.int16]
     inputs: Pointer[np.int32]
@@ -87,7 +87,7 @@ def _deliver_tiled(s: DenseDelivery, start: int, stop: int, short: int, thread: 
 
 @Kernel
 def deliver(s: DenseDelivery, start: int, stop: int, tick: int, thread: int) -> None:
-    """Each event adds its row of the matrix, so zero pixels and silent neurons cost nothing."""
+    """Deliver events. Each adds its row of the matrix, so zeros and silent neurons cost nothing."""
     port, a, matrix, line = s.port, s.accumulator, s.matrix, per_cache_line(s.matrix.values)
     short = events = 0  # `short` has a bit for each sample that takes the 16-bit product
     for row in range(start, stop):

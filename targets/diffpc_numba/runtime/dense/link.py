@@ -1,4 +1,4 @@
-"""A dense connection."""
+"""The dense link: W and Wᵀ packed as panels, and the steps that deliver events through them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from diffpc_numba.runtime.links import Array, Link, by_place
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
 
 FEW_WEIGHTS = 2048
-"""So few are not worth sharing among threads."""
+"""A matrix with no more weights than this is packed by one thread, as sharing costs more."""
 
 
 class DenseLink(Link):
@@ -34,7 +34,7 @@ class DenseLink(Link):
         return [self.over_source(Step(pack, arguments))]
 
     def over_source(self, step: Step) -> Step:
-        """A step for all places of the source, `MOST_ROWS` at a time."""
+        """The step, run in parallel over all places of the source, `MOST_ROWS` at a time."""
         count = len(self.source)
         is_shared = count * self.connection.operator.outputs > FEW_WEIGHTS
         return in_parallel(in_order([step], MOST_ROWS), MOST_ROWS if is_shared else count, count)

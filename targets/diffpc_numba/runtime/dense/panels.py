@@ -12,11 +12,11 @@ from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.shuffles import BIAS, flip_bias
 
 DIGIT = 15
-"""A matrix of 32-bit values is three of 16-bit ones. Each of these planes has this many bits."""
+"""The bits in one plane. A matrix of 32-bit values is stored as three planes of 16-bit ones."""
 
 
 class Panels(Struct):
-    """8-bit or 16-bit values."""
+    """A matrix of 8-bit or 16-bit values."""
 
     values: Pointer[Any]
     rows: int
@@ -35,7 +35,7 @@ def new_panels(rows: int, columns: int, dtype: Any, planes: int = 1) -> Panels:
 
 @primitive(lambda panel, values: VectorType(panel.dtype, values.lanes))
 def recoded(e: Emitter, panel: Value, values: Value) -> Any:
-    """`recoded(panel, values)`: values from an even column on as it stores them, or the reverse."""
+    """`recoded(panel, values)`: values from an even column on, to or from the stored form."""
     return flip_bias(e, e.vector(values, e.result))
 
 
@@ -53,8 +53,7 @@ def place_of(matrix: Panels, row: int, column: int) -> Pointer[Any]:
 
 @inline
 def prefetch_rows(matrix: Panels, column: int, first: int, last: int) -> None:
-    """Start to load these rows of a column's panel. Events touch rows in no order that the
-    hardware could foresee, and another core may have written them."""
+    """Prefetch rows of a column's panel, as the hardware cannot predict the order of events."""
     row, panel = first, place_of(matrix, 0, column)
     while row < min(last, matrix.rows):
         prefetch(panel, row * per_cache_line(panel))

@@ -1,4 +1,4 @@
-"""Lists of events times a matrix, when nearly every row is wanted. Four lists share each load."""
+"""The tiled product: nearly full event lists times a matrix. Four lists share each load."""
 
 import numpy as np
 
@@ -13,14 +13,14 @@ from diffpc_numba.runtime.products import add_pair_products
 from diffpc_numba.runtime.shuffles import zipped
 
 DEPTH = 256
-"""It takes this many rows of the matrix at a time, which stay in the nearest cache."""
+"""The rows of the matrix in one block, which stays in the L1 cache."""
 
 
 class TiledProduct(Struct):
     """Scratch memory, with a part for each thread."""
 
     vectors: Pointer[np.int16]
-    """Each list as a whole vector."""
+    """Each event list as a dense vector."""
     stride: int
     paired: Pointer[np.int16]
     """`DEPTH` rows of `LANES` columns, with each two rows interleaved."""
@@ -40,7 +40,7 @@ def new_tiled_product(matrix: Panels) -> TiledProduct:
 
 @inline
 def densify(c: TiledProduct, lists: Port, row: int, slot: int) -> None:
-    """Make a list, whose `pairs` are ready, into the vector in this slot."""
+    """Scatter an event list, whose `pairs` are ready, into the dense vector in this slot."""
     vector, count = c.vectors + slot * c.stride, lists.count[row]
     places, pairs = lists.places + row * lists.stride, lists.pairs + row * lists.stride
     for k in range(0, c.stride, LANES):
@@ -57,7 +57,7 @@ def densify(c: TiledProduct, lists: Port, row: int, slot: int) -> None:
 def multiply_tiled(
     c: TiledProduct, matrix: Panels, rows: int, column: int, width: int, thread: int
 ) -> None:
-    """The thread's first `rows` vectors times these columns of one panel."""
+    """Multiply the thread's first `rows` vectors by these columns of one panel, into `sums`."""
     paired, zero = c.paired + thread * DEPTH * LANES, splat(0, np.int32)
     for first in range(0, matrix.rows, DEPTH):
         count = min(DEPTH, matrix.rows - first)

@@ -1,4 +1,4 @@
-"""A list of events times a matrix, when a value or a sum is too large for the 16-bit product."""
+"""The wide product: events times a matrix, if a value or a sum is too large for the 16-bit one."""
 
 from typing import Any
 
@@ -27,9 +27,9 @@ from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_
 
 SUM_LIMIT = 2**31 - 1
 LONGEST = 1 << 20
-"""A lane of 32 bits can total the 16-bit values of a list that is shorter than this."""
+"""The length from which a list's 16-bit values could overflow a 32-bit lane when totalled."""
 LEAST_RUN = 32
-"""Digits are made small enough that 32 bits hold the sum of this many products."""
+"""The fewest products that a 32-bit sum must hold. Digits are narrowed until it does."""
 
 
 class WideProduct(Struct):
@@ -66,9 +66,9 @@ def is_short(lists: Port, row: int, peak: int) -> bool:
 
 @inline
 def sum_wide(w: WideProduct, lists: Port, row: int, matrix: Panels, peak: int, thread: int) -> Any:
-    """Digits of the values times planes of the matrix, in runs that 32-bit sums can hold.
+    """Sum digits of the values times planes of the matrix, in runs that 32-bit sums can hold.
 
-    It returns the thread's memory, with a sum for each column.
+    It returns the thread's scratch memory, with a 64-bit sum for each column.
     """
     at, count, sums = row * lists.stride, lists.count[row], w.sums + thread * w.width
     greatest = max(1, greatest_magnitude(lists.values + at, count))
@@ -100,7 +100,7 @@ def sum_wide(w: WideProduct, lists: Port, row: int, matrix: Panels, peak: int, t
 
 @inline
 def _list_digits(digits: Port, thread: int, lists: Port, row: int, shift: int, bits: int) -> int:
-    """Make the thread's list that of the row's digits. Most high ones are 0, and are left out."""
+    """List one digit of each of the row's values. Most high digits are 0, and are left out."""
     at, count, to, listed = row * lists.stride, lists.count[row], thread * digits.stride, 0
     for k in range(0, count, LANES):
         part = digit(where(first_lanes(count - k), load(lists.values, at + k), 0), shift, bits)

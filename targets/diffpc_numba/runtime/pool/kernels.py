@@ -22,7 +22,7 @@ LEAST = -(2**31)
 
 
 class Pooling(Struct):
-    """A slot is a source neuron's index with channels last, which is how outputs lie."""
+    """A pool's tables and state. A slot is a source neuron's channels-last index."""
 
     is_max: int
     channels: int
@@ -51,7 +51,7 @@ class Pooling(Struct):
 
 
 class PoolArguments(Struct):
-    """The pool with a port or a register to read, and an accumulator or a register to write."""
+    """A pool, and the port or `pre` that it reads. An overflow is reported as `reporter`'s."""
 
     pool: Pooling
     port: Port
@@ -89,7 +89,7 @@ def _find_winners(p: Pooling, row: int, greatest: Pointer[np.int32]) -> None:
 
 @inline
 def _send(p: Pooling, row: int, values: Pointer[np.int32]) -> None:
-    """Put the values on the pool's port, and leave them at 0."""
+    """Send the values on the pool's port, and reset them to 0."""
     count = 0
     for i in range(0, p.size, LANES):
         value = where(first_lanes(p.size - i), load(values, i), 0)
@@ -109,7 +109,7 @@ def _add_to_totals(p: Pooling, port: Port, row: int) -> None:
 
 @Kernel
 def choose_winners(e: PoolArguments, start: int, stop: int, tick: int, thread: int) -> None:
-    """Send the change in each window's greatest total."""
+    """Choose a max-pool's winners, and send the change in each window's greatest total."""
     p, port, change = e.pool, e.port, e.pool.scratch + thread * e.pool.stride
     for row in range(start, stop):
         p.pooled.count[row] = 0

@@ -1,4 +1,4 @@
-"""A pool. It stands between a layer and an operator, with a port and an accumulator of its own."""
+"""A projection with a pool, which has its own port and accumulator between layer and link."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Errors on their way back through a pool, to each window's winner or to all of it."""
+"""Unpooling: sending errors back to each window's winner, or to all of an average's window."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ NARROW_LIMIT = (2**31 - 1) // 3
 class Unpooling(Struct):
     pool: Pooling
     back: Accumulator
-    """The errors of the pool's outputs. It is left at 0."""
+    """The errors of the pool's outputs, or overlapping windows' totals. Kernels reset it to 0."""
     accumulator: Accumulator
     way: int
     pixels: int
@@ -47,7 +47,10 @@ class Unpooling(Struct):
 def unpooling(
     pool: Pooling, accumulator: Accumulator, rows: int, overlap: int
 ) -> tuple[Accumulator, Step]:
-    """`overlap` is the most windows that see one pixel."""
+    """An accumulator for the transposed link, and a step that unpools it into `accumulator`.
+
+    `overlap` is the most windows that contain one pixel.
+    """
     most, channels, after = accumulator.get("most"), pool.get("channels"), []
     if overlap > 1:  # their errors may cancel, so only the total can be said to overflow
         most = max(most, NARROW_LIMIT // overlap)
@@ -76,7 +79,7 @@ def _buffer(reporter: Accumulator, shape: tuple[int, int], limit: int) -> Accumu
 
 @inline
 def _by_window(p: Pooling, a: Accumulator, row: int, back: Any) -> None:
-    """A pixel's channels are whole vectors, so each is added where it is."""
+    """Unpool window by window, for channels that fill whole vectors and so are added in place."""
     winners, lane = p.winners + row * p.stride, load(p.slots, 0, HALF)  # which is 0, 1, 2, …
     channels, starts, windows, is_max = p.channels, p.window_starts, p.windows, p.is_max
     for position in range(p.positions):
@@ -92,7 +95,7 @@ def _by_window(p: Pooling, a: Accumulator, row: int, back: Any) -> None:
 
 @inline
 def _by_pixel(u: Unpooling, row: int, back: Any, shares: Pointer[np.int32]) -> None:
-    """Each pixel has at most one window. Lanes past its last channel are written over next."""
+    """Unpool pixel by pixel, for windows that do not overlap. Spare lanes are rewritten next."""
     p, a, channels = u.pool, u.accumulator, u.pool.channels
     winners, starts, covers, is_max = p.winners + row * p.stride, p.cover_starts, p.covers, p.is_max
     for pixel in range(u.pixels):

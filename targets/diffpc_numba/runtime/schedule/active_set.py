@@ -1,8 +1,8 @@
-"""Relaxing only the neurons that are still any_changed.
+"""The active set: relaxing only the neurons that are still changing.
 
-A neuron that one cycle left unchanged will be left unchanged by the next, until its layer hears a
-spike or gets new thresholds. Most rectified neurons never move at all. So in the quiet cycles
-between spikes, the others are packed side by side in a spare row, and the kernel runs on that.
+A neuron that one cycle left unchanged stays so until its layer receives a spike or gets new
+thresholds, and most rectified neurons never change at all. So in the cycles between spikes, the
+others are packed side by side in a spare row, and the kernel runs on that.
 """
 
 from collections.abc import Sequence
@@ -25,18 +25,18 @@ from diffpc_numba.runtime.ports import Port
 from diffpc_numba.runtime.shuffles import compress
 
 FEWEST_NEURONS, FEWEST_CYCLES = 48, 4
-"""Packing and unpacking cost about one whole cycle, which less than this would not repay."""
+"""The smallest layer and phase worth packing, as packing and unpacking cost about one cycle."""
 
 
 class RowRanges(Struct):
-    """For each sample: where in the registers its kernel runs, and on how many neurons."""
+    """Each sample's range of the registers for a kernel to run on: its row, or its active set."""
 
     starts: Pointer[np.int64]
     sizes: Pointer[np.int64]
     changed: Pointer[np.int32]
     """Laid out as a register: whether the last cycle changed each neuron."""
     candidates: Pointer[np.int64]
-    """`MOST_TESTS` rows of scratch memory for each thread."""
+    """Scratch memory for the vectors that pass each firing test: `MOST_TESTS` rows per thread."""
 
 
 class ActiveSet(Struct):
@@ -45,7 +45,7 @@ class ActiveSet(Struct):
     size: int
     stride: int
     spare: int
-    """How far past its own row a sample's packed one is."""
+    """The distance from a sample's own row to its packed row."""
     status: Pointer[np.int32]
     must_run: Pointer[np.int32]
     last_pack_tick: int
@@ -92,7 +92,7 @@ def active_set_steps(
     end: int,
     **fields: Any,
 ) -> tuple[Step, Step]:
-    """A step to run in the kernel's place, and one that unpacks what is left when it is done."""
+    """A step that replaces the kernel in a phase that ends at tick `end`, and one that unpacks."""
     count, size, stride = len(fields["status"]), fields["size"], fields["stride"]
     registers = [(memory.ctypes.data, memory.itemsize) for memory in (*read, *written)]
     lists = [

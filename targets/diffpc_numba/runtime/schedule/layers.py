@@ -26,7 +26,7 @@ from diffpc_numba.runtime.schedule.active_set import active_set_steps, new_range
 
 
 class BiasPlacing(Struct):
-    """The first bias of a layer clears the `size` places of the register."""
+    """One bias and its register, of which it first clears `size` places: 0 after the first bias."""
 
     values: Pointer[np.int64]
     register: Pointer[Any]
@@ -37,14 +37,14 @@ class BiasPlacing(Struct):
 
 
 class Faults:
-    """What can go wrong in a run, and the cell in which kernels report which did."""
+    """The faults that a run can meet, and the cell in which kernels report one's code."""
 
     def __init__(self) -> None:
         self.cell = aligned_zeros(1, np.int64)
         self._known: list[tuple[str, str, str]] = []
 
     def add(self, layer: str, faults: list[tuple[str, str]]) -> int:
-        """The code of the first of these. The others follow it."""
+        """Register a layer's faults under consecutive codes, and return the first code."""
         first = len(self._known) + 1
         self._known += [(layer, kind, detail) for kind, detail in faults]
         return first
@@ -82,7 +82,7 @@ class LayerMemory:
         fed = [name for name, r in plan.registers.items() if r.source == "sample"]
         views = {name: self.registers[name][:, : layer.size] for name in fed}
         self.inputs = {n: v.copy() if self.is_reordered else v for n, v in views.items()}
-        """What the host fills, in the neurons' own order."""
+        """The arrays that the host fills, in the neurons' own order."""
         self._biases = [
             self.registers[n][0] for n, r in plan.registers.items() if r.source == "bias"
         ]
@@ -156,14 +156,14 @@ class LayerMemory:
         return [Step(_place_bias, placing) for placing in placings]
 
     def step(self, phase: Phase, cycle: int, offset: int, tick: int) -> Step | None:
-        """What the layer does on this tick of a cycle, which is `tick` of the whole iteration."""
+        """The layer's step `offset` ticks into a cycle. `tick` counts over the iteration."""
         steps = (self._active_set.get(phase) or self._steps.get(phase, []))[bool(offset) :]
         if steps and self.plan.only_cycle.get(phase, cycle) == cycle:
             return replace(steps[0], tick=tick)
         return None
 
     def unpacking(self, phase: Phase) -> list[Step]:
-        """What brings the registers up to date after any cycle of this phase."""
+        """The steps that unpack this phase's active set, to bring the registers up to date."""
         return list(self._active_set.get(phase, ())[1:])
 
     def accumulator(self, register: str, factor: int) -> Accumulator:
@@ -176,7 +176,7 @@ class LayerMemory:
 
 
 def _must_run(plan: LayerPlan, wiring: Wiring, lengths: Mapping[Phase, int]) -> NDArray[np.int32]:
-    """For each tick, whether its cycle differs from the last, so that a skipping layer must run."""
+    """A flag for each tick: whether even an idle layer runs, as its cycle differs from the last."""
     flags = []
     for phase in PHASES:
         n, must_run = wiring.stages[phase].n, np.zeros(lengths[phase], np.int32)

@@ -1,4 +1,4 @@
-"""Running samples from the user's data to the user's outputs with no Python between.
+"""The pipeline: feeding, running and reading samples with no Python between the steps.
 
 A thread takes every tile of samples through the same few rows of the registers. Those stay in its
 cache, where a whole batch would not.
@@ -31,19 +31,19 @@ from diffpc_numba.runtime.schedule.simulator import Simulator
 
 NO_BATCH = -1
 SAMPLES_PER_LAUNCH = 2048
-"""Machine code hears no Ctrl-C, so it predicts only this many samples at a time."""
+"""The most samples predicted in one launch, because machine code cannot be interrupted."""
 
 
 class Tiles(Struct):
     steps: Pointer[np.int64]
-    """What fills rows from their samples, what runs them, and what takes their results."""
+    """Three steps: one feeds the rows, one runs them, and one reads their results."""
     tile: int
     shown: int
-    """The batch that starts at this sample has a row for each, so that it can be read later."""
+    """The first sample of the one batch that gets a row for each sample, to be read later."""
 
 
 class Transfer(Struct):
-    """Between a register's rows and an array with a row for each sample."""
+    """A copy between a register's rows and an array with a row for each sample."""
 
     register: Pointer[Any]
     stride: int
@@ -74,7 +74,7 @@ class Pipeline:
         self._reading = self.transfer("y_P", np.empty(0), step=step)
 
     def suits(self, x: NDArray[Any]) -> bool:
-        """Whether it takes such samples, and the simulator's memory is still where it was."""
+        """Whether the pipeline is still valid: for this type of sample, and the present memory."""
         return self.layers is self.simulator.layers and x.dtype == self._dtype
 
     def transfer(self, register: str, samples: NDArray[Any], **more: Any) -> Transfer:
@@ -109,7 +109,7 @@ class _Predicting(NamedTuple):
 
 
 class Predictor:
-    """See `Machine.predictor`."""
+    """The function that `Machine.predictor` returns, with a pipeline for each type of sample."""
 
     def __init__(self, simulator: Simulator, formats: Formats, preparation: Preparation) -> None:
         self._simulator, self._formats, self._preparation = simulator, formats, preparation
@@ -136,7 +136,7 @@ class Predictor:
         return _Predicting(pipeline, pipeline.running(INFERENCE)[0], outputs)
 
     def _raise_first_fault(self, x: NDArray[Any], start: int) -> NoReturn:
-        """Run the batches that other machines would, as the samples before `start` have none."""
+        """Raise the fault that other machines would, by running their batches from `start` on."""
         simulator, data = self._simulator, Batch(x, None, np.arange(len(x), dtype=np.int64))
         batches = [data[part] for part in chunks(simulator.network, len(x)) if part.stop > start]
         simulator.reserve(len(batches[0]))

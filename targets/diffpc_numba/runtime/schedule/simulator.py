@@ -23,9 +23,9 @@ from diffpc_numba.runtime.schedule.layers import Faults, LayerMemory, places_of
 from diffpc_numba.runtime.schedule.ticks import TickSchedule
 
 PRIMING_NEURONS = 1 << 17
-"""Samples prime many at a time, up to this many neurons, to share each pass over the weights."""
+"""The most neurons, over all samples, that prime together to share a pass over the weights."""
 CACHED_WEIGHTS = 400_000
-"""This many weights stay in cache by themselves, if fewer samples tiled them."""
+"""The most weights that stay in cache beside half a tile of samples."""
 
 
 class Simulator(Machine):
@@ -73,13 +73,13 @@ class Simulator(Machine):
         launch(packing)
 
     def packing(self, projections: Sequence[Projection], weights: Mapping[str, Any]) -> Step:
-        """A step that packs these projections' weights, and all biases, as they are when it runs."""
+        """A step that packs these projections' weights and all biases, as they are when it runs."""
         steps = [step for each in projections for step in each.link.packing(weights)]
         steps += [s for layer in self.layers.values() for s in layer.placing_biases(weights)]
         return in_order(steps)
 
     def reserve(self, count: int) -> None:
-        """Have this many rows. If that takes new memory, `layers` is a new mapping."""
+        """Make room for this many rows. If that takes new memory, `layers` is a new mapping."""
         if count > self._rows:
             self._allocate(padded(count, LANES))
         self._most = max(count, self._most)
@@ -109,7 +109,7 @@ class Simulator(Machine):
             layer.place_inputs(count)
         if self.fails(plan, count):
             error = self.faults.error()
-            # Tiles race, so that may not be the earliest fault. A stream cannot go back to see.
+            # Tiles race, so find the earliest fault in lockstep. A stream's state has moved on.
             self.undo_spike_counts(
                 in_order([step for *_, step in self.ticks.lockstep(phases)]), count
             )
@@ -122,7 +122,10 @@ class Simulator(Machine):
         return bool(self.faults.cell[0])
 
     def undo_spike_counts(self, running: Step, count: int) -> None:
-        """Counting a failed run's spikes again, and taking that off twice, undoes it."""
+        """Take a failed run's spikes off the counters, with no copy of them from before it.
+
+        Repeating the run adds the same spikes again, so before = 2 · once − twice.
+        """
         counted = [counter.copy() for counter in self._counters()]
         self.fails(running, count)
         for counter, once in zip(self._counters(), counted, strict=True):
@@ -130,7 +133,7 @@ class Simulator(Machine):
 
     @property
     def has_plain_ends(self) -> bool:
-        """Whether a `Pipeline` knows how to fill all that the host sets, and read the output."""
+        """Whether a `Pipeline` can fill every register that the host sets, and read the output."""
         fed = {(self.network.input.name, "x_T"), (self.network.output.name, "y")}
         fed |= {(layer.name, "gain") for layer in self.network.layers if layer.dropout}
         found = {

@@ -1,4 +1,4 @@
-"""Stringing kernels into the ticks of a run."""
+"""The tick schedule: the order of deliveries and layer kernels in a run."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from diffpc_numba.runtime.ports import MOST_ROWS
 from diffpc_numba.runtime.schedule.layers import LayerMemory
 
 RELAXING_NEURONS = 4096
-"""Samples relax a few at a time, with about this many neurons, so that they stay in cache."""
+"""The neurons, over all samples, that relax together: few enough to stay in cache."""
 
 
 @dataclass(frozen=True)
