@@ -89,3 +89,28 @@ def test_an_edited_file_is_not_overwritten(tmp_path):
     with pytest.raises(dpc.DiffPCError, match=r"run\.py \(edited\)"):
         model.emit(tmp_path)
     assert (tmp_path / "run.py").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("layers", "folders"),
+    [
+        ("output y = dense(x, 3)", {"dense"}),
+        ("output y = dense(x, 3)\nlearn local", {"dense"}),
+        ("output y = conv(x, 3, kernel=2)", {"conv"}),
+        (
+            "layer a = conv(x, 3, kernel=1)\noutput y = dense(maxpool(a, 2), 3)",
+            {"conv", "dense", "pool"},
+        ),
+    ],
+    ids=["dense", "local learning", "convolution", "all"],
+)
+def test_a_package_carries_only_what_it_runs(tmp_path, layers, folders):
+    model = dpc.compile(f"input x: [1, 4, 4]\n{layers}")
+    package, x = tmp_path / "a package", np.random.default_rng(0).random((5, 1, 4, 4))
+    model.emit(package)
+    ours = package / "simulator/runtime/numba"
+    assert {path.name for path in ours.iterdir() if path.is_dir()} == {"schedule", *folders}
+    assert not list(package.rglob("plasticity*"))
+    np.save(tmp_path / "x.npy", x)
+    assert command(tmp_path, "x.npy", "-o", "outputs.npy").stderr == ""
+    np.testing.assert_array_equal(np.load(tmp_path / "outputs.npy"), model.predict(x))
