@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -104,11 +105,11 @@ def holdings() -> dict[str, int]:
     }
 
 
-def flat(weights: dict) -> np.ndarray:
+def flat(weights: Mapping[str, np.ndarray]) -> np.ndarray:
     return np.concatenate([values.ravel() for values in weights.values()])
 
 
-def seconds(function, *arguments, **keywords) -> float:
+def seconds(function: Callable[..., object], *arguments: object, **keywords: object) -> float:
     began = time.perf_counter()
     function(*arguments, **keywords)
     return time.perf_counter() - began

@@ -41,6 +41,7 @@ class LayerModel(ClockedModel):
 
     commands_ = model_type(InPort)
     report_ = pre_out_ = post_out_ = model_type(OutPort)
+    _any = staticmethod(np.count_nonzero)
 
     def __init__(self, parameters: Any) -> None:
         super().__init__(parameters)
@@ -112,10 +113,6 @@ class LayerModel(ClockedModel):
         values[neurons] = self._checked(register, values[neurons] + drive * gain)
         if peak >> self._wiring.accumulator_bits - 1:  # Lava's `Dense` would hide this
             raise CheckFailed("accumulator", register)
-
-    @staticmethod
-    def _any(condition: Any) -> bool:
-        return bool(np.count_nonzero(condition))
 
     def _set(self, register: str, value: Any, only: Any = None, *, check: bool = True) -> None:
         """Assign to the register, in all neurons or `only` in some."""

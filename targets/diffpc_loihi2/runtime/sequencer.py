@@ -36,7 +36,6 @@ class SequencerModel(FixedPointModel):
     def __init__(self, parameters: Any) -> None:
         super().__init__(parameters)
         self._graph: ProcessGraph = parameters["graph"]
-        self._reporters = list(self._graph.reporters)
         self._running: Iterator[ManagementTask] = self._script()
         self._task: ManagementTask = None
 
@@ -66,7 +65,7 @@ class SequencerModel(FixedPointModel):
             switches = {primed: 0, last: GRADED_BITS}
         for step in range(last + 1):
             if command.trace or step == last:
-                names = enumerate(self._reporters)
+                names = enumerate(self._graph.reporters)
                 reports.append({name: getattr(self, f"report_{n}").recv() for n, name in names})
                 self._on_reports(reports[-1])
             yield partial(self._set_message_bits, switches[step]) if step in switches else None
@@ -81,13 +80,13 @@ class SequencerModel(FixedPointModel):
         yield task
 
     def _set_message_bits(self, message_bits: int) -> None:
-        """Switch the priming-only synapses. With 0 bits an idle `Dense` skips its matrix product."""
+        """Switch the priming-only synapses. With 0 bits, `Dense` skips silent inputs."""
         for number in range(len(self._graph.priming_only)):
             write(getattr(self, f"message_bits_{number}"), np.array([message_bits]))
 
     def _broadcast(self, command: Command, sample: Mapping[Any, Words]) -> None:
         header = command.words()
-        for number, name in enumerate([*self._reporters, *self._graph.plasticity]):
+        for number, name in enumerate([*self._graph.reporters, *self._graph.plasticity]):
             port = getattr(self, f"commands_{number}")
             words = np.zeros(port.shape, np.int64)
             words[: len(header)], words[len(header) :] = header, sample.get(name, 0)
