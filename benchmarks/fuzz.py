@@ -25,7 +25,7 @@ from diffpc_compiler.frontend import format_network, parse_network
 from diffpc_compiler.frontend.functions import FUNCTIONS
 from diffpc_compiler.frontend.statements import DEFAULTS, STATEMENTS, Kinds
 from diffpc_compiler.frontend.values import Choice, Flag, Maybe, Real, Type, Whole
-from diffpc_compiler.ir.verify import InvalidGraph
+from diffpc_compiler.ir import InvalidGraph
 from diffpc_compiler.network import Network
 from diffpc_dsl import SourceError
 

@@ -14,13 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.engines.fixed_point import FixedPointTarget
-from diffpc_compiler.engines.machine import Integers, Machine
-from diffpc_compiler.engines.reference import Interpreter
+from diffpc_compiler.backend import FixedPointTarget
+from diffpc_compiler.backend.reference import Interpreter
 from diffpc_compiler.ir import Assign, Const, Core, Expr, Graph, Op, Ref, Table, Unit, transform
-from diffpc_compiler.network import Connection
-from diffpc_compiler.operators import Conv, Winners
+from diffpc_compiler.network import Connection, Conv, Winners
 from diffpc_compiler.passes import Pass
+from diffpc_compiler.runtime import Integers, Machine
 from diffpc_compiler.testing import Counterexample, check_pass, check_target
 
 MOST_LAYERS, MOST_NEURONS, MOST_SECONDS = 3, 4, 30

@@ -47,7 +47,7 @@ def table(runs: Runs, figure: Path | None) -> None:
         accuracy, counts = (np.array([r[key] for r in results]) for key in ("accuracy", "updates"))
         epochs, name = 1 + np.arange(counts.shape[1]), str(form)
         accuracies[name], updates[name] = (epochs, 100 * accuracy.mean(0)), (epochs, counts.mean(0))
-        spikes = [r["spikes"]["error"] for r in results if r["spikes"]]
+        spikes = [r["spikes"]["error"] for r in results if form.rule == "spikes"]
         cells = (
             name,
             f"{100 * accuracy[:, -1].mean():.1f}",
@@ -95,11 +95,8 @@ def main() -> None:
     parser.add_argument("--data", required=True, type=Path, help="COIL-20's folder")
     parser.add_argument("--figure", type=Path)
     parser.add_argument("--cache", type=Path, help="keep each run's result here, and reuse it")
-    parser.add_argument(
-        "--float-target", action="store_true", help="train on it, and not on its compiled copy"
-    )
     given = parser.parse_args()
-    runs = Runs(given.data, given.cache, given.what == "sweep", given.float_target)
+    runs = Runs(given.data, given.cache, given.what == "sweep")
     (table if given.what == "table" else sweep)(runs, given.figure)
 
 

@@ -17,7 +17,8 @@ from streams_plots import plot_burst
 from streams_runs import NETWORK, Form, Runs
 
 import diffpc_compiler as dpc
-from diffpc_compiler.engines.reference import Interpreter, ReferenceTarget
+from diffpc_compiler.backend import ReferenceTarget
+from diffpc_compiler.backend.reference import Interpreter
 from diffpc_compiler.ir import Graph, Phase
 
 SEEDS = (0, 1, 2)
@@ -47,7 +48,7 @@ class Counting(ReferenceTarget):
 def spikes_by_tick(runs: Runs, seed: int) -> Any:
     """The mean over the objects."""
     model, rows = dpc.compile(NETWORK, target := Counting(), set=TERNARY), []
-    model.set_weights(runs.weights(Form("eq7"), seed))
+    model.set_weights(runs.trained(Form("eq7"), seed).model.weights)
     with model.stream() as stream:
         for clip in runs.clips.test:
             stream.reset()

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 from PIL import Image
 
-from diffpc_compiler.files import write_atomically
+from diffpc_compiler.support.files import write_atomically
 
 Curves = Mapping[str, tuple[Any, Any]]
 

@@ -4,19 +4,17 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import streams_float
 
 import diffpc_compiler as dpc
-from diffpc_compiler.files import write_atomically
+from diffpc_compiler.data.clips import Clip, Clips, read_clips
 from diffpc_compiler.frontend import format_network, read_network
-from diffpc_compiler.streams.clips import Clip, Clips, read_clips
-from diffpc_compiler.streams.lessons import Lessons, Reader, per_frame
-from diffpc_compiler.training.loop import decayed_rate
+from diffpc_compiler.learning.sequences import ClipTrainer, FrameReader, per_frame
+from diffpc_compiler.support.caching import cached_property
+from diffpc_compiler.support.files import write_atomically
 
 NETWORK = Path(__file__).parent.parent / "examples" / "coil20.dpc"
 VALIDATION = np.arange(28, 36)
@@ -60,8 +58,6 @@ class Runs:
     cache: Path | None
     validating: bool
     """Whether to score `VALIDATION` and train on the rest of views 0–63, and never see 64–71."""
-    float_target: bool = False
-    """Whether float forms run on the float target, and not on its compiled copy."""
 
     @cached_property
     def clips(self) -> Clips:
@@ -77,13 +73,7 @@ class Runs:
 
     def train(self, form: Form, seed: int) -> dict[str, Any]:
         """Each epoch's held-out `accuracy` and `updates` a frame, and the mean `spikes`."""
-        is_copy = form.rule != "spikes" and not self.float_target
-        run = self._train_copy if is_copy else self._train
-        return self._kept(run, form, seed)
-
-    def weights(self, form: Form, seed: int) -> dict[str, Any]:
-        """What a float form learns."""
-        return self._run_copy(form, seed)[1]
+        return self._kept(self._train, form, seed)
 
     def update_error(self, form: Form, seed: int) -> float:
         """The median, over some frames, of ‖ΔW − backprop's‖ / ‖backprop's‖ in the first layer."""
@@ -100,44 +90,24 @@ class Runs:
             write_atomically(path, json.dumps(result).encode())
         return result
 
-    def _train(self, form: Form, seed: int) -> dict[str, Any]:
+    def trained(self, form: Form, seed: int) -> ClipTrainer:
         model = form.model(seed)
-        lessons = Lessons(model, Reader(model.network))
-        lessons.learn(self.clips, model.network.settings.learn.epochs)
-        costs = per_frame(lessons.tallies)
+        trainer = ClipTrainer(model, FrameReader(model.network))
+        trainer.learn(self.clips, model.network.settings.learn.epochs)
+        return trainer
+
+    def _train(self, form: Form, seed: int) -> dict[str, Any]:
+        trainer = self.trained(form, seed)
+        costs = per_frame(trainer.tallies)
         return {
-            "accuracy": [tally.test.accuracy for tally in lessons.tallies],
-            "updates": [per_frame([tally])["weight_updates"] for tally in lessons.tallies],
+            "accuracy": [tally.test.accuracy for tally in trainer.tallies],
+            "updates": [per_frame([tally])["weight_updates"] for tally in trainer.tallies],
             "spikes": {kind: costs[f"{kind}_spikes"] for kind in ("priming", "error")},
         }
 
-    def _train_copy(self, form: Form, seed: int) -> dict[str, Any]:
-        return self._run_copy(form, seed)[0]
-
-    def _run_copy(self, form: Form, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
-        """As `Lessons.learn` goes. It also gives the weights."""
-        model, (train, test) = form.model(seed), self._patches
-        stream, learn = streams_float.FloatStream(model), model.network.settings.learn
-        streams_float.check(model, self.clips.train[0][:8])
-        random, accuracy, updates = np.random.default_rng(seed), [], []
-        for epoch in range(learn.epochs):
-            order, rate = random.permutation(len(train)), decayed_rate(learn, epoch / learn.epochs)
-            changed = sum(stream.watch(train[k], k, rate)[1] for k in order)
-            updates.append(changed / sum(map(len, train)))
-            right = sum(stream.watch(clip, k, 0)[0] for k, clip in enumerate(test))
-            accuracy.append(right / sum(map(len, test)))
-        return {"accuracy": accuracy, "updates": updates, "spikes": None}, stream.weights()
-
-    @cached_property
-    def _patches(self) -> tuple[list[Any], list[Any]]:
-        model = Form("backprop").model(0)
-        return tuple(
-            streams_float.patches_of(model, c) for c in (self.clips.train, self.clips.test)
-        )
-
     @cached_property
     def _half_trained(self) -> dict[str, Any]:
-        return self.weights(Form("backprop", more=("learn.epochs=10",)), 0)
+        return self.trained(Form("backprop", more=("learn.epochs=10",)), 0).model.weights
 
     def _update_error(self, form: Form, seed: int) -> float:
         """From half-trained weights, at a tenth of the first rate, with no update skipped."""

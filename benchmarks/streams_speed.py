@@ -22,8 +22,8 @@ from typing import Any
 import numpy as np
 
 import diffpc_compiler as dpc
+from diffpc_compiler.data.clips import read_clips
 from diffpc_compiler.frontend import read_network
-from diffpc_compiler.streams.clips import read_clips
 
 HERE = Path(__file__).parent
 SMALL, FULL = (HERE.parent / "examples" / name for name in ("coil20.dpc", "coil20_full.dpc"))

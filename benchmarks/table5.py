@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 import diffpc_compiler as dpc
-from diffpc_compiler.engines.fixed_point import FixedPointEngine
-from diffpc_compiler.engines.float_pc import FloatNetwork
+from diffpc_compiler.backend import FixedPointEngine
+from diffpc_compiler.equivalence.float_pc import FloatNetwork
 from diffpc_compiler.formats.weights import quantize
 
 NETWORK = """

@@ -18,9 +18,9 @@ from speed.cases import EXAMPLES
 
 import diffpc_compiler as dpc
 from diffpc_compiler.data import load
-from diffpc_compiler.files import write_atomically
 from diffpc_compiler.frontend import format_network, read_network
 from diffpc_compiler.network import Network
+from diffpc_compiler.support.files import write_atomically
 
 
 class Row(NamedTuple):

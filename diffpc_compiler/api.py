@@ -7,16 +7,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from diffpc_compiler import model_file, plugins
-from diffpc_compiler.engines.engine import Setup, Target
+from diffpc_compiler.backend import Setup, Target
+from diffpc_compiler.backend.targets import find_target
 from diffpc_compiler.errors import CompileError, DataError
 from diffpc_compiler.frontend import Overrides, format_network, parse_network, read_network
+from diffpc_compiler.learning.initialization import initial_parameters
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Passes, resolve
-from diffpc_compiler.restoring import setup_from_model, setup_from_state_dict
-from diffpc_compiler.standalone.preparation import Preparation
-from diffpc_compiler.training.parameters import initial_parameters
+from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.storage import model_file
+from diffpc_compiler.storage.restoring import setup_from_model, setup_from_state_dict, take_names
+from diffpc_compiler.support import plugins
 
 
 def compile(
@@ -55,7 +57,7 @@ def compile(
         setup = setup_from_state_dict(network, Path(weights), resolve(passes))
     model = Model(setup, find_target(target, **options), int(seed))
     if saved:
-        model.take_names(saved.header)
+        take_names(model, saved.header)
     return model
 
 
@@ -83,7 +85,7 @@ def load(
         passes = header.passes
     setup = setup_from_model(network, Path(path), saved, resolve(passes))
     model = Model(setup, find_target(target, **options), header.seed)
-    model.take_names(header)
+    take_names(model, header)
     model.history = header.history
     return model
 
@@ -97,9 +99,3 @@ def compile_or_load(
     if weights:
         raise CompileError(f"{path} has its own weights. Give --weights with a .dpc file")
     return load(path, target, **options)
-
-
-def find_target(target: str | Target, **options: object) -> Target:
-    if isinstance(target, Target):
-        return target
-    return plugins.load("target", "diffpc.targets", target, Target, **options)  # type: ignore[type-abstract]

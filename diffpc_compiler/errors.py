@@ -17,5 +17,16 @@ class RunError(DiffPCError, ArithmeticError):
     """A run that could not give a right answer: an overflow, a divergence, a short priming."""
 
 
+class Overflow(RunError):
+    """A value did not fit its register."""
+
+    def __init__(self, layer: str, register: str) -> None:
+        super().__init__(
+            f"{register} of layer '{layer}' overflowed its format. Raise quantize.state, or lower "
+            "learn.lr or schedule.gamma if the values should not be this large"
+        )
+        self.layer, self.register = layer, register
+
+
 class TuneError(DiffPCError):
     """A search that makes no sense, a study that cannot be resumed, or workers out of reach."""

@@ -16,7 +16,7 @@ from worker import repeating, serve
 
 import diffpc_compiler as dpc
 from diffpc_compiler.data import load
-from diffpc_compiler.streams.clips import read_clips
+from diffpc_compiler.data.clips import read_clips
 
 DIFFPC = Path(sys.executable).with_name("diffpc")
 Round = Callable[[], float]

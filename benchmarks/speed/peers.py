@@ -7,8 +7,7 @@ from pathlib import Path
 from cases import Case
 
 from diffpc_compiler.frontend import parse_network, read_network
-from diffpc_compiler.network import Connection, Network
-from diffpc_compiler.operators import Conv
+from diffpc_compiler.network import Connection, Conv, Network
 
 
 def peers_of(case: Case) -> dict[str, list[str]]:
@@ -44,7 +43,7 @@ def describe(network: Network, batch: int) -> str:
         {
             "name": layer.name,
             "shape": layer.shape,
-            "rectified": layer.activation.floor is not None,
+            "rectified": layer.activation.bounds[0] == 0,
             "terms": [term(c) for c in network.into(layer.name)],
         }
         for layer in network.layers

@@ -48,7 +48,7 @@ def _run(*modules: str) -> None:
     except MemoryError:
         sys.exit("error: out of memory. Use a smaller network, or lower learn.batch")
     except Exception as error:
-        from diffpc_compiler.plugins import blame
+        from diffpc_compiler.support.plugins import blame
 
         if message := blame(error):
             sys.exit(f"error: {message}")

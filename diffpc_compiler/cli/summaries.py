@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from diffpc_compiler.learning.history import Epoch
 from diffpc_compiler.model import Model
-from diffpc_compiler.results import Epoch, Score
+from diffpc_compiler.runtime.scores import Score
 
 
 def summarize_test(model: Model, score: Score) -> dict[str, Any]:

@@ -9,12 +9,24 @@ import numpy as np
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.data.storage import contiguous
 from diffpc_compiler.errors import DataError
-from diffpc_compiler.network import Layer, Network
+from diffpc_compiler.network import Architecture, Layer
 
 FAR_ABOVE_ONE = 8
+WHITE = 255
+"""The byte that stands for 1."""
 
 
-def as_inputs(x: object, network: Network) -> Array:
+def unit_of(x: Array) -> np.float32:
+    """What one step of the array's type is worth as an input."""
+    return np.float32(1 / WHITE if x.dtype == np.uint8 else 1)
+
+
+def as_float(x: Array) -> Array:
+    """The real values of inputs as `as_inputs` gives them."""
+    return x * unit_of(x) if x.dtype == np.uint8 else x
+
+
+def as_inputs(x: object, network: Architecture) -> Array:
     """`x` as a C-contiguous `[N, size]` array, channels first: float32, or uint8 for x / 255.
 
     The result may share memory with `x`, and may be read-only.
@@ -36,7 +48,7 @@ def as_inputs(x: object, network: Network) -> Array:
     return inputs
 
 
-def as_targets(y: object, network: Network, count: int) -> Array:
+def as_targets(y: object, network: Architecture, count: int) -> Array:
     """`y` as int64 `[count]` class numbers or as float32 `[count, outputs]` targets."""
     if y is None:
         raise DataError("the samples have no labels; give a class number or target for each")
@@ -119,13 +131,13 @@ def _channels_first(array: Array, layer: Layer) -> Array:
     )
 
 
-def _check_range(inputs: Array, network: Network) -> None:
+def _check_range(inputs: Array, network: Architecture) -> None:
     low, high = network.input_range
     values = inputs.ravel()
     least, most = values[values.argmin()], values[values.argmax()]  # far quicker on one sample
     if inputs.dtype != np.uint8 and low <= float(least) and float(most) <= high:
         return
-    scale = np.float32(255 if inputs.dtype == np.uint8 else 1)
+    scale = np.float32(WHITE if inputs.dtype == np.uint8 else 1)
     # Compared as float32, so that a value on a bound stays on it. NaN fails both tests.
     floor, ceiling, least, most = np.float32(low), np.float32(high), least / scale, most / scale
     if floor <= least and most <= ceiling:
@@ -140,7 +152,7 @@ def _check_range(inputs: Array, network: Network) -> None:
         raise DataError(f"{found}; replace the value or drop the sample")
     if inputs.dtype == np.uint8:
         remedy = "uint8 is read as x / 255, so pass floats or declare"
-    elif least >= 0 and 1 < most <= 255:
+    elif least >= 0 and 1 < most <= WHITE:
         remedy = "divide by 255 if these are pixels, or declare"
     else:
         remedy = "rescale the data or declare"

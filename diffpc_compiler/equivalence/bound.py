@@ -6,13 +6,14 @@ the formats, the weights and the oracle's states, and nothing of the run that it
 docs/testing.md gives the recurrence.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.float_pc import Arrays, Cycle, FloatNetwork
+from diffpc_compiler.equivalence.float_pc import Arrays, Cycle, FloatNetwork
 from diffpc_compiler.equivalence.thresholds import remaining, threshold_rows
 from diffpc_compiler.formats import GAIN_FRACTION, Formats, dropout_gain, reciprocal
 from diffpc_compiler.network import Connection, Layer
@@ -43,13 +44,16 @@ class Bound:
 
     def advance(self, cycle: Cycle, gates: Arrays, thresholds: NDArray[np.float64]) -> None:
         """Take in the oracle's next cycle, in which φ′ had these gates."""
-        gamma = self._network.settings.schedule.gamma
-        rounded = max(1, round(gamma * 2**GAMMA_FRACTION)) / 2**GAMMA_FRACTION
-        for layer in self._network.layers[1:]:
+        for layer in self._network.predicted:
             name, half, drive = layer.name, self._step(layer) / 2, self._drive(layer)
-            if layer.role == "output":  # it is clamped to the target, rounded
-                self.states[name], self.errors[name] = self._zero[name] + half, drive + half
+            if layer.role == "output":  # it is clamped by its loss, to a target that is rounded
+                self.states[name] = self._zero[name] + half
+                if layer.loss.sensitivity:  # the drive's bound may be infinite
+                    self.states[name] += layer.loss.sensitivity * drive
+                self.errors[name] = self.states[name] + drive
                 continue
+            gamma = self._network.gamma(layer)
+            rounded = max(1, round(gamma * 2**GAMMA_FRACTION)) / 2**GAMMA_FRACTION
             fresh = rounded * gates[name] * self._feedback(layer) + half
             fresh += abs(rounded - gamma) * np.abs(cycle.steps[name])
             self.errors[name] = (1 - rounded) * (self.states[name] + drive) + fresh
@@ -66,7 +70,7 @@ class Bound:
     def updates(self) -> Arrays:
         """Bounds the error of Σ post · preᵀ, and of Σ post, over the samples."""
         formats, bounds = self._formats.layers, {n: 0 * w for n, w in self._sizes.items()}
-        for layer in self._network.layers[1:]:
+        for layer in self._network.predicted:
             error, terms = np.abs(self._last.errors[layer.name]), self._network.into(layer.name)
             post = self.errors[layer.name] + formats[layer.name].post.step / 2
             post = post + (error + post) * FLOAT32 * len(terms)
@@ -83,20 +87,23 @@ class Bound:
         for layer in self._network.layers:
             self.states[layer.name] = self._drive(layer)
             self._sent[layer.name] = self._activity(layer, primed[layer.name])
-            if layer.role != "input":  # it rounds to the grid, and down to it at a ceiling
+            if layer.role != "input":  # it rounds to the grid, and inwards to it at a bound
                 grid = 2.0 ** -self._formats.layers[layer.name].activity_grid
-                self._sent[layer.name] += grid if layer.activation.ceiling else grid / 2
+                self._sent[layer.name] += (
+                    grid if any(map(_is_rounded, layer.activation.bounds)) else grid / 2
+                )
 
     def _prime_ternary(self, primed: Arrays) -> None:
         """The oracle's forward pass, one connection a cycle, is what the spikes are chasing."""
-        settings, source = self._network.settings, self._network.input.name
+        settings, inputs = self._network.settings, self._network.inputs
         self._told = self._zero
         for thresholds in threshold_rows(settings.schedule, settings.prime.cycles, self._formats):
             # Winners are not settled yet. A maximum moves by no more than its inputs do.
             winners = {
                 c: c.choose(self._oracle.activity(c, self._told)) for c in self._network.connections
             }
-            now, states = replace(self._oracle, winners=winners), {source: primed[source]}
+            now = replace(self._oracle, winners=winners)
+            states = {layer.name: primed[layer.name] for layer in inputs}
             for layer in self._network.layers:
                 self.states[layer.name] = self._drive(layer, is_choosing=True)
                 if layer.role != "input":
@@ -108,7 +115,7 @@ class Bound:
         self.states = {layer.name: self._drive(layer) for layer in self._network.layers}
 
     def _track_activity(self, states: Arrays, thresholds: NDArray[np.float64]) -> None:
-        for layer in self._network.layers[:-1]:
+        for layer in (*self._network.inputs, *self._network.hidden):
             if layer.role == "input" and self._network.settings.prime.kind == "graded":
                 continue  # it was sent whole
             wanted = self._activity(layer, states[layer.name])
@@ -126,7 +133,7 @@ class Bound:
         centre = phi(layer, x)
         bound = np.maximum(phi(layer, x + reach) - centre, centre - phi(layer, x - reach))
         half = self._step(layer) / 2
-        if layer.activation.ceiling:
+        if layer.activation.constants:
             bound += half * self._oracle.gains.get(layer.name, 1)
         if layer.name in self._oracle.gains:
             bound += (np.abs(centre) + bound) * _gain_error(layer) + half
@@ -170,3 +177,7 @@ class Bound:
 def _gain_error(layer: Layer) -> float:
     """The relative error of dropout's rounded gain."""
     return abs(dropout_gain(layer) * (1 - layer.dropout) / 2.0**GAIN_FRACTION - 1)
+
+
+def _is_rounded(bound: float) -> bool:
+    return 0 < abs(bound) < math.inf

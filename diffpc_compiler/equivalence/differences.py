@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.engines.machine import Name, Overflow, Snapshot
 from diffpc_compiler.equivalence.recording import Recording, record, unchecked
-from diffpc_compiler.ir import Graph
+from diffpc_compiler.errors import Overflow
+from diffpc_compiler.ir import Graph, Name
+from diffpc_compiler.runtime import Snapshot
 
 
 def in_faults(expected: Recording, actual: Recording) -> Iterator[str]:
@@ -68,8 +69,8 @@ def between_targets(expected: Recording, actual: Recording) -> Iterator[str]:
     yield from in_faults(expected, actual)
     if not (expected.fault or actual.fault):
         cores = expected.graph.cores().values()
-        prediction = (expected.graph.network.output.name, "y_P")
-        names = list(expected.registers) if "learn" in expected.phases else [prediction]
+        predictions = expected.graph.bindings.predictions.items()
+        names = expected.registers.keys() if "learn" in expected.phases else predictions
         yield from in_registers(expected, actual, names)
         yield from in_spike_counts(
             expected, actual, [(core.layer, port) for core in cores for port in core.ports()]
@@ -80,11 +81,6 @@ def between_targets(expected: Recording, actual: Recording) -> Iterator[str]:
 def without_overflow(recording: Recording) -> Recording:
     """The same run, as it would have gone on with wider registers."""
     return record(unchecked(recording.engine), recording.batch, recording.phases, trace="ticks")
-
-
-def observed(graph: Graph) -> list[Name]:
-    """The registers that the host reads."""
-    return [(u.layer, name) for u in graph.units() for name, r in u.registers.items() if r.observed]
 
 
 def _fits(graph: Graph, snapshot: Snapshot) -> bool:

@@ -5,17 +5,18 @@ the run, and the bound needs no allowance for them.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.float_pc import Arrays, FloatNetwork, between_kinks
-from diffpc_compiler.engines.machine import Snapshot
 from diffpc_compiler.equivalence.bound import Bound
+from diffpc_compiler.equivalence.float_pc import Arrays, FloatNetwork
 from diffpc_compiler.equivalence.recording import Recording
 from diffpc_compiler.equivalence.thresholds import threshold_rows
+from diffpc_compiler.ir.bindings import ByLayer
+from diffpc_compiler.runtime import Snapshot
 
 FLOAT64 = 2.0**-40
 """Allows for the oracle's own rounding, relative to 1 or to a larger value."""
@@ -60,28 +61,34 @@ class Comparison:
 def compare_with_float(run: Recording) -> Comparison:
     """`run` needs its snapshots, and must have ended normally."""
     oracle, network, formats = oracle_of(run), run.graph.network, run.graph.formats
-    x = np.empty((len(run.batch), network.input.size), np.float32)
-    run.engine.feeder.inputs(run.batch, x)
-    primed, y = oracle.forward(x.astype(np.float64)), run.batch.targets(network.output.size)
+    x, bindings = run.engine.sampler.floats(run.batch), run.graph.bindings
+    primed, y = oracle.forward(x.astype(np.float64)), run.batch.targets(network.output_size)
     settled, ends = list(run.cycle_ends("settle"))[-1], list(run.cycle_ends("relax"))
     bound, schedule = Bound(oracle, formats, primed), network.settings.schedule
 
     def gaps(
-        register: str, when: str, at: Snapshot, wanted: Arrays, most: Arrays
+        registers: ByLayer, when: str, at: Snapshot, wanted: Arrays, most: Arrays
     ) -> dict[str, Gap]:
         return {
-            name: Gap(f"{when}, {name}.{register}", run.real((name, register), at), wanted[name], b)
-            for name, b in most.items()
+            name: Gap(f"{when}, {name}.{r}", run.real((name, r), at), wanted[name], most[name])
+            for name, r in registers.items()
         }
 
-    states, errors = gaps("x_T", "after priming", settled, primed, bound.states), dict[str, Gap]()
+    states, errors = (
+        gaps(bindings.states, "after priming", settled, primed, bound.states),
+        dict[str, Gap](),
+    )
     excesses = [text for gap in states.values() for text in gap.excesses()]
     gates = [_gates(run, settled if oracle.is_fixed else at) for at in (settled, *ends[:-1])]
     rows = threshold_rows(schedule, schedule.cycles, formats)
     for number, cycle in enumerate(oracle.cycles(primed, y, gates=gates)):
         bound.advance(cycle, gates[number], rows[number])
-        states = gaps("x_T", f"after cycle {number}", ends[number], cycle.states, bound.states)
-        errors = gaps("e_T", f"after cycle {number}", ends[number], cycle.errors, bound.errors)
+        states = gaps(
+            bindings.states, f"after cycle {number}", ends[number], cycle.states, bound.states
+        )
+        errors = gaps(
+            bindings.errors, f"after cycle {number}", ends[number], cycle.errors, bound.errors
+        )
         excesses += [
             text for gap in (*states.values(), *errors.values()) for text in gap.excesses()
         ]
@@ -102,18 +109,17 @@ def oracle_of(run: Recording) -> FloatNetwork:
         for name, integers in engine.integers.items()
     }
     gains = {
-        layer.name: (run.registers[layer.name, "gain"] != 0) / (1 - layer.dropout)
-        for layer in network.layers
-        if layer.dropout and run.batch.keys is not None
+        layer: (run.registers[layer, register] != 0) / (1 - network.layer(layer).dropout)
+        for layer, register in run.graph.bindings.gains.items()
+        if run.batch.keys is not None
     }
     return FloatNetwork(network, weights, gains, dict(run.winners))
 
 
 def _gates(run: Recording, snapshot: Snapshot) -> Arrays:
     gates = {}
-    for layer in run.graph.network.layers[1:-1]:
-        activation, step = layer.activation, run.graph.formats.layers[layer.name].state.step
-        if activation.ceiling:
-            activation = replace(activation, ceiling=round(activation.ceiling / step) * step)
-        gates[layer.name] = between_kinks(activation, run.real((layer.name, "x_T"), snapshot))
+    for layer in run.graph.network.hidden:
+        state = layer.name, run.graph.bindings.states[layer.name]
+        activation = layer.activation.rounded(run.graph.format(state).step)
+        gates[layer.name] = activation.slope(run.real(state, snapshot))
     return gates

@@ -1,20 +1,24 @@
 """What the DiffPC rule keeps true on every run, one named check each.
 
-Each reads a traced recording, and skips what a pass has removed from the graph.
+They are about the rule's own registers, whose names they take from `passes.rule`. Each reads a
+traced recording, and skips what a pass has removed from the graph.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from diffpc_compiler.engines.machine import Integers, Snapshot, bias_register
 from diffpc_compiler.equivalence.differences import unequal
 from diffpc_compiler.equivalence.recording import Recording
 from diffpc_compiler.equivalence.thresholds import remaining, threshold_rows
 from diffpc_compiler.formats import GAIN_FRACTION
+from diffpc_compiler.formats.arithmetic import scale
+from diffpc_compiler.ir import evaluate
 from diffpc_compiler.network import Connection, Layer
-from diffpc_compiler.standalone.arithmetic import scale
+from diffpc_compiler.passes.rule import Terms, e_A, e_B, e_T, x_A, x_F, x_T
+from diffpc_compiler.runtime import Integers, Snapshot, bias_register
 
 
 def broken_invariants(run: Recording) -> Iterator[str]:
@@ -26,42 +30,46 @@ def predictions_are_exact(run: Recording) -> Iterator[str]:
     """x_F = b + W·x_A, once no spike is in flight."""
     network, formats, weights = run.graph.network, run.graph.formats, run.engine.integers
     values = _last(run, "settle" if _is_fixed(run) else "drain").values
-    for layer in network.layers[1:]:
+    for layer in network.predicted:
         own = formats.layers[layer.name]
         total = np.zeros((len(run.batch), layer.size), np.int64)
         total += bias_register(layer, weights) << own.state.fraction - own.bias.fraction
         for c in network.into(layer.name):
             source = formats.layers[c.source]
-            x_A = _coarser(values[c.source, "x_A"], source.state.fraction - source.activity_grid)
-            product = c.forward(c.part(weights), x_A, run.winners[c])
+            sent = _coarser(
+                values[c.source, x_A.name], source.state.fraction - source.activity_grid
+            )
+            product = c.forward(c.part(weights), sent, run.winners[c])
             total[:, c.neurons] += _aligned(
                 run, c, product, own.state.fraction - source.activity_grid
             )
         yield from unequal(
-            "at the end", f"{layer.name}.x_F", total, run.registers[layer.name, "x_F"]
+            "at the end", f"{layer.name}.{x_F}", total, run.registers[layer.name, x_F.name]
         )
 
 
 def feedback_is_exact(run: Recording) -> Iterator[str]:
     """e_B = Wᵀ·e_A, once no spike is in flight."""
     network, formats, values = run.graph.network, run.graph.formats, _last(run, "drain").values
-    for layer in network.layers[1:-1]:
+    for layer in network.hidden:
         total = np.zeros((len(run.batch), layer.size), np.int64)
         for c in network.out_of(layer.name):
             grid = formats.error_grid(c.target)
-            e_A = _coarser(values[c.target, "e_A"], formats.layers[c.target].state.fraction - grid)
-            product = c.transpose(c.part(run.engine.integers), e_A, run.winners[c])
+            sent = _coarser(
+                values[c.target, e_A.name], formats.layers[c.target].state.fraction - grid
+            )
+            product = c.transpose(c.part(run.engine.integers), sent, run.winners[c])
             total += _aligned(run, c, product, formats.layers[layer.name].feedback.fraction - grid)
-        yield from unequal("at the end", f"{layer.name}.e_B", total, values[layer.name, "e_B"])
+        yield from unequal("at the end", f"{layer.name}.{e_B}", total, values[layer.name, e_B.name])
 
 
 def activity_stays_in_range(run: Recording) -> Iterator[str]:
     """x_A never leaves the range of φ."""
-    for layer in run.graph.network.layers[1:-1]:
+    for layer in run.graph.network.hidden:
         for now in run.snapshots:
-            x_A = now.values[layer.name, "x_A"]
+            shown = now.values[layer.name, x_A.name]
             when = f"on tick {now.tick} of {now.phase}"
-            yield from unequal(when, f"{layer.name}.x_A", _clipped(run, layer, x_A), x_A)
+            yield from unequal(when, f"{layer.name}.{x_A}", _clipped(run, layer, shown), shown)
 
 
 def spikes_close_the_gap(run: Recording) -> Iterator[str]:
@@ -74,10 +82,12 @@ def spikes_close_the_gap(run: Recording) -> Iterator[str]:
             name, own = layer.name, formats.layers[layer.name]
             thresholds, chases = rows[number] / own.state.step, []
             if layer.role != "output" and not _is_fixed(run):
-                wanted = _clipped(run, layer, _dropped(run, layer, now.values[name, "x_T"]))
-                chases.append(("x_A", wanted, thresholds))
-            if (name, "e_A") in now.values:
-                chases.append(("e_A", now.values[name, "e_T"], thresholds / 2.0**own.error_scale))
+                wanted = _clipped(run, layer, _dropped(run, layer, _phi(run, layer, now)))
+                chases.append((x_A.name, wanted, thresholds))
+            if (name, e_A.name) in now.values:
+                chases.append(
+                    (e_A.name, now.values[name, e_T.name], thresholds / 2.0**own.error_scale)
+                )
             for register, wanted, steps in chases:
                 before, after = (np.abs(wanted - at.values[name, register]) for at in (then, now))
                 if (after > (most := remaining(before, steps))).any():
@@ -92,7 +102,7 @@ def winners_are_the_greatest(run: Recording) -> Iterator[str]:
     """A max-pool follows the first of the greatest activities that priming left."""
     values = _last(run, "settle").values
     for c, winners in run.winners.items():
-        if winners is not None and (winners != c.choose(values[c.source, "x_A"])).any():
+        if winners is not None and (winners != c.choose(values[c.source, x_A.name])).any():
             yield f"the pool from {c.source} to {c.target} follows a neuron that did not win"
 
 
@@ -113,17 +123,22 @@ def _aligned(run: Recording, c: Connection, product: Integers, shift: int) -> In
     return product * factor << shift - fraction
 
 
+def _phi(run: Recording, layer: Layer, now: Snapshot) -> Integers:
+    scope = {x_T.name: now.values[layer.name, x_T.name], **run.graph.core(layer.name).constants}
+    return np.asarray(evaluate(layer.activation.ir_value(x_T, Terms()), scope))
+
+
 def _dropped(run: Recording, layer: Layer, values: Integers | int) -> Integers:
-    gain = run.registers[layer.name, "gain"] if layer.dropout else 1 << GAIN_FRACTION
+    register = run.graph.bindings.gains.get(layer.name)
+    gain = run.registers[layer.name, register] if register else 1 << GAIN_FRACTION
     return np.asarray(scale(np.asarray(values, np.int64), gain, GAIN_FRACTION))
 
 
 def _clipped(run: Recording, layer: Layer, values: Integers) -> Integers:
-    if layer.activation.floor is not None:
-        values = np.maximum(values, 0)
-    if layer.activation.ceiling is not None:
-        ceiling = round(layer.activation.ceiling / run.graph.formats.layers[layer.name].state.step)
-        values = np.minimum(values, _dropped(run, layer, ceiling))
+    step = run.graph.formats.layers[layer.name].state.step
+    for bound, limit in zip(layer.activation.bounds, (np.maximum, np.minimum), strict=True):
+        if math.isfinite(bound):
+            values = limit(values, _dropped(run, layer, round(bound / step)))
     return values
 
 

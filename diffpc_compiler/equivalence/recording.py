@@ -5,23 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.fixed_point import FixedPointEngine, FixedPointTarget
-from diffpc_compiler.engines.machine import Integers, Machine, Name, Snapshot
-from diffpc_compiler.engines.reference import Interpreter, ReferenceTarget
+from diffpc_compiler.backend import FixedPointEngine, FixedPointTarget, ReferenceTarget
+from diffpc_compiler.backend.reference import Interpreter
+from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.formats import MAX_BITS
-from diffpc_compiler.ir import PHASES, Core, Graph, Phase, Unit
-from diffpc_compiler.network import Connection
-from diffpc_compiler.operators import Winners
+from diffpc_compiler.ir import PHASES, Graph, Name, Phase, Unit
+from diffpc_compiler.network import Connection, Winners
 from diffpc_compiler.passes import Pass
-from diffpc_compiler.training.batches import Batch
-from diffpc_compiler.training.parameters import Tensors
+from diffpc_compiler.runtime import Batch, Integers, Machine, Snapshot
 
 
 @dataclass
@@ -45,16 +42,12 @@ class Recording:
     def graph(self) -> Graph:
         return self.engine.graph
 
-    @cached_property
-    def _cores(self) -> dict[str, Core]:
-        return self.graph.cores()
-
     def cycle_ends(self, phase: Phase) -> Iterator[Snapshot]:
         return (s for s in self.snapshots if s.phase == phase and _ends_a_cycle(self.graph, s))
 
     def real(self, name: Name, snapshot: Snapshot | None = None) -> NDArray[np.float64]:
         """The real value of a register, at the end of a tick or of the run."""
-        step = self._cores[name[0]].formats[name[1]].step
+        step = self.graph.format(name).step
         integers = (snapshot.values if snapshot else self.registers)[name]
         return np.multiply(integers, step, dtype=np.float64)
 
@@ -92,7 +85,7 @@ def record(
     recording.winners = {c: machine.winners(c) for c in engine.network.connections}
     if "learn" in phases:
         recording.updates = Tensors(engine.network.parameter_shapes())
-        machine.sum_updates(engine.update_steps, recording.updates)
+        machine.sum_updates(engine.graph.bindings.updates, engine.update_steps, recording.updates)
     return recording
 
 
@@ -133,9 +126,10 @@ def _ends_a_cycle(graph: Graph, snapshot: Snapshot) -> bool:
 
 
 def _registers(graph: Graph, machine: Machine, count: int) -> Iterator[tuple[Name, Integers]]:
+    observed = set(graph.observed())
     for core in graph.cores().values():
-        for name, register in core.registers.items():
+        for name in core.registers:
             # A machine need not keep what the host never reads.
-            with suppress(*() if register.observed else (KeyError,)):
+            with suppress(*() if (core.layer, name) in observed else (KeyError,)):
                 values = np.broadcast_to(machine.read(core.layer, name), (count, core.size))
                 yield (core.layer, name), values.astype(np.int64)

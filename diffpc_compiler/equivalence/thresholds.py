@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.formats import Formats
-from diffpc_compiler.settings import Schedule
+from diffpc_compiler.network.settings import Schedule
 
 
 def threshold_rows(schedule: Schedule, cycles: int, formats: Formats) -> NDArray[np.float64]:

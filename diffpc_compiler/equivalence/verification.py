@@ -9,16 +9,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.engine import Setup
-from diffpc_compiler.engines.fixed_point import FixedPointTarget
-from diffpc_compiler.engines.reference import ReferenceTarget
+from diffpc_compiler.backend import FixedPointTarget, ReferenceTarget, Setup
 from diffpc_compiler.equivalence import differences
 from diffpc_compiler.equivalence.distance import Comparison, compare_with_float
 from diffpc_compiler.equivalence.invariants import broken_invariants
 from diffpc_compiler.equivalence.recording import Recording, record, twin
 from diffpc_compiler.errors import DiffPCError
 from diffpc_compiler.ir import PHASES
-from diffpc_compiler.training.batches import Batch
+from diffpc_compiler.runtime import Batch
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def verify_network(
     comparison = compare_with_float(run)
     return Verification(
         len(batch),
-        [_distance(comparison, name, d) for name, d in setup.network.depths().items() if d],
+        [_distance(comparison, name, d) for name, d in setup.network.depths.items() if d],
         {name: _cosine(gap.fixed, gap.oracle) for name, gap in comparison.updates.items()},
         [*comparison.excesses, *broken_invariants(run)],
         {target.name: _agreement(run, target) for target in targets},

@@ -14,6 +14,10 @@ MESSAGE_BITS = 32
 """The widest input, graded spike or factor of a weight update."""
 GAIN_FRACTION = 12
 """The fraction bits of the gain by which dropout scales a neuron."""
+NOISE_BITS = 48
+"""A plasticity rule's `noise` is uniform in [0, 2**NOISE_BITS)."""
+RATE_BITS = 8
+"""Its `rate` falls from 2**RATE_BITS, which stands for `learn.lr`, as the rate decays."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +66,19 @@ class LayerFormats:
     bias: Format
     """The sum of a neuron's biases."""
 
+    @property
+    def activity(self) -> Format:
+        """x_A in steps of its grid."""
+        bits = self.state.bits + 1 - self.state.fraction + self.activity_grid
+        return Format(min(bits, MESSAGE_BITS), self.activity_grid)
+
 
 @dataclass(frozen=True)
 class Formats:
     threshold_grid: int
     """Every threshold of the schedule is a multiple of 2**-threshold_grid."""
     weight_bits: int
+    """The most bits in any weight. An average's reciprocal is as precise."""
     layers: Mapping[str, LayerFormats]
     weights: Mapping[str, Format]
     """The format of each weight and bias, by its name."""

@@ -22,7 +22,7 @@ from diffpc_compiler.formats.error_scales import (
 )
 from diffpc_compiler.formats.weights import UNWEIGHTED, WeightScale, measure
 from diffpc_compiler.network import Connection, Layer, Network
-from diffpc_compiler.settings import Settings
+from diffpc_compiler.network.settings import Settings
 
 WORD = 24
 """The width that a register has unless it needs more. It is Loihi 2's widest."""
@@ -56,25 +56,28 @@ def choose_formats(
     settings = network.settings
     least_peak = LOCAL_PEAK if settings.learn.kind == "local" else 0.0
     measured = {
-        name: measure(parameters[name], settings.quantize.weights, least_peak)
-        for name in network.weight_shapes()
+        name: measure(parameters[name], bits, least_peak)
+        for name, bits in network.weight_bits().items()
     }
     scales = {c: measured[c.weight] if c.weight else UNWEIGHTED for c in network.connections}
     errors, grid = expected_errors(network, scales), threshold_grid(settings)
-    layers = {network.input.name: _input(network, grid, input_peak)}
+    bits = max(scale.format.bits for scale in measured.values())
+    factor = max(INPUT_BITS, bits)  # an update's factors need be no finer than what they change
+    layers = {layer.name: _input(network, grid, input_peak, factor) for layer in network.inputs}
     weights = {name: scale.format for name, scale in measured.items()}
-    chosen = Formats(grid, settings.quantize.weights, layers, weights)  # filled in layer by layer
-    for layer in network.layers[1:]:
+    chosen = Formats(grid, bits, layers, weights)  # filled in layer by layer
+    for layer in network.predicted:
         sources = network.into(layer.name)
         exact = max(layers[c.source].activity_grid + chosen.gain(c)[1] for c in sources)
         likely = DEVIATIONS * sum(
-            scales[c].largest_row * (input_peak / 2 if c.source == network.input.name else 1)
+            scales[c].largest_row
+            * (input_peak / 2 if network.layer(c.source).role == "input" else 1)
             for c in sources
         )
         for bias in layer.biases:
             likely += math.ceil(np.abs(parameters[bias.name]).max() - 2.0 ** -(exact + 1))
-        layers[layer.name] = _layer(network, layer, grid, exact, likely, errors[layer.name])
-    for layer in network.layers[1:-1]:
+        layers[layer.name] = _layer(network, layer, grid, exact, likely, errors[layer.name], factor)
+    for layer in network.hidden:
         feedback = _feedback(network, layer, chosen, scales)
         layers[layer.name] = replace(layers[layer.name], feedback=feedback)
     return widen(network, chosen, headroom or {})
@@ -97,7 +100,7 @@ def threshold_grid(settings: Settings) -> int:
 def widen(network: Network, formats: Formats, headroom: Headroom) -> Formats:
     """The same formats with at least this headroom. No value changes, as no fraction does."""
     layers, weights = dict(formats.layers), dict(formats.weights)
-    for layer in network.layers[1:]:
+    for layer in network.predicted:
         old = layers[layer.name]
         state = _with_room(network, layer, old.state, headroom.get((layer.name, "state")))
         feedback = _with_room(network, layer, old.feedback, headroom.get((layer.name, "feedback")))
@@ -117,7 +120,7 @@ def widen(network: Network, formats: Formats, headroom: Headroom) -> Formats:
     return replace(formats, layers=layers, weights=weights)
 
 
-def _input(network: Network, grid: int, peak: float) -> LayerFormats:
+def _input(network: Network, grid: int, peak: float, factor: int) -> LayerFormats:
     settings = network.settings
     fraction = max(INPUT_BITS - _integer_bits(peak * (1 - 2**-30)), grid)
     state = Format(fraction + 2 + _integer_bits(peak), fraction)
@@ -129,13 +132,13 @@ def _input(network: Network, grid: int, peak: float) -> LayerFormats:
         )
     activity_grid = grid if settings.prime.kind == "ternary" else fraction
     # The input's factor of a weight update keeps at least the bits that it has at any schedule.
-    kept = max(_factor_bits(settings) - _integer_bits(peak * (1 - 2**-30)), _factor_bits(settings))
+    kept = max(factor - _integer_bits(peak * (1 - 2**-30)), factor)
     pre = _view(state, min(activity_grid, kept))
     return LayerFormats(state, state, activity_grid, 0, pre, pre, state)
 
 
 def _layer(
-    network: Network, layer: Layer, grid: int, exact: int, likely: float, error: float
+    network: Network, layer: Layer, grid: int, exact: int, likely: float, error: float, factor: int
 ) -> LayerFormats:
     settings = network.settings
     fixed, word = settings.quantize.state, settings.quantize.state or WORD
@@ -156,7 +159,7 @@ def _layer(
     bits = fixed or max(WORD, fraction + 1 + room)
     if fraction + room > bits or bits > MAX_BITS:
         raise _too_wide(network, layer, fraction + 1 + room)
-    state, factor = Format(bits, fraction), _factor_bits(settings)
+    state = Format(bits, fraction)
     resolved = min(factor, max(INPUT_BITS, grid + 4))  # nor much finer than the spikes
     pre, post = (
         Format(0, min(grid, factor)),
@@ -191,11 +194,6 @@ def _with_room(network: Network, layer: Layer, format: Format, room: int | None)
 def _view(state: Format, fraction: int) -> Format:
     """The format of a state that is rounded to fewer fraction bits."""
     return Format(min(MESSAGE_BITS, max(2, state.bits + 1 - state.fraction + fraction)), fraction)
-
-
-def _factor_bits(settings: Settings) -> int:
-    """The factors of a weight update need be no finer than the weights that they change."""
-    return max(INPUT_BITS, settings.quantize.weights)
 
 
 def _integer_bits(magnitude: float) -> int:

@@ -25,18 +25,18 @@ def expected_errors(network: Network, scales: Mapping[Connection, WeightScale]) 
     This is relaxation with a scalar for each layer: e += γ · (feedback − e). Feedback along
     different connections is independent, so its squares add, and a rectifier passes half of them.
     """
-    schedule, hidden = network.settings.schedule, network.layers[1:-1]
+    schedule, hidden = network.settings.schedule, network.hidden
     gains = {
         layer.name: [(c.target, backward_gain(c, scales[c])) for c in network.out_of(layer.name)]
         for layer in hidden
     }
-    errors = dict.fromkeys(gains, 0.0) | {network.output.name: 1.0}
+    errors = dict.fromkeys(gains, 0.0) | {layer.name: 1.0 for layer in network.outputs}
     for _ in range(schedule.cycles - 1):
         above = dict(errors)
         for layer in hidden:
             square = sum(g * above[name] * g * above[name] for name, g in gains[layer.name])
-            feedback = math.sqrt(square if layer.activation.floor is None else square / 2)
-            errors[layer.name] += schedule.gamma * (feedback - above[layer.name])
+            feedback = math.sqrt(square * layer.activation.passed)
+            errors[layer.name] += network.gamma(layer) * (feedback - above[layer.name])
     return errors
 
 

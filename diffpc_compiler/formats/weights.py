@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.formats import Format
+from diffpc_compiler.formats.arithmetic import to_fixed
 
 FINEST = 20
 """A weight's range is never narrower than ±2**-FINEST, however small its values."""
+BLOCK = 1 << 14
+"""Weights are rounded this many at a time, so that the temporaries stay in cache."""
 FEW_BITS = 5
 """Up to this many bits, clipping the largest weights loses less than a step that spans them."""
 
@@ -30,9 +33,12 @@ UNWEIGHTED = WeightScale(Format(2, 0), 1.0, 1.0)
 
 def quantize(values: NDArray[Any], format: Format) -> NDArray[Any]:
     """The nearest integers of the format, still as floats. Values past its range are clipped."""
-    integers: NDArray[Any] = values * 2.0**format.fraction  # many times faster than ldexp
-    np.rint(integers, out=integers)
-    return np.clip(integers, -format.float_limit, format.float_limit, out=integers)
+    integers = values.copy("K")
+    flat = integers.ravel("K")
+    for start in range(0, flat.size, BLOCK):
+        block = flat[start : start + BLOCK]
+        block[...] = to_fixed(block, 1 / format.step, format.float_limit)
+    return integers
 
 
 def measure(values: NDArray[np.float32], bits: int, least_peak: float = 0.0) -> WeightScale:

@@ -127,10 +127,12 @@ def something_learns(network: Network, output: Declaration) -> None:
 
 
 def synapses_hold_their_weights(network: Network, span: Span) -> None:
-    learn, weights = network.settings.learn, network.settings.quantize.weights
+    learn, weights = network.settings.learn, max(network.weight_bits().values(), default=0)
     if learn.kind == "local" and learn.bits < weights:
         message = f"a synapse of bits={learn.bits} cannot hold a weight of {weights} bits"
-        raise SourceError.at(span, message, "raise learn.bits, or lower quantize.weights")
+        raise SourceError.at(
+            span, message, "raise learn.bits, or lower quantize.weights or the layer's bits"
+        )
 
 
 def augmentation_has_an_image(network: Network, span: Span) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from diffpc_compiler.frontend.expressions import (
@@ -21,15 +20,25 @@ from diffpc_compiler.frontend.functions import DROPOUT_RATE, Role
 from diffpc_compiler.frontend.overrides import value_of
 from diffpc_compiler.frontend.signatures import Bound, Signature
 from diffpc_compiler.frontend.terms import find_terms, pick_term
-from diffpc_compiler.frontend.values import ERROR_SCALE, Interval, Shape, Type
+from diffpc_compiler.frontend.values import (
+    ERROR_SCALE,
+    FRACTION,
+    WEIGHT_BITS,
+    Interval,
+    Shape,
+    Type,
+)
 from diffpc_compiler.network import Connection, Layer, Network
+from diffpc_compiler.support.caching import cached_property
 from diffpc_dsl import Report, SourceError, Span, unparse
 from diffpc_dsl.syntax import Call, Declaration, Name, Override
 
 _INPUT: dict[str, Type] = {"shape": Shape(), "range": Interval()}
-_OUTPUT: dict[str, Type] = {"error_scale": ERROR_SCALE}
+_OUTPUT: dict[str, Type] = {"error_scale": ERROR_SCALE, "bits": WEIGHT_BITS}
+LAYER_OPTIONS: dict[str, Type] = {**_OUTPUT, "gamma": FRACTION}
+"""What may follow a layer's expression. Each is a field of `Layer`. An output does not relax."""
 # An override can add dropout to a layer that was written without it.
-_HIDDEN: dict[str, Type] = {**_OUTPUT, "dropout": DROPOUT_RATE}
+_HIDDEN: dict[str, Type] = {**LAYER_OPTIONS, "dropout": DROPOUT_RATE}
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ class Definition:
             signal.activation,
             signal.biases,
             self.options.get("dropout", signal.dropout),
-            self.options.get("error_scale"),
+            **{name: self.options[name] for name in LAYER_OPTIONS if name in self.options},
             definition=unparse(prediction(self.expression, defaults=True)),
         )
         return layer, [replace(c, term=term) for term, c in enumerate(signal.connections)]
@@ -78,7 +87,8 @@ def read_declaration(declaration: Declaration, overrides: Sequence[Override]) ->
         bound |= {"range": declaration.range} if declaration.range else {}
     else:
         signature = Signature(name, _OUTPUT if is_output else _HIDDEN)
-        bound = Signature(name, _OUTPUT).bind(declaration.options, report)
+        written = Signature(name, _OUTPUT if is_output else LAYER_OPTIONS)
+        bound = written.bind(declaration.options, report)
 
     own, changes = _share_out(overrides, declaration, signature, strays)
     expression = None

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from diffpc_compiler.errors import CompileError
+from diffpc_compiler.frontend.declarations import LAYER_OPTIONS
 from diffpc_compiler.frontend.expressions import prediction, resolve
-from diffpc_compiler.frontend.functions import RELU, RELU6
+from diffpc_compiler.frontend.functions import RELU6
 from diffpc_compiler.frontend.relaxation import unsaid
 from diffpc_compiler.frontend.signatures import Signature
 from diffpc_compiler.frontend.statements import (
@@ -53,15 +54,13 @@ def _declaration(network: Network, layer: Layer, defaults: bool) -> Declaration:
     value: Expression = Name(layer.definition)
     if not defaults:
         value = prediction(resolve(parse_expression(layer.definition), {}), defaults=False)
-    if layer.activation == RELU:
-        value = _call("relu", value)
-    elif layer.activation == RELU6:
+    if layer.activation == RELU6:
         value = _call("relu6", value)
-    elif layer.activation.ceiling is not None:
-        value = _call("clip", value, max=layer.activation.ceiling)
+    elif layer.activation != Layer.activation:
+        value = _call(layer.activation.name, value, **vars(layer.activation))
     if layer.dropout:
         value = _call("dropout", value, literal(layer.dropout))
-    options = {} if layer.error_scale is None else {"error_scale": layer.error_scale}
+    options = {name: own for name in LAYER_OPTIONS if (own := getattr(layer, name)) is not None}
     keyword = Name("output" if layer.role == "output" else "layer")
     return Declaration(keyword, name, value, options=_named(options))
 

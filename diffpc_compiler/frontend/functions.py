@@ -13,10 +13,9 @@ from diffpc_compiler.frontend.limits import MAX_NEURONS
 from diffpc_compiler.frontend.signals import Signal, Site
 from diffpc_compiler.frontend.signatures import Signature
 from diffpc_compiler.frontend.values import Flag, Maybe, Operand, PerAxis, Real, Whole
-from diffpc_compiler.network import Activation
+from diffpc_compiler.network import Activation, Clip, ReLU
 
-RELU = Activation(floor=0.0)
-RELU6 = Activation(floor=0.0, ceiling=6.0)
+RELU6 = Clip(6.0)
 DROPOUT_RATE = Real(0, 0.9)
 
 _COUNT = Whole(1, MAX_NEURONS)
@@ -120,7 +119,7 @@ _TABLE = (
         signals.flatten,
     ),
     Function(Signature("concat", {}), Role.LAYOUT, signals.concat),
-    _activation(Signature("relu", {"term": Operand()}, positional=1, required=1), lambda: RELU),
+    _activation(Signature("relu", {"term": Operand()}, positional=1, required=1), ReLU),
     _activation(Signature("relu6", {"term": Operand()}, positional=1, required=1), lambda: RELU6),
     _activation(
         Signature(
@@ -130,7 +129,7 @@ _TABLE = (
             required=1,
             defaults={"max": 1.0},
         ),
-        lambda max: Activation(floor=0.0, ceiling=max),
+        Clip,
     ),
     Function(
         Signature("dropout", {"term": Operand(), "p": DROPOUT_RATE}, positional=2, required=2),

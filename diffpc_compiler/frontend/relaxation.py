@@ -9,7 +9,6 @@ from collections.abc import Mapping
 
 from diffpc_compiler.frontend.statements import DEFAULTS, Values
 from diffpc_compiler.network import Network
-from diffpc_compiler.operators import Conv
 
 OPEN = {"schedule": ("cycles", "gamma"), "infer": ("predictions",)}
 """The settings that are None until `complete` fills them in."""
@@ -19,9 +18,9 @@ FIXED_GAMMA = 0.5
 
 def complete(network: Network, values: Mapping[str, Values]) -> dict[str, Values]:
     """Every statement's values, with those that are still open chosen for this network."""
-    schedule, hidden = values["schedule"], network.depths()[network.output.name] - 1
+    schedule, hidden = values["schedule"], network.depth - 1
     is_hard = hidden > MOST_LIVE_LAYERS or any(
-        isinstance(connection.operator, Conv) for connection in network.connections
+        c.weight and not c.operator.is_matrix for c in network.connections
     )
     predictions = values["infer"]["predictions"] or (
         "fixed" if is_hard and schedule["gamma"] is None else DEFAULTS["infer"]["predictions"]

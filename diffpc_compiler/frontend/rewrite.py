@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
+from diffpc_compiler.frontend.declarations import LAYER_OPTIONS
 from diffpc_compiler.frontend.elaborate import elaborate
 from diffpc_compiler.frontend.format import format_network, setting_arguments
 from diffpc_compiler.frontend.functions import FUNCTIONS, Role
@@ -146,8 +147,8 @@ def _edit_layer(override: Override, program: Program) -> Edit:
             if function and function.role is Role.DROPOUT:
                 return _assign(function.signature, _parts(whole)[1], "p", value)
             return whole.span, f"dropout({whole.span.text}, {text})"
-    if layer.options:  # a layer has only the one option
-        return layer.options[0].value.span, text
+    if layer.options:
+        return _assign(Signature(layer.name.text, LAYER_OPTIONS), layer.options, key, value)
     return _after(layer.span), f"{'' if layer.span.text.endswith(',') else ','} {key}={text}"
 
 

@@ -11,8 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from diffpc_compiler.frontend.limits import MAX_QUOTATION
-from diffpc_compiler.network import Activation, Bias, Connection, Layer
-from diffpc_compiler.operators import Dense, Identity
+from diffpc_compiler.network import Activation, Bias, Connection, Dense, Identity, Layer
 from diffpc_dsl import SourceError, unparse
 from diffpc_dsl.syntax import Expression
 

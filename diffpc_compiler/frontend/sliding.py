@@ -15,9 +15,7 @@ from diffpc_compiler.frontend.signals import (
     needs_own_layer,
     weighted,
 )
-from diffpc_compiler.network import Connection
-from diffpc_compiler.operators import Conv, Identity, Pool
-from diffpc_compiler.windows import Window
+from diffpc_compiler.network import Connection, Conv, Identity, Pool, Window
 
 Sizes: TypeAlias = int | tuple[int, ...]
 """One size for all axes, or one for each."""

@@ -8,8 +8,26 @@ from typing import Any, TypeAlias
 
 from diffpc_compiler.frontend.limits import MAX_BATCH, MAX_CYCLES, MAX_EPOCHS, MAX_NEURONS
 from diffpc_compiler.frontend.signatures import Signature
-from diffpc_compiler.frontend.values import ERROR_SCALE, Choice, Flag, Maybe, Real, Type, Whole
-from diffpc_compiler.settings import Augment, Infer, Learn, Priming, Quantize, Schedule, Settings
+from diffpc_compiler.frontend.values import (
+    ERROR_SCALE,
+    FRACTION,
+    WEIGHT_BITS,
+    Choice,
+    Flag,
+    Maybe,
+    Real,
+    Type,
+    Whole,
+)
+from diffpc_compiler.network.settings import (
+    Augment,
+    Infer,
+    Learn,
+    Priming,
+    Quantize,
+    Schedule,
+    Settings,
+)
 from diffpc_dsl import SourceError
 from diffpc_dsl.syntax import Expression, Number
 
@@ -54,7 +72,6 @@ class _NoDecay:
 
 
 _CYCLES = Whole(1, MAX_CYCLES)
-_FRACTION = Real(0, 1, open_low=True)
 _EXPONENT = Whole(-16, 16)
 
 
@@ -63,7 +80,7 @@ def _schedule(kind: str, first: Mapping[str, Type], decay: Type, *, a: float) ->
         **first,
         "n": Whole(1, 24),
         "cycles": _CYCLES,
-        "gamma": _FRACTION,
+        "gamma": FRACTION,
         "a": decay,
         "error_scale": ERROR_SCALE,
         "strict": Flag(),
@@ -86,8 +103,8 @@ STATEMENTS: dict[str, Form] = {
     "schedule": Kinds(
         (
             _schedule("cyclic", {"m": _EXPONENT}, _NoDecay(), a=1.0),
-            _schedule("cyclic_decay", {"m": _EXPONENT}, _FRACTION, a=0.5),
-            _schedule("constant_decay", {"c": Real(1e-9, 65_536)}, _FRACTION, a=0.5),
+            _schedule("cyclic_decay", {"m": _EXPONENT}, FRACTION, a=0.5),
+            _schedule("constant_decay", {"c": Real(1e-9, 65_536)}, FRACTION, a=0.5),
         ),
         implied={("cyclic", "a"): "cyclic_decay"},
     ),
@@ -105,7 +122,7 @@ STATEMENTS: dict[str, Form] = {
         )
     ),
     "quantize": Fields(
-        Signature("quantize", {"weights": Whole(2, 16), "state": Maybe(Whole(8, 60), "auto")})
+        Signature("quantize", {"weights": WEIGHT_BITS, "state": Maybe(Whole(8, 60), "auto")})
     ),
     "prepare": Switches(Signature("prepare", {"standardize": Flag()}), off={"standardize": False}),
     "augment": Switches(

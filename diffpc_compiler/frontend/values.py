@@ -143,3 +143,7 @@ def literal(value: object, type: Type | None = None) -> Expression:
         case tuple():
             return List(tuple(map(literal, value)))
     raise TypeError(f"{value!r} cannot be written in a .dpc file")
+
+
+FRACTION = Real(0, 1, open_low=True)
+WEIGHT_BITS = Whole(2, 16)

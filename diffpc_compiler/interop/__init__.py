@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from diffpc_compiler.errors import DataError
+from diffpc_compiler.errors import CompileError, DataError
+from diffpc_compiler.network import Network
 
 NIR_STEPS, NIR_SAMPLES = 500, 200
 
@@ -12,3 +13,7 @@ def check_new(*paths: Path) -> None:
     for path in paths:
         if path.exists() or path.is_symlink():
             raise DataError(f"{path} exists; remove it, or choose another name with -o")
+
+
+def refusal(network: Network, layer: str, format: str, cause: str) -> CompileError:
+    return CompileError(f"{network.at(layer)}cannot export layer '{layer}' to {format}: {cause}")

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from diffpc_compiler.engines.float_pc import FloatNetwork
+from diffpc_compiler.equivalence.float_pc import FloatNetwork
 from diffpc_compiler.interop.probes import Array
 from diffpc_compiler.network import Layer, Network
-from diffpc_compiler.settings import Learn, Schedule, Settings
+from diffpc_compiler.network.settings import Learn, Schedule, Settings
 
 LEVELS = 32
 """The finest threshold divides a layer's typical activity into at least this many steps."""
@@ -31,14 +31,14 @@ def score_scale(logits: Array) -> float:
 def choose_settings(
     network: Network, weights: Mapping[str, Array], activities: Mapping[str, Array]
 ) -> Settings:
-    hidden = network.layers[1:-1]
+    hidden = network.hidden
     typical = min(filter(None, (_rms(activities[layer.name]) for layer in hidden)), default=LEVELS)
     n = min(max(1 + math.ceil(math.log2(LEVELS / typical)), Schedule.n), MOST_TICKS)
     floats = FloatNetwork(network, weights)
     floats.forward(activities[network.input.name][:1])  # which chooses the pools' winners
     stiffest = max((_stiffness(floats, layer) for layer in hidden), default=0)
     gamma = min(Schedule.gamma, STIFFNESS / (1 + stiffest))
-    cycles = max(Schedule.cycles, 2 * network.depths()[network.output.name] + 2)
+    cycles = max(Schedule.cycles, 2 * network.depth + 2)
     smallest = min(filter(None, (_rms(weights[w]) for w in network.weight_shapes())), default=1)
     return replace(
         network.settings,

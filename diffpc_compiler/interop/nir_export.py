@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from diffpc_compiler.errors import DataError
-from diffpc_compiler.extras import require
-from diffpc_compiler.files import write_atomically
 from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, check_new
 from diffpc_compiler.interop.probes import Array, activities, probes
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Layer
+from diffpc_compiler.support.extras import require
+from diffpc_compiler.support.files import write_atomically
 
 PROBES = 1024
 BATCH = 32
@@ -60,7 +60,7 @@ def export_nir(
     check_convertible(network)
     inputs = probes(network, x if test is None else test, samples, seed=1)
     seen = activities(network, weights, preparation.apply(probes(network, x, PROBES)))
-    rectified = [layer for layer in network.layers if layer.activation.floor is not None]
+    rectified = [layer for layer in network.layers if layer.activation.bounds[0] == 0]
     units = {layer.name: _units(layer, seen[layer.name]) for layer in rectified}
     graph = build_graph(network, weights, preparation, units)
     graph.metadata = {"steps": steps}
@@ -83,5 +83,5 @@ def _units(layer: Layer, activity: Array) -> Array:
     channels = activity.reshape(len(activity), layer.shape[0], -1)
     peaks = np.percentile(channels, PERCENTILE, axis=(0, 2))
     peaks = np.maximum(peaks, QUIETEST * (peaks.max() or activity.max() or 1))
-    units: Array = np.minimum(peaks / PEAK_RATE, layer.activation.ceiling or np.inf)
+    units: Array = np.minimum(peaks / PEAK_RATE, layer.activation.bounds[1])
     return units

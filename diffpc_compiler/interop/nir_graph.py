@@ -12,12 +12,21 @@ from typing import Any
 import nir
 import numpy as np
 
-from diffpc_compiler.errors import CompileError
+from diffpc_compiler.interop import refusal
 from diffpc_compiler.interop.probes import Array
-from diffpc_compiler.network import Connection, Layer, Network
-from diffpc_compiler.operators import Conv, Dense
-from diffpc_compiler.standalone.preparation import Preparation
-from diffpc_compiler.windows import Window
+from diffpc_compiler.network import (
+    Clip,
+    Connection,
+    Conv,
+    Dense,
+    Identity,
+    Layer,
+    Linear,
+    Network,
+    ReLU,
+    Window,
+)
+from diffpc_compiler.runtime.preparation import Preparation
 
 MOST_WEIGHTS = 1 << 26
 """The largest matrix that is written only to carry values across."""
@@ -25,8 +34,12 @@ MOST_WEIGHTS = 1 << 26
 
 def check_convertible(network: Network) -> None:
     for c in network.connections:
-        if c.pool and c.pool.kind == "max":
-            raise _refusal(network, c.target, "NIR has no max-pool. Train it with avgpool")
+        if c.has_winners:
+            raise refusal(network, c.target, "NIR", "NIR has no max-pool. Train it with avgpool")
+    for layer in network.layers:
+        if not isinstance(layer.activation, Linear | ReLU | Clip):
+            cause = f"its neurons' rates cannot stand for {layer.activation.name}"
+            raise refusal(network, layer.name, "NIR", cause)
 
 
 def build_graph(
@@ -38,7 +51,7 @@ def build_graph(
     """`units` has a value for each channel of each rectified layer."""
     builder = _Builder(network, weights, units)
     builder.input(preparation)
-    for layer in network.layers[1:]:
+    for layer in network.predicted:
         builder.layer(layer)
     builder.add("output", nir.Output(_shape(network.output)), builder.senders[network.output.name])
     return nir.NIRGraph(builder.nodes, builder.edges, metadata={})
@@ -52,16 +65,13 @@ def _is_map(layer: Layer) -> bool:
     return len(layer.shape) in (2, 3)
 
 
-def _refusal(network: Network, layer: str, cause: str) -> CompileError:
-    return CompileError(f"{network.at(layer)}cannot export layer '{layer}' to NIR: {cause}")
-
-
 class _Builder:
     def __init__(
         self, network: Network, weights: Mapping[str, Array], units: Mapping[str, Array]
     ) -> None:
         self.network, self.weights = network, weights
         self.units = {layer.name: np.ones(layer.shape[0]) for layer in network.layers} | {**units}
+        self._spiking = units.keys()
         self.nodes: dict[str, Any] = {}
         self.edges: list[tuple[str, str]] = []
         self.senders: dict[str, list[str]] = {}
@@ -95,7 +105,7 @@ class _Builder:
         senders: list[str] = []
         for c in self.network.into(layer.name):
             senders += self._connection(c, bias * (not senders))
-        if layer.activation.floor is not None:
+        if layer.name in self._spiking:
             ones = np.ones(_shape(layer), np.float32)
             senders = self.add("if", nir.IF(r=ones, v_threshold=ones.copy()), senders)
         self.senders[layer.name] = senders
@@ -107,12 +117,17 @@ class _Builder:
             x, shape = self._sums(x, c.pool.window), (shape[0], *c.pool.window.grid)
         unit = self.units[c.source] / c.divisor
         window: Window | None = None
-        if isinstance(c.operator, Conv):
-            window, weight = c.operator.window, _ungrouped(c.part(self.weights), c.operator.groups)
-        elif isinstance(c.operator, Dense):
-            weight = c.part(self.weights)
-        else:
-            window, weight = self._pointwise(shape if _is_map(target) else (c.operator.outputs,))
+        match c.operator:
+            case Conv(window, _, groups):
+                weight = _ungrouped(c.part(self.weights), groups)
+            case Dense():
+                weight = c.part(self.weights)
+            case Identity(size):
+                window, weight = self._pointwise(shape if _is_map(target) else (size,))
+            case other:
+                raise refusal(
+                    self.network, c.target, "NIR", f"the exporter has no form for {other.kind}"
+                )
         if not window:
             x = self._flat(x, shape)
         weight = (weight.swapaxes(1, -1) * unit.repeat(weight.shape[1] // len(unit))).swapaxes(
@@ -146,7 +161,7 @@ class _Builder:
         """The window and weight that pass values on unchanged."""
         if int(shape[0]) ** 2 > MOST_WEIGHTS:
             cause = f"passing {shape[0]:,} values straight on takes too large a matrix"
-            raise _refusal(self.network, self._layer.name, cause)
+            raise refusal(self.network, self._layer.name, "NIR", cause)
         ones = (1,) * (len(shape) - 1)
         eye = np.eye(shape[0]).reshape(shape[0], shape[0], *ones)
         return Window(shape, ones, ones, (0,) * len(ones)) if ones else None, eye
@@ -171,9 +186,10 @@ class _Builder:
             if square.grid == window.grid:
                 zeros = [(before, spare - before) if at == 2 + axis else (0, 0) for at in range(4)]
                 return square, np.pad(weight, zeros)
-        raise _refusal(
+        raise refusal(
             self.network,
             self._layer.name,
+            "NIR",
             f"nir infers the wrong shape for a kernel of {list(window.kernel)}, and no square one "
             "does the same. Make its sides both odd or both even",
         )

@@ -8,8 +8,7 @@ import nir
 import numpy as np
 
 from diffpc_compiler.interop.probes import Array
-from diffpc_compiler.operators import Conv
-from diffpc_compiler.windows import Window
+from diffpc_compiler.network import Conv, Window
 
 
 def simulate(graph: Any, x: Array, steps: int, *, subtract: bool = False) -> Array:

@@ -8,14 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.extras import require
-from diffpc_compiler.files import write_atomically
-from diffpc_compiler.interop import check_new
+from diffpc_compiler.interop import check_new, refusal
 from diffpc_compiler.model import Model
-from diffpc_compiler.network import Connection, Layer, Network
-from diffpc_compiler.operators import Conv, Dense
-from diffpc_compiler.standalone.preparation import Preparation
-from diffpc_compiler.windows import Window
+from diffpc_compiler.network import (
+    Clip,
+    Connection,
+    Conv,
+    Dense,
+    Identity,
+    Layer,
+    Linear,
+    Network,
+    ReLU,
+    Window,
+)
+from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.support.extras import require
+from diffpc_compiler.support.files import write_atomically
 
 OPSET, IR_VERSION = 13, 7
 """Old enough for any runtime in use."""
@@ -29,7 +38,7 @@ def export_onnx(model: Model, path: str | Path) -> None:
     check_new(Path(path))
     network, builder = model.network, _Builder(model.network, model.weights)
     builder.prepare(model.setup.preparation)
-    for layer in network.layers[1:]:
+    for layer in network.predicted:
         builder.layer(layer)
     builder.nodes.append(("Identity", [builder.seen[network.output.name]], network.output.name, {}))
     ends = [
@@ -80,24 +89,33 @@ class _Builder:
             x = self._joined("Concat", list(parts.values()), axis=1)
         else:  # a sum of concats that are cut at different places
             x = self._joined("Sum", [self._placed(x, layer, *span) for span, x in parts.items()])
-        if layer.activation.ceiling is not None:
-            x = self._clip(x, 0, layer.activation.ceiling)
-        elif layer.activation.floor is not None:
-            x = self._node("Relu", x)
+        match layer.activation:
+            case Clip():
+                x = self._clip(x, *layer.activation.bounds)
+            case ReLU():
+                x = self._node("Relu", x)
+            case other if not isinstance(other, Linear):
+                raise refusal(
+                    self.network, layer.name, "ONNX", f"the exporter has no form for {other.name}"
+                )
         self.seen[layer.name] = x
 
     def _connection(self, c: Connection, target: Layer) -> str:
         x, rank = self.seen[c.source], len(self.network.layer(c.source).shape)
-        if c.pool and c.pool.kind == "max":
+        if c.pool and c.has_winners:
             x = self._node("MaxPool", x, **_geometry(c.pool.window))
         elif c.pool:
             x = self._node("AveragePool", x, count_include_pad=1, **_geometry(c.pool.window))
-        if isinstance(c.operator, Dense):
-            flat = self._node("Flatten", x) if rank > 1 else x
-            return self._node("Gemm", flat, *self._parameters(c), transB=1)
-        if isinstance(c.operator, Conv):
-            geometry = _geometry(c.operator.window)
-            x = self._node("Conv", x, *self._parameters(c), group=c.operator.groups, **geometry)
+        match c.operator:
+            case Dense():
+                flat = self._node("Flatten", x) if rank > 1 else x
+                return self._node("Gemm", flat, *self._parameters(c), transB=1)
+            case Conv(window, _, groups):
+                x = self._node("Conv", x, *self._parameters(c), group=groups, **_geometry(window))
+            case other if not isinstance(other, Identity):
+                raise refusal(
+                    self.network, c.target, "ONNX", f"the exporter has no form for {other.kind}"
+                )
         return self._node("Flatten", x) if rank > len(target.shape) else x
 
     def _parameters(self, c: Connection) -> list[str]:

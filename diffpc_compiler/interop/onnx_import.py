@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from diffpc_compiler import api
+from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.errors import DataError
-from diffpc_compiler.extras import require
 from diffpc_compiler.frontend import parse_network
 from diffpc_compiler.interop import terms
 from diffpc_compiler.interop.adapting import choose_settings, score_scale
@@ -15,7 +15,7 @@ from diffpc_compiler.interop.probes import Array, activities, probes
 from diffpc_compiler.interop.writing import write_layers
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network
-from diffpc_compiler.training.parameters import Tensors
+from diffpc_compiler.support.extras import require
 from diffpc_dsl import SourceError
 
 PROBES = 512

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.data import as_inputs
-from diffpc_compiler.engines.float_pc import FloatNetwork
+from diffpc_compiler.data.conform import as_float
+from diffpc_compiler.equivalence.float_pc import FloatNetwork
 from diffpc_compiler.network import Network
-from diffpc_compiler.standalone.feeding import chunks
+from diffpc_compiler.runtime import chunks
 
 Array = NDArray[Any]
 
@@ -19,8 +20,7 @@ def probes(network: Network, x: object | None, count: int, *, seed: int = 0) -> 
     random = np.random.default_rng(seed)
     if x is not None:
         inputs = as_inputs(x, network)
-        inputs = inputs[np.sort(random.permutation(len(inputs))[:count])]
-        return inputs / np.float32(255) if inputs.dtype == np.uint8 else inputs
+        return as_float(inputs[np.sort(random.permutation(len(inputs))[:count])])
     # Pictures have patches, and white noise would leave their detectors nearly silent.
     shape = network.input.shape
     values = random.random((count, *shape))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.windows import Window
+from diffpc_compiler.network import Window
 
 Array = NDArray[Any]
 Sizes = tuple[int, ...]

@@ -1,20 +1,28 @@
 """The intermediate representation, and everything that a pass needs to read or change it."""
 
 from diffpc_compiler.formats import Format
+from diffpc_compiler.ir.bindings import Bindings, Clamp, Name, Update
 from diffpc_compiler.ir.expr import (
     Const,
     Expr,
     Op,
     Ref,
     equal,
+    evaluate,
     maximum,
     minimum,
     names,
+    operands,
+    render,
+    rewrite,
     round_shift,
     scale,
+    substitute,
+    walk,
     where,
 )
 from diffpc_compiler.ir.graph import Core, Graph, Plasticity, Register, Stage, Synapse, Table, Unit
+from diffpc_compiler.ir.phases import INFERENCE, PHASES, Phase
 from diffpc_compiler.ir.program import (
     Assign,
     Block,
@@ -23,27 +31,31 @@ from diffpc_compiler.ir.program import (
     Send,
     Statement,
     When,
+    expressions,
     flatten,
     reads,
     sends,
     transform,
     writes,
 )
-from diffpc_compiler.ir.text import format_graph
+from diffpc_compiler.ir.ranges import always_fits, bounds, intervals, working_bits
+from diffpc_compiler.ir.text import format_graph, format_table, indent
 from diffpc_compiler.ir.verify import InvalidGraph, verify
-from diffpc_compiler.phases import INFERENCE, PHASES, Phase
 
 __all__ = [
     "INFERENCE",
     "PHASES",
     "Assign",
+    "Bindings",
     "Block",
+    "Clamp",
     "Const",
     "Core",
     "Expr",
     "Format",
     "Graph",
     "InvalidGraph",
+    "Name",
     "Op",
     "Phase",
     "Plasticity",
@@ -57,19 +69,33 @@ __all__ = [
     "Synapse",
     "Table",
     "Unit",
+    "Update",
     "When",
+    "always_fits",
+    "bounds",
     "equal",
+    "evaluate",
+    "expressions",
     "flatten",
     "format_graph",
+    "format_table",
+    "indent",
+    "intervals",
     "maximum",
     "minimum",
     "names",
+    "operands",
     "reads",
+    "render",
+    "rewrite",
     "round_shift",
     "scale",
     "sends",
+    "substitute",
     "transform",
     "verify",
+    "walk",
     "where",
+    "working_bits",
     "writes",
 ]

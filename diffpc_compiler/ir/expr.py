@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffpc_compiler.standalone import arithmetic
+from diffpc_compiler.formats import arithmetic
 
 
 def _binary(name: str, *, swapped: bool = False) -> Callable[[Expr, Expr | int], Expr]:

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import networkx as nx
 
 from diffpc_compiler.formats import Format, Formats
+from diffpc_compiler.ir.bindings import Bindings, Name, Update
 from diffpc_compiler.ir.expr import Expr
+from diffpc_compiler.ir.phases import PHASES, Phase
 from diffpc_compiler.ir.program import Block, Program, rewrite_block, sends
 from diffpc_compiler.network import Connection, Network
-from diffpc_compiler.phases import PHASES, Phase
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Register:
     source: Literal["program", "sample", "bias"] = "program"
     """Who sets it: the programs and synapses, or the host, for each sample or with the weights."""
     observed: bool = False
-    """Whether the host reads it after an iteration."""
+    """Whether it is kept for inspection, although no binding reads it."""
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,12 @@ class Synapse:
 class Plasticity:
     """How each synapse of a weight, or each bias, learns by itself after a sample.
 
-    `rule` gives the new stored value from the old one `w`, the registers `pre` and `post` at the
-    synapse's two ends, and the sample's `rate` and `noise`. It runs only where `pre` is not 0, and
+    `rule` gives the new stored value from the old one `w`, the two registers of its `update` as
+    `pre` and `post`, and the sample's `rate` and `noise`. It runs only where `pre` is not 0, and
     a bias has `pre` = 1. `used` gives, from `w`, the weight that spikes see.
     """
 
-    source: str | None
-    target: str
+    update: Update
     format: Format
     rule: Expr
     used: Expr
@@ -151,6 +151,7 @@ class Graph:
         self.network = network
         self.formats = formats
         self.stages: dict[Phase, Stage] = {}
+        self.bindings = Bindings()
         self.plasticity: dict[str, Plasticity] = {}
         """By the name of the weight or bias. It is empty unless learning is local."""
         self.streaming = False
@@ -167,7 +168,25 @@ class Graph:
         graph = Graph(self.network, self.formats)
         graph.stages, graph.topology = dict(self.stages), self.topology.copy()
         graph.plasticity, graph.streaming = dict(self.plasticity), self.streaming
+        graph.bindings = self.bindings
         return graph
+
+    def bind(self, **added: Mapping[Any, Any]) -> None:
+        """Add to the `bindings` of these kinds, in place of any for the same layer or update."""
+        merged: dict[str, Any] = {
+            k: {**getattr(self.bindings, k), **new} for k, new in added.items()
+        }
+        self.bindings = replace(self.bindings, **merged)
+
+    def observed(self) -> list[Name]:
+        """The registers whose final values matter: those that are read, or ask to be kept."""
+        kept = [
+            (u.layer, name) for u in self.units() for name, r in u.registers.items() if r.observed
+        ]
+        return list(dict.fromkeys([*self.bindings.read(), *kept]))
+
+    def format(self, name: Name) -> Format:
+        return self.core(name[0]).formats[name[1]]
 
     def units(self, layer: str | None = None) -> list[Unit]:
         """The units of one layer or, layer by layer, of all."""

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import NamedTuple
 
+from diffpc_compiler.formats import NOISE_BITS, RATE_BITS
 from diffpc_compiler.ir.expr import OPERATIONS, Const, Expr, Op, Ref, walk
 from diffpc_compiler.ir.graph import Core, Graph, Plasticity
+from diffpc_compiler.ir.phases import Phase
 from diffpc_compiler.ir.program import Assign, Send, expressions, flatten
-from diffpc_compiler.phases import Phase
-from diffpc_compiler.standalone.noise import NOISE_BITS, RATE_BITS
 
 
 class Interval(NamedTuple):
@@ -58,9 +58,8 @@ def intervals(core: Core, phase: Phase) -> dict[str, Interval]:
 
 def plasticity_intervals(graph: Graph, plasticity: Plasticity) -> dict[str, Interval]:
     """The interval of every name that a plasticity rule may read."""
-    layers = graph.formats.layers
-    limits = {"w": plasticity.format.limit, "post": layers[plasticity.target].post.limit}
-    limits["pre"] = layers[plasticity.source].pre.limit if plasticity.source else 1
+    pre, post = (graph.format(name).limit if name else 1 for name in plasticity.update)
+    limits = {"w": plasticity.format.limit, "pre": pre, "post": post}
     return (
         {name: Interval(-limit, limit) for name, limit in limits.items()}
         | {name: Interval(value, value) for name, value in plasticity.constants.items()}

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from diffpc_compiler.ir.bindings import Bindings, Clamp, Update
 from diffpc_compiler.ir.graph import Graph, Plasticity, Register, Stage, Synapse, Unit
 from diffpc_compiler.ir.program import Assign, Block, Program, Require, Send, When
+from diffpc_compiler.network import Bias
 
 
 def format_graph(graph: Graph) -> str:
@@ -13,6 +15,7 @@ def format_graph(graph: Graph) -> str:
         lines += ["", f"unit {unit.name} {list(graph.network.layer(unit.layer).shape)}"]
         lines += indent(list(_unit(unit)))
     lines += ["", *(_synapse(graph, synapse) for synapse in graph.synapses())]
+    lines += ["", *_bindings(graph.bindings)]
     lines += [line for item in graph.plasticity.items() for line in _plasticity(*item)]
     return "\n".join(lines).strip() + "\n"
 
@@ -85,6 +88,19 @@ def _synapse(graph: Graph, synapse: Synapse) -> str:
         f"{factor} · {c.weight or 'I'}{'ᵀ' * synapse.transposed} · {synapse.sender}.{synapse.port}"
         f"  # {', '.join(str(note) for note in notes if note)}"
     )
+
+
+def _bindings(bindings: Bindings) -> Iterator[str]:
+    for kind, bound in vars(bindings).items():
+        for key, value in bound.items():
+            match value:
+                case Update():
+                    name = key.name if isinstance(key, Bias) else key.weight
+                    yield f"update {name}: {' · '.join('.'.join(n) for n in value[::-1] if n)}"
+                case Clamp(register, phase):
+                    yield f"bind {kind}: {key}.{register}, from {phase} on"
+                case _:
+                    yield f"bind {kind}: {key}.{value}"
 
 
 def _plasticity(name: str, plasticity: Plasticity) -> Iterator[str]:

@@ -8,6 +8,7 @@ from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import MAX_BITS, MESSAGE_BITS
 from diffpc_compiler.ir.expr import OPERATIONS, Const, Expr, Op, Ref, names, walk
 from diffpc_compiler.ir.graph import Graph
+from diffpc_compiler.ir.phases import PHASES, Phase
 from diffpc_compiler.ir.program import (
     Assign,
     Send,
@@ -19,7 +20,7 @@ from diffpc_compiler.ir.program import (
     writes,
 )
 from diffpc_compiler.ir.ranges import bounds, intervals, payload, plasticity_intervals, working_bits
-from diffpc_compiler.phases import PHASES, Phase
+from diffpc_compiler.network import Bias, Connection
 
 Check = Callable[[Graph], Iterator[str]]
 
@@ -137,6 +138,10 @@ def synapses_follow_connections(graph: Graph) -> Iterator[str]:
 def is_lowered(graph: Graph) -> Iterator[str]:
     if set(graph.stages) != set(PHASES):
         yield "some phases have no stage: run insert-schedulers"
+    yield from is_formatted(graph)
+
+
+def is_formatted(graph: Graph) -> Iterator[str]:
     for unit in graph.units():
         if None in (*(r.format for r in unit.registers.values()), *unit.constants.values()):
             yield f"{unit.name} has a register or constant with no format: run assign-formats"
@@ -144,13 +149,47 @@ def is_lowered(graph: Graph) -> Iterator[str]:
         yield "a synapse is not aligned with its register: run assign-formats"
 
 
-def results_can_be_read(graph: Graph) -> Iterator[str]:
-    for layer in graph.network.layers:
-        wanted = {"x_T"}
-        wanted |= {"pre"} if graph.network.out_of(layer.name) else {"y", "y_P"}
-        wanted |= {"e_T", "post"} if graph.network.into(layer.name) else set()
-        for name in sorted(wanted - graph.core(layer.name).registers.keys()):
-            yield f"{layer.name} has no register {name}, which the host uses"
+def the_host_is_bound(graph: Graph) -> Iterator[str]:
+    network, bindings = graph.network, graph.bindings
+    wanted = {
+        "inputs": network.inputs,
+        "gains": [layer for layer in network.layers if layer.dropout],
+        "clamps": network.outputs,
+        "predictions": network.outputs,
+        "states": network.layers,
+        "errors": network.predicted,
+    }
+    for kind, layers in wanted.items():
+        for layer in layers:
+            if layer.name not in getattr(bindings, kind):
+                yield f"no register of {layer.name} is bound among the {kind}"
+
+
+def bindings_name_registers(graph: Graph) -> Iterator[str]:
+    registers = {(c.layer, n): r for c in graph.cores().values() for n, r in c.registers.items()}
+    fed = set(graph.bindings.fed())
+    local = (name for rule in graph.plasticity.values() for name in rule.update if name)
+    for layer, name in sorted({*fed, *graph.bindings.read(), *local} - registers.keys()):
+        yield f"{layer} has no register {name}, which the host uses"
+    for (layer, name), register in registers.items():
+        if (register.source == "sample") != ((layer, name) in fed):
+            yield f"{layer}.{name} must be set by the sample if, and only if, a binding feeds it"
+
+
+def updates_are_local(graph: Graph) -> Iterator[str]:
+    for layer in graph.network.predicted:
+        sources: dict[Connection | Bias, str | None] = dict.fromkeys(layer.biases)
+        sources |= {c: c.source for c in graph.network.into(layer.name) if c.weight}
+        for key, source in sources.items():
+            if key not in graph.bindings.updates:
+                yield f"a weight or bias of {layer.name} has no update"
+                continue
+            pre, post = update = graph.bindings.updates[key]
+            if (pre and pre[0], post[0]) != (source, layer.name):
+                yield f"an update of {layer.name} reads a layer that its synapse does not join"
+            for name in filter(None, update):
+                if graph.format(name).bits > MESSAGE_BITS:
+                    yield f"{'.'.join(name)} makes an update, so it may have {MESSAGE_BITS} bits"
 
 
 def names_are_set_before_use(graph: Graph) -> Iterator[str]:
@@ -244,7 +283,9 @@ STRUCTURE: tuple[Check, ...] = (
 )
 RUNNABLE: tuple[Check, ...] = (
     is_lowered,
-    results_can_be_read,
+    the_host_is_bound,
+    bindings_name_registers,
+    updates_are_local,
     names_are_set_before_use,
     programs_fit_their_stages,
 )

@@ -8,6 +8,7 @@ the CPU. A file that is missing, damaged or cannot be written costs only a compi
 import hashlib
 import inspect
 import linecache
+import os
 import pkgutil
 import re
 import sys
@@ -30,9 +31,9 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import register_jitable
 
 from diffpc_compiler.errors import DiffPCError
-from diffpc_compiler.files import write_atomically
 from diffpc_compiler.native.cache_folder import cache_folder
 from diffpc_compiler.native.structs import StructType
+from diffpc_compiler.support.files import write_atomically
 
 F = TypeVar("F", bound=Callable[..., Any])
 OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False}
@@ -242,3 +243,11 @@ def _target_machine() -> Any:
 @cache
 def _engine() -> Any:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+
+
+if hasattr(os, "register_at_fork"):  # a child could never take a lock that another thread held
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )

@@ -7,15 +7,18 @@ with no fused multiply-add, so they give the same bits on every CPU.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
+from numba.extending import overload_method
 
-from diffpc_compiler.native.kernel import inline
+from diffpc_compiler.formats.arithmetic import round_shift as _round_shift
+from diffpc_compiler.formats.arithmetic import scale as _scale
+from diffpc_compiler.formats.arithmetic import to_fixed as _to_fixed
+from diffpc_compiler.native.kernel import OPTIONS, inline
 from diffpc_compiler.native.primitive import Emitter, Value, VectorType, extend, primitive
-from diffpc_compiler.standalone.arithmetic import round_shift as _round_shift
-from diffpc_compiler.standalone.arithmetic import scale as _scale
 
 LANES, HALF = 16, 8
 Vector: TypeAlias = Any
@@ -250,9 +253,14 @@ def sqrt(e: Emitter, a: Value) -> Any:
 
 
 @primitive(_common)
-def rint(e: Emitter, a: Value) -> Any:
-    """The nearest whole numbers, with ties to even, as `np.rint`."""
+def _rint(e: Emitter, a: Value) -> Any:
     return e.call("llvm.rint.{}", a.ir.type, a.ir)
+
+
+# NumPy's methods of these names, so that one function can round both arrays and vectors.
+_method = partial(overload_method, VectorType, jit_options={"forceinline": True, **OPTIONS})
+_method("round")(lambda a: lambda a: _rint(a))
+_method("clip")(lambda a, low, high: lambda a, low, high: minimum(maximum(a, low), high))
 
 
 @primitive(_common)
@@ -288,7 +296,7 @@ def folded(e: Emitter, vector: Value) -> Any:
     return lanes
 
 
-scale = inline(_scale)
+scale, to_fixed = inline(_scale), inline(_to_fixed)
 _always_round_shift = inline(_round_shift)
 
 

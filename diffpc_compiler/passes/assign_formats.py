@@ -46,10 +46,9 @@ def _assign(graph: Graph, unit: Unit) -> Unit:
 def _constants(graph: Graph, layer: Layer, formats: LayerFormats) -> dict[str, int]:
     settings, fraction = graph.network.settings, formats.state.fraction
     last_cycle = settings.schedule.thresholds(settings.prime.cycles)[-settings.schedule.n :]
-    ceiling = round(math.ldexp(layer.activation.ceiling or 0, fraction))
-    return {
-        "gamma": max(1, round(math.ldexp(settings.schedule.gamma, GAMMA_FRACTION))),
-        "x_max": ceiling,
+    own = {name: round(math.ldexp(c, fraction)) for name, c in layer.activation.constants.items()}
+    return own | {
+        "gamma": max(1, round(math.ldexp(graph.network.gamma(layer), GAMMA_FRACTION))),
         # The last spikes from below move x_F by a few of the finest thresholds, harmlessly.
         "x_slack": round(math.ldexp(max(4 * last_cycle[-1], last_cycle[0] / 4), fraction)),
         "x_grid": fraction - formats.activity_grid,

@@ -7,7 +7,8 @@ no label, leaves nothing to carry.
 
 from dataclasses import dataclass
 
-from diffpc_compiler.ir import Assign, Const, Format, Graph, Program, Ref, Register, Unit, where
+from diffpc_compiler.formats import Format
+from diffpc_compiler.ir import Assign, Const, Graph, Program, Ref, Register, Unit, where
 from diffpc_compiler.passes.base import Pass
 from diffpc_compiler.passes.rule import e_T, x_T
 
@@ -21,7 +22,7 @@ class CarryState(Pass):
     def apply(self, graph: Graph) -> Graph:
         graph, carry = graph.copy(), graph.network.settings.infer.carry
         if graph.streaming and carry != "none":
-            for layer in graph.network.layers[1:-1]:
+            for layer in graph.network.hidden:
                 state = graph.formats.layers[layer.name].state
                 graph.put(
                     _states(layer.name, state) if carry == "states" else _errors(layer.name, state)

@@ -6,10 +6,22 @@ read at x_F. The errors then approach those of backprop.
 
 from dataclasses import dataclass
 
-from diffpc_compiler.ir import Expr, Graph, Op, Statement, When, sends, transform
-from diffpc_compiler.ir.expr import substitute
+from diffpc_compiler.errors import CompileError
+from diffpc_compiler.ir import (
+    Block,
+    Graph,
+    Statement,
+    Unit,
+    When,
+    expressions,
+    flatten,
+    sends,
+    transform,
+    walk,
+)
+from diffpc_compiler.ir.program import rewrite_block
 from diffpc_compiler.passes.base import Pass
-from diffpc_compiler.passes.rule import x_F
+from diffpc_compiler.passes.rule import ACTIVITY_PORT, feedback, x_F, x_T
 
 
 @dataclass(frozen=True)
@@ -19,18 +31,26 @@ class FixPredictions(Pass):
     def apply(self, graph: Graph) -> Graph:
         if graph.network.settings.infer.predictions != "fixed":
             return graph.copy()
-        silent = graph.map_units(
-            lambda unit: unit.map_blocks(lambda block: transform(block, _silence), ["relax"])
-        )
-        return silent.rewrite(_gate_at_prediction, ["relax"])
+        for layer in graph.network.hidden:
+            statements = flatten(graph.program(layer.name, "relax").statements)
+            parts = (part for s in statements for expr in expressions(s) for part in walk(expr))
+            if feedback(layer, x_T) not in parts:
+                raise CompileError(
+                    f"{self.name} cannot find φ′(x_T) · e_B in layer '{layer.name}'. "
+                    "Run it after insert-state-units, and before any pass that changes that term"
+                )
+        return graph.map_units(lambda unit: _fix(graph, unit))
+
+
+def _fix(graph: Graph, unit: Unit) -> Unit:
+    live, fixed = (feedback(graph.network.layer(unit.layer), at) for at in (x_T, x_F))
+
+    def change(block: Block) -> Block:
+        return rewrite_block(transform(block, _silence), lambda e: fixed if e == live else e)
+
+    return unit.map_blocks(change, ["relax"])
 
 
 def _silence(statement: Statement) -> Statement | None:
-    return None if isinstance(statement, When) and "s_A" in sends([statement]) else statement
-
-
-def _gate_at_prediction(expr: Expr) -> Expr:
-    match expr:
-        case Op("where", (gate, *choices)):
-            return Op("where", (substitute(gate, {"x_T": x_F}), *choices))
-    return expr
+    fires = isinstance(statement, When) and ACTIVITY_PORT in sends([statement])
+    return None if fires else statement

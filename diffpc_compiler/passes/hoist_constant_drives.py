@@ -16,10 +16,13 @@ from diffpc_compiler.ir import (
     Ref,
     Statement,
     When,
+    bounds,
+    intervals,
+    operands,
+    rewrite,
+    substitute,
     writes,
 )
-from diffpc_compiler.ir.expr import operands, rewrite, substitute
-from diffpc_compiler.ir.ranges import bounds, intervals
 from diffpc_compiler.passes.base import Pass
 
 

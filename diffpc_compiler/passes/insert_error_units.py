@@ -3,6 +3,7 @@
 An error unit latches e_T = x_T − x_F once a cycle, and tells the layers below of it in spikes.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from diffpc_compiler.ir import (
@@ -14,10 +15,12 @@ from diffpc_compiler.ir import (
     Register,
     Synapse,
     Unit,
+    Update,
     round_shift,
 )
+from diffpc_compiler.network import Bias, Connection, Network
 from diffpc_compiler.passes.base import Pass
-from diffpc_compiler.passes.rule import T_e, e_A, e_T, track, x_F, x_T
+from diffpc_compiler.passes.rule import ERROR_PORT, T_e, e_A, e_T, post, pre, track, x_F, x_T
 
 
 @dataclass(frozen=True)
@@ -26,24 +29,37 @@ class InsertErrorUnits(Pass):
 
     def apply(self, graph: Graph) -> Graph:
         graph, network = graph.copy(), graph.network
-        graph.put(*(_error_unit(layer.name) for layer in network.layers[1:]))
+        graph.put(*(_error_unit(layer.name) for layer in network.predicted))
         for c in network.connections:
-            if c.source != network.input.name:  # the input is clamped, and takes no feedback
+            if network.layer(c.source).role != "input":  # which is clamped, and takes no feedback
                 sender, receiver = f"{c.target}.error", f"{c.source}.state"
-                graph.put(Synapse(sender, "s_e", receiver, "e_B", c, transposed=True))
+                graph.put(Synapse(sender, ERROR_PORT, receiver, "e_B", c, transposed=True))
+        graph.bind(
+            errors={layer.name: e_T.name for layer in network.predicted},
+            error_ports={layer.name: ERROR_PORT for layer in network.predicted},
+            updates=dict(_updates(network)),
+        )
         return graph
+
+
+def _updates(network: Network) -> Iterator[tuple[Connection | Bias, Update]]:
+    for c in network.connections:
+        if c.weight:
+            yield c, Update((c.source, pre.name), (c.target, post.name))
+    for layer in network.predicted:
+        yield from ((bias, Update(None, (layer.name, post.name))) for bias in layer.biases)
 
 
 def _error_unit(layer: str) -> Unit:
     return Unit(
         layer,
         "error",
-        {"e_T": Register(observed=True), "e_A": Register(), "post": Register(observed=True)},
+        {"e_T": Register(), "e_A": Register(), "post": Register()},
         {"e_grid": None, "post_shift": None},
         programs={
             "reset": Program((Assign("e_A", Const(0)),)),
             "relax": Program(
-                (Assign("e_T", x_T - x_F),), track(e_T, e_A, T_e, "s_e", Ref("e_grid"))
+                (Assign("e_T", x_T - x_F),), track(e_T, e_A, T_e, ERROR_PORT, Ref("e_grid"))
             ),
             "learn": Program((Assign("post", round_shift(e_T, Ref("post_shift"))),)),
         },

@@ -8,12 +8,11 @@ import math
 from dataclasses import dataclass
 
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.formats import Format
-from diffpc_compiler.ir import Graph, Plasticity, Ref, maximum, minimum, round_shift
-from diffpc_compiler.network import Connection, Network
-from diffpc_compiler.operators import Dense
+from diffpc_compiler.formats import NOISE_BITS, RATE_BITS, Format
+from diffpc_compiler.ir import Graph, Plasticity, Ref, Update, maximum, minimum, round_shift
+from diffpc_compiler.ir.verify import is_formatted
+from diffpc_compiler.network import Bias, Connection, Network
 from diffpc_compiler.passes.base import Pass
-from diffpc_compiler.standalone.noise import NOISE_BITS, RATE_BITS
 
 ALPHA_BITS = 6
 w, pre, post, rate, noise = map(Ref, ("w", "pre", "post", "rate", "noise"))
@@ -30,37 +29,34 @@ class InsertPlasticity(Pass):
 
     def apply(self, graph: Graph) -> Graph:
         graph, network = graph.copy(), graph.network
-        if network.settings.learn.kind != "local":
+        learn, updates = network.settings.learn, graph.bindings.updates
+        if learn.kind != "local":
             return graph
-        extra = max(0, network.settings.learn.bits - network.settings.quantize.weights)
+        if missing := next(is_formatted(graph), None):
+            raise CompileError(f"{self.name} cannot run yet, as {missing}")
         for c in network.connections:
-            if c.weight:
+            if c.weight and c in updates:
                 _check_is_local(network, c)
-                graph.plasticity[c.weight] = _plasticity(graph, c.weight, c.source, c.target, extra)
-        for layer in network.layers:
-            for bias in layer.biases:
-                graph.plasticity[bias.name] = _plasticity(graph, bias.name, None, layer.name, 0)
+                extra = max(0, learn.bits - graph.formats.weights[c.weight].bits)
+                graph.plasticity[c.weight] = _plasticity(graph, c.weight, updates[c], extra)
+        for bias in (key for key in updates if isinstance(key, Bias)):
+            graph.plasticity[bias.name] = _plasticity(graph, bias.name, updates[bias], 0)
         return graph
 
 
 def _check_is_local(network: Network, c: Connection) -> None:
-    is_shared = sum(other.weight == c.weight for other in network.connections) > 1
     is_whole = c.operator.outputs == network.layer(c.target).size
-    if not isinstance(c.operator, Dense) or c.pool or is_shared or not is_whole:
+    if not c.operator.is_matrix or c.pool or network.is_shared(c) or not is_whole:
         raise CompileError(
             f"{network.at(c.target)}`learn local` needs each weight to join one neuron to one "
             f"other, which '{c.weight}' does not. Use plain dense terms, or `learn sgd`"
         )
 
 
-def _plasticity(graph: Graph, name: str, source: str | None, target: str, extra: int) -> Plasticity:
-    layers, used, lr = (
-        graph.formats.layers,
-        graph.formats.weights[name],
-        graph.network.settings.learn.lr,
-    )
+def _plasticity(graph: Graph, name: str, update: Update, extra: int) -> Plasticity:
+    used, lr = graph.formats.weights[name], graph.network.settings.learn.lr
     stored = Format(used.bits + extra, used.fraction + extra)
-    factors = layers[target].post.fraction + (layers[source].pre.fraction if source else 0)
+    factors = sum(graph.format(register).fraction for register in update if register)
     base = factors + RATE_BITS - stored.fraction
     places = min(max(base + ALPHA_BITS - math.frexp(lr)[1], 0), NOISE_BITS)
     constants = {
@@ -69,4 +65,4 @@ def _plasticity(graph: Graph, name: str, source: str | None, target: str, extra:
         "limit": int(used.float_limit) << extra,
         "hidden_bits": extra,
     }
-    return Plasticity(source, target, stored, RULE, USED, constants)
+    return Plasticity(update, stored, RULE, USED, constants)

@@ -30,7 +30,7 @@ class InsertSchedulers(Pass):
             graph.stages["prime"] = Stage(prime.cycles, schedule.n)
             activity["prime"] = thresholds(prime.cycles)
         else:  # a graded spike crosses one connection a tick
-            graph.stages["prime"] = Stage(network.depths()[network.output.name] + 1)
+            graph.stages["prime"] = Stage(network.depth + 1)
         for layer in network.layers:
             tables = {"T_A": Table(activity, grid)}
             if layer.role != "input":

@@ -5,11 +5,12 @@ spikes have told later layers of. It moves x_T down the energy's gradient once a
 """
 
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
-from diffpc_compiler.formats import GAIN_FRACTION
 from diffpc_compiler.ir import (
     Assign,
     Block,
+    Clamp,
     Const,
     Expr,
     Graph,
@@ -26,24 +27,28 @@ from diffpc_compiler.ir import (
     reads,
     round_shift,
     scale,
-    where,
     writes,
 )
 from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.passes.base import Pass
 from diffpc_compiler.passes.rule import (
+    ACTIVITY_PORT,
     GAMMA_FRACTION,
     T_A,
-    e_B,
+    Terms,
+    dropped,
+    feedback,
+    gain,
     track,
     x_A,
     x_F,
+    x_grid,
     x_T,
 )
 
-x_grid, x_max, gain = Ref("x_grid"), Ref("x_max"), Ref("gain")
+y, y_P = Ref("y"), Ref("y_P")
+Bound: TypeAlias = Expr | Literal[0] | None
 FROM_HOST = {"b": Register(source="bias")} | dict.fromkeys(("y", "gain"), Register(source="sample"))
-OBSERVED = ("x_T", "y_P", "pre")
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,15 @@ class InsertStateUnits(Pass):
         graph, network = graph.copy(), graph.network
         graph.put(*(_StateRule(network, layer).unit() for layer in network.layers))
         for c in network.connections:
-            graph.put(Synapse(f"{c.source}.state", "s_A", f"{c.target}.state", "x_F", c))
+            graph.put(Synapse(f"{c.source}.state", ACTIVITY_PORT, f"{c.target}.state", "x_F", c))
+        graph.bind(
+            inputs={layer.name: x_T.name for layer in network.inputs},
+            gains={layer.name: gain.name for layer in network.layers if layer.dropout},
+            clamps={layer.name: Clamp(y.name, "relax") for layer in network.outputs},
+            predictions={layer.name: y_P.name for layer in network.outputs},
+            states={layer.name: x_T.name for layer in network.layers},
+            activity_ports={layer.name: ACTIVITY_PORT for layer in network.layers},
+        )
         return graph
 
 
@@ -68,10 +81,10 @@ class _StateRule:
         programs = {phase: program for phase, program in self.programs().items() if program}
         statements = [s for program in programs.values() for s in program.statements]
         written, read = writes(statements), reads(statements)
-        registers = {name: Register(observed=name in OBSERVED) for name in sorted(written)}
+        registers = {name: Register() for name in sorted(written)}
         registers |= {name: register for name, register in FROM_HOST.items() if name in read}
         if self.layer.role == "input":
-            registers["x_T"] = Register(source="sample", observed=True)
+            registers["x_T"] = Register(source="sample")
         constants = dict.fromkeys(sorted(read - registers.keys() - {T_A.name}))
         return Unit(self.layer.name, "state", registers, constants, programs=programs)
 
@@ -80,7 +93,7 @@ class _StateRule:
         predict = () if role == "input" else (Assign("x_T", x_F),)
         keep = (Assign("y_P", x_T),) if role == "output" else ()
         if self.network.settings.prime.kind == "graded":
-            depth = self.network.depths()[self.layer.name]
+            depth = self.network.depths[self.layer.name]
             prime, settle = Program((*predict, *keep, *self.send_graded()), cycle=depth), Program()
         else:
             prime, settle = Program(predict, self.fire()), Program((*predict, *keep, *self.check()))
@@ -102,52 +115,54 @@ class _StateRule:
 
     def infer(self) -> Block:
         """x_T += γ · (x_F − x_T + φ′(x_T) · e_B), unless the layer is clamped."""
-        if self.layer.role != "hidden":
-            return (Assign("x_T", Ref("y")),) if self.layer.role == "output" else ()
-        feedback = self.dropped(round_shift(e_B, Ref("e_B_shift")))
-        if self.layer.activation.ceiling is not None:
-            feedback = where((x_T > 0) & (x_T < x_max), feedback, 0)
-        elif self.layer.activation.floor is not None:
-            feedback = where(x_T > 0, feedback, 0)
-        return (Assign("x_T", x_T + scale(x_F - x_T + feedback, Ref("gamma"), GAMMA_FRACTION)),)
+        if self.layer.role == "input":
+            return ()
+        if self.layer.role == "output":
+            return (Assign("x_T", self.layer.loss.ir_clamp(x_F, y, Terms())),)
+        step = x_F - x_T + feedback(self.layer, x_T)
+        return (Assign("x_T", x_T + scale(step, Ref("gamma"), GAMMA_FRACTION)),)
 
     def fire(self) -> Block:
-        """Ternary spikes that bring x_A towards x_T, and never out of φ's range."""
-        activation, strict = self.layer.activation, self.network.settings.schedule.strict
+        """Ternary spikes that bring x_A towards φ(x_T), and never out of φ's range."""
+        (low, high), strict = self.bounds(), self.network.settings.schedule.strict
 
         def fits(room: Expr) -> list[Expr]:
             return [room > T_A if strict else room >= T_A]
 
-        rise = [] if activation.ceiling is None else fits(self.dropped(x_max) - x_A)
-        fall = [] if activation.floor is None else fits(x_A)
-        return track(self.dropped(x_T), x_A, T_A, "s_A", x_grid, may_rise=rise, may_fall=fall)
+        rise = [] if high is None else fits(high - x_A)
+        fall = [] if low is None else fits(x_A if low == 0 else x_A - low)
+        return track(self.shown(), x_A, T_A, ACTIVITY_PORT, x_grid, may_rise=rise, may_fall=fall)
 
     def send_graded(self) -> Block:
         """One spike that carries φ(x_T), rounded to the grid on which ternary spikes move it."""
-        level = round_shift(self.dropped(x_T), x_grid)
-        if self.layer.activation.floor is not None:
-            level = maximum(level, 0)
-        if self.layer.activation.ceiling is not None:
-            level = minimum(level, self.dropped(x_max) >> x_grid)
         if self.layer.role == "input":  # it is on its grid already
-            return Assign("x_A", x_T), Send("s_A", x_A)
-        return Assign("x_A", level << x_grid), Send("s_A", x_A >> x_grid)
+            return Assign("x_A", x_T), Send(ACTIVITY_PORT, x_A)
+        low, high = self.bounds()  # each is rounded inwards
+        low = -(-low >> x_grid) if isinstance(low, Expr) else low
+        high = high >> x_grid if isinstance(high, Expr) else high
+        level = _clipped(round_shift(self.shown(), x_grid), low, high)
+        return Assign("x_A", level << x_grid), Send(ACTIVITY_PORT, x_A >> x_grid)
 
     def check(self) -> Block:
         """A cycle moves x_A only so far. If priming ends first, the activity is capped."""
         if self.layer.role == "output":
             return ()
-        wanted = self.dropped(x_T)
-        if self.layer.activation.floor is not None:
-            wanted = maximum(wanted, 0)
-        if self.layer.activation.ceiling is not None:
-            wanted = minimum(wanted, self.dropped(x_max))
+        wanted = _clipped(self.shown(), *self.bounds())
         message = (
             "ternary priming ended before its spikes had covered the activations. "
             "Raise prime.cycles or the thresholds (schedule.m or schedule.c), or use `prime graded`"
         )
         return (Require(abs(wanted - x_A) <= Ref("x_slack"), message),)
 
-    def dropped(self, value: Expr) -> Expr:
-        """The value times the neuron's gain: 0 or 1 / (1 − p) in training, and otherwise 1."""
-        return scale(value, abs(gain), GAIN_FRACTION) if self.layer.dropout else value
+    def shown(self) -> Expr:
+        """What later layers should see, wherever that is within `bounds`."""
+        return dropped(self.layer, self.layer.activation.ir_value(x_T, Terms()))
+
+    def bounds(self) -> list[Bound]:
+        bounds = self.layer.activation.ir_bounds(Terms())
+        return [dropped(self.layer, each) if isinstance(each, Expr) else each for each in bounds]
+
+
+def _clipped(value: Expr, low: Bound, high: Bound) -> Expr:
+    value = value if low is None else maximum(value, low)
+    return value if high is None else minimum(value, high)

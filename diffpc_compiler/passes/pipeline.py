@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from diffpc_compiler import plugins
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import Formats
 from diffpc_compiler.ir import Graph, InvalidGraph, verify
 from diffpc_compiler.ir.verify import TooWide, is_lowered
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes.base import Pass
+from diffpc_compiler.support import plugins
 
 LOWERING = (
     "insert-state-units",

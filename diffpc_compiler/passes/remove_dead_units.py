@@ -44,8 +44,8 @@ class RemoveDeadUnits(Pass):
 def _live_names(graph: Graph) -> Live:
     live: Live = {layer.name: set() for layer in graph.network.layers}
     units, synapses = graph.units(), graph.synapses()
-    for unit in units:
-        live[unit.layer] |= {name for name, r in unit.registers.items() if r.observed}
+    for layer, register in (*graph.observed(), *graph.bindings.fed()):
+        live[layer].add(register)
     count = -1
     while count != (count := sum(map(len, live.values()))):
         for unit in units:

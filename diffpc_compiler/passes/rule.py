@@ -1,10 +1,24 @@
-"""The names and the firing rule that state units and error units share."""
+"""The names and the pieces of the rule that more than one pass needs."""
 
 from collections.abc import Sequence
 from functools import reduce
 from operator import and_
 
-from diffpc_compiler.ir import Assign, Block, Const, Expr, Ref, Send, When
+from diffpc_compiler.formats import GAIN_FRACTION
+from diffpc_compiler.ir import (
+    Assign,
+    Block,
+    Const,
+    Expr,
+    Ref,
+    Send,
+    When,
+    round_shift,
+    scale,
+    where,
+)
+from diffpc_compiler.ir.expr import as_expr
+from diffpc_compiler.network import Layer
 
 GAMMA_FRACTION = 15
 """With no more fraction bits than this, multiplying by any γ fits 32-bit arithmetic."""
@@ -12,6 +26,26 @@ GAMMA_FRACTION = 15
 x_F, x_T, x_A = Ref("x_F"), Ref("x_T"), Ref("x_A")
 e_B, e_T, e_A = Ref("e_B"), Ref("e_T"), Ref("e_A")
 T_A, T_e = Ref("T_A"), Ref("T_e")
+pre, post, gain = Ref("pre"), Ref("post"), Ref("gain")
+x_grid = Ref("x_grid")
+ACTIVITY_PORT, ERROR_PORT = "s_A", "s_e"
+
+
+class Terms:
+    """The `Builder` with which activations and losses write their IR forms."""
+
+    constant, where = staticmethod(Ref), staticmethod(where)
+
+
+def dropped(layer: Layer, value: Expr) -> Expr:
+    """The value times the neuron's gain: 0 or 1 / (1 − p) in training, and otherwise 1."""
+    return scale(value, abs(gain), GAIN_FRACTION) if layer.dropout else value
+
+
+def feedback(layer: Layer, at: Expr) -> Expr:
+    """φ′(at) · e_B"""
+    heard = dropped(layer, round_shift(e_B, Ref("e_B_shift")))
+    return as_expr(layer.activation.ir_backward(at, heard, Terms()))
 
 
 def track(

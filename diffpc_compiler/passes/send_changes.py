@@ -2,18 +2,30 @@
 
 x_F is never rebuilt from the bias. The host adds `x_F_change` to it instead: the bias on the
 first frame, and after that Δb + ΔW·x_A, which keeps x_F = b + W·x_A true as the weights learn.
+For that product it reads `x_sent`, which is x_A in the units that spikes are worth.
 """
 
 from dataclasses import dataclass, replace
 
-from diffpc_compiler.ir import Assign, Block, Graph, Ref, Register, Send, Unit, sends, transform
-from diffpc_compiler.ir.expr import substitute
-from diffpc_compiler.ir.program import Statement
+from diffpc_compiler.ir import (
+    Assign,
+    Block,
+    Graph,
+    Program,
+    Ref,
+    Register,
+    Send,
+    Statement,
+    Unit,
+    sends,
+    substitute,
+    transform,
+)
 from diffpc_compiler.passes.base import Pass
 from diffpc_compiler.passes.rule import x_A, x_F
 
 CHANGE = Ref("x_F_change")
-BEFORE = Ref("x_A_before")
+BEFORE, SENT = Ref("x_A_before"), Ref("x_sent")
 
 
 @dataclass(frozen=True)
@@ -22,8 +34,26 @@ class SendChanges(Pass):
 
     def apply(self, graph: Graph) -> Graph:
         graph = graph.map_units(lambda unit: _keep(unit) if unit.kind == "state" else unit)
-        graph.streaming = True
+        graph.streaming, network = True, graph.network
+        senders = dict.fromkeys(c.source for c in network.connections if c.weight)
+        graph.put(*(_total(graph, layer) for layer in senders))
+        graph.bind(
+            corrections={layer.name: CHANGE.name for layer in network.predicted},
+            sent=dict.fromkeys(senders, SENT.name),
+        )
         return graph
+
+
+def _total(graph: Graph, layer: str) -> Unit:
+    formats = graph.formats.layers[layer]
+    total = Assign(SENT.name, x_A >> Ref("x_sent_shift"))
+    return Unit(
+        layer,
+        "total",
+        {SENT.name: Register(formats.activity)},
+        {"x_sent_shift": formats.state.fraction - formats.activity_grid},
+        programs={"learn": Program((total,))},
+    )
 
 
 def _keep(unit: Unit) -> Unit:

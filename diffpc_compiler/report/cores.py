@@ -11,12 +11,13 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from diffpc_compiler.engines.engine import Target
+from diffpc_compiler.backend import Target
+from diffpc_compiler.backend.targets import find_target
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.plugins import installed, load
 from diffpc_compiler.report.charts import colour
 from diffpc_compiler.report.markup import Markup, figure, legend, note, svg, table, tag
 from diffpc_compiler.report.subject import Subject
+from diffpc_compiler.support.plugins import installed
 
 GROUP = "diffpc.targets"
 CELL, ACROSS, MOST_CHIPS = 31, 16, 8
@@ -39,7 +40,7 @@ def sections(own: Target) -> dict[str, Callable[[Subject], Iterator[Markup]]]:
 def _core_map(name: str, caveat: str, subject: Subject) -> Iterator[Markup]:
     yield note(caveat)
     graph, own = subject.graph, subject.model.target
-    target: Any = own if own.name == name else load("target", GROUP, name, Target)  # type: ignore[type-abstract]
+    target: Any = own if own.name == name else find_target(name)
     try:
         # The target's own graph, whose cycles are not fused and whose spikes are narrower.
         graph = target.engine(replace(subject.model.setup, formats=graph.formats)).graph

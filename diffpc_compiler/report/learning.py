@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.report.charts import Series, chart
 from diffpc_compiler.report.markup import Markup, figure, note, shortened, svg, table, tag
 from diffpc_compiler.report.subject import Subject
-from diffpc_compiler.results import Score
+from diffpc_compiler.runtime.scores import Score
 
 MOST_NAMED, MOST_CELLS = 24, 120
 """More classes than the first get a picture and no table. More than the second share its cells."""

@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from diffpc_compiler.data import Samples
 from diffpc_compiler.errors import DataError, DiffPCError
-from diffpc_compiler.files import write_atomically
+from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.report import cores, learning, relaxation, structure
 from diffpc_compiler.report.markup import Markup, shown, tag
 from diffpc_compiler.report.subject import Subject
 from diffpc_compiler.report.summary import parameter_count
-
-if TYPE_CHECKING:
-    from diffpc_compiler.model import Model
+from diffpc_compiler.support.files import write_atomically
 
 Section = Callable[[Subject], Iterator[Markup]]
 SECTIONS: dict[str, Section] = {
@@ -37,7 +34,7 @@ HEAD = """\
 """
 
 
-def write_report(path: str | Path, model: Model, samples: Samples | None, title: str) -> None:
+def write_report(path: str | Path, model: Learner, samples: Samples | None, title: str) -> None:
     check_replaceable(path)
     write_atomically(path, SIGNATURE + _page(Subject(model, samples), title).encode())
 
@@ -88,7 +85,7 @@ def _headlines(subject: Subject) -> dict[str, object]:
         figures |= {} if score.accuracy is None else {"accuracy": f"{score.accuracy:.2%}"}
         figures["loss"] = score.loss
     figures["parameters"] = parameter_count(model)
-    figures["neurons"] = sum(layer.size for layer in model.network.layers[1:])
+    figures["neurons"] = sum(layer.size for layer in model.network.predicted)
     figures["epochs"] = len(model.history)
     if model.history and (traffic := model.history[-1].traffic).samples:
         figures["error spikes a neuron"] = traffic.error_spikes_per_neuron

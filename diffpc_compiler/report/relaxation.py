@@ -7,31 +7,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.float_pc import FloatEngine
+from diffpc_compiler.backend.results import TERNARY_BITS
+from diffpc_compiler.backend.tensors import Tensors
+from diffpc_compiler.equivalence.float_target import FloatEngine
+from diffpc_compiler.equivalence.tracing import record
 from diffpc_compiler.ir import PHASES
 from diffpc_compiler.network import Network
 from diffpc_compiler.report.charts import Axis, Frame, Series, chart, colour
 from diffpc_compiler.report.markup import Markup, figure, legend, note, table, tag
 from diffpc_compiler.report.subject import Subject
-from diffpc_compiler.results import TERNARY_BITS
-from diffpc_compiler.tracing import record
-from diffpc_compiler.training.parameters import Tensors
 
 MOST_NEURONS, MOST_TICKS = 48, 500
 FLOAT_BITS = 32
 
 
 def raster(subject: Subject) -> Iterator[Markup]:
-    trace = record(subject.interpreter(), subject.hardest, ["s_A", "s_e"]).during("relax")
+    bindings = (engine := subject.interpreter()).graph.bindings
+    ports = {"activity": bindings.activity_ports, "error": bindings.error_ports}
+    names = sorted({port for each in ports.values() for port in each.values()})
+    trace = record(engine, subject.hardest, names).during("relax")
     yield note(
         f"The relaxation of the one with the greatest error among {subject.probed}. "
         f"Each panel has its {MOST_NEURONS} busiest neurons at most, one to a row."
     )
     panels, silent = [], []
     for layer in subject.network.layers:
-        for port, kind in (("s_A", "activity"), ("s_e", "error")):
-            spikes = trace.get(f"{layer.name}.{port}")
-            if spikes is None or (layer.role, port) == ("output", "s_A"):  # nothing hears those
+        for kind, port in ports.items():
+            spikes = trace.get(f"{layer.name}.{port.get(layer.name)}")
+            if spikes is None or (layer.role, kind) == (
+                "output",
+                "activity",
+            ):  # nothing hears those
                 continue
             if spikes.any():
                 panels.append(_panel(f"{layer.name}, {kind}", spikes.reshape(len(spikes), -1)))
@@ -46,7 +52,8 @@ def raster(subject: Subject) -> Iterator[Markup]:
 
 def energy(subject: Subject) -> Iterator[Markup]:
     network, batch, engine = subject.network, subject.probe, subject.interpreter()
-    schedule, trace = network.settings.schedule, record(engine, batch, "e_T").during("relax")
+    names = list(map(".".join, engine.graph.bindings.errors.items()))
+    schedule, trace = network.settings.schedule, record(engine, batch, names).during("relax")
     cycles = np.arange(1, schedule.cycles + 1)
     layers = {name: [_energy(e) for e in errors[:: schedule.n]] for name, errors in trace.items()}
 
@@ -55,12 +62,12 @@ def energy(subject: Subject) -> Iterator[Markup]:
     floating = FloatEngine(replace(engine.setup, parameters=weights), "lagged")
     oracle, primed = floating.prime(batch, np.float64)
     with np.errstate(all="ignore"):
-        steps = oracle.cycles(primed, batch.targets(network.output.size))
+        steps = oracle.cycles(primed, batch.targets(network.output_size))
         exact = [sum(map(_energy, cycle.errors.values())) for cycle in steps]
 
     totals = [Series("DiffPC", cycles, np.sum(list(layers.values()), axis=0))]
     totals.append(Series("float PC with the same weights", cycles, exact, "dashes"))
-    parts = [Series(name.removesuffix(".e_T"), cycles, values) for name, values in layers.items()]
+    parts = [Series(name.partition(".")[0], cycles, values) for name, values in layers.items()]
     yield note(
         f"½ Σ e², as a mean over {subject.probed}. A layer hears of a change below it only once "
         "that passes a threshold, so a higher schedule.n follows float PC more closely."
@@ -73,7 +80,8 @@ def bits(subject: Subject) -> Iterator[Markup]:
     network, engine = subject.network, subject.interpreter()
     engine.run(subject.probe, PHASES)
     traffic, cycles = engine.take_traffic(), network.settings.schedule.cycles
-    del traffic.priming_bits[network.output.name], traffic.activity_spikes[network.output.name]
+    for layer in network.outputs:  # nothing hears these
+        del traffic.priming_bits[layer.name], traffic.activity_spikes[layer.name]
     forward, hidden = (FLOAT_BITS * _share(network, role) for role in ("input", "hidden"))
     rows = {
         "DiffPC": list(traffic.bits_per_neuron.values()),
@@ -130,4 +138,4 @@ def _energy(errors: NDArray[Any]) -> float:
 def _share(network: Network, role: str) -> float:
     """The neurons with this role, as a multiple of those outside the input."""
     chosen = sum(layer.size for layer in network.layers if layer.role == role)
-    return chosen / sum(layer.size for layer in network.layers[1:])
+    return chosen / sum(layer.size for layer in network.predicted)

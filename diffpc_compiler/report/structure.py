@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from diffpc_compiler.frontend import format_network
-from diffpc_compiler.ir import Graph, Synapse, Unit
-from diffpc_compiler.ir.text import format_graph
+from diffpc_compiler.ir import Graph, Synapse, Unit, format_graph
 from diffpc_compiler.network import Layer
+from diffpc_compiler.passes.rule import T_A, T_e
 from diffpc_compiler.report.charts import Series, chart
 from diffpc_compiler.report.markup import Markup, legend, note, shortened, svg, table, tag
 from diffpc_compiler.report.subject import Subject
@@ -63,15 +63,17 @@ def thresholds(subject: Subject) -> Iterator[Markup]:
     schedule, series = subject.network.settings.schedule, list[Series]()
     for core in subject.graph.cores().values():
         for name, each in core.tables.items():
-            is_new = name == "T_e" or (name == "T_A" and not series)
+            is_new = name == T_e.name or (name == T_A.name and not series)
             if is_new and (values := each.values.get("relax")):
                 steps = np.log2(np.array(values, np.float64)).repeat(2) - each.fraction
-                label = "activity" if name == "T_A" else f"error in {core.layer}"
+                label = "activity" if name == T_A.name else f"error in {core.layer}"
                 ticks = np.arange(1, 2 * len(values) + 1) // 2
-                series.append(Series(label, ticks, steps, "line" if name == "T_A" else "dashes"))
+                series.append(Series(label, ticks, steps, "line" if name == T_A.name else "dashes"))
+    gammas = map(subject.network.gamma, subject.network.hidden or subject.network.layers)
+    rates = dict.fromkeys(f"{gamma:g}" for gamma in gammas)
     yield note(
         f"{schedule.kind}: {schedule.cycles} cycles of {schedule.n} ticks, with γ = "
-        f"{schedule.gamma:g}. A spike is worth its sender's threshold at the time."
+        f"{' or '.join(rates)}. A spike is worth its sender's threshold at the time."
     )
     yield chart("Threshold", "tick of relaxation", series, write=_power, size=(WIDTH, 240))
 
@@ -111,10 +113,7 @@ def _arrow(synapses: list[Synapse], tops: dict[str, int]) -> Markup:
     """Activity goes down, around the left if it skips a layer. Errors go up and across."""
     first, (left, width) = synapses[0], COLUMNS["state"]
     start, end = tops[first.source], tops[first.target]
-    kinds = " + ".join(
-        (f"{c.pool.kind}pool, " if c.pool else "") + type(c.operator).__name__.lower()
-        for c in (synapse.connection for synapse in synapses)
-    )
+    kinds = " + ".join(synapse.connection.kind for synapse in synapses)
     label, skipped = None, abs(end - start) // ROW - 1
     if first.transposed:
         x, y, right = COLUMNS["error"][0], end + BOX / 2, left + width

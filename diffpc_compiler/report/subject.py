@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler import tracing
+from diffpc_compiler.backend import FixedPointEngine, ReferenceTarget
 from diffpc_compiler.data import Samples, as_inputs, as_targets
-from diffpc_compiler.engines.fixed_point import FixedPointEngine
-from diffpc_compiler.engines.reference import ReferenceTarget
+from diffpc_compiler.equivalence import tracing
 from diffpc_compiler.ir import Graph
+from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.network import Network
-from diffpc_compiler.results import Score
-from diffpc_compiler.training.batches import Batch
-
-if TYPE_CHECKING:
-    from diffpc_compiler.model import Model
+from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.scores import Score, output_errors
+from diffpc_compiler.support.caching import cached_property
 
 MOST_PROBED, MOST_VALUES = 64, 1 << 23
 
 
 @dataclass
 class Subject:
-    model: Model
+    model: Learner
     samples: Samples | None
 
     def __post_init__(self) -> None:
@@ -40,12 +37,12 @@ class Subject:
 
     @cached_property
     def outputs(self) -> NDArray[np.float64]:
-        assert self.samples
-        return self.model.predict(self.samples.x).reshape(len(self.samples), -1)
+        assert self.x is not None
+        return self.model.engine.predict_all(self.x)
 
     @cached_property
     def score(self) -> Score | None:
-        return None if self.y is None else Score.of(self.outputs, self.y)
+        return None if self.y is None else Score.of(self.network, self.outputs, self.y)
 
     @cached_property
     def graph(self) -> Graph:
@@ -75,7 +72,8 @@ class Subject:
     def hardest(self) -> Batch:
         """The one of those with the greatest error, which has the most spikes to show."""
         probe = self.probe
-        errors = self.model.engine.predict(probe) - probe.targets(self.network.output.size)
+        outputs, targets = self.model.engine.predict(probe), probe.targets(self.network.output_size)
+        errors = output_errors(self.network, outputs, targets)
         return replace(probe, rows=probe.rows[[np.square(errors).sum(axis=1).argmax()]])
 
     @property

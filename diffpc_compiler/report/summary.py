@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
+from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.report.markup import Markup, table, tag
 from diffpc_compiler.report.structure import dimensions
 
-if TYPE_CHECKING:
-    from diffpc_compiler.model import Model
 
-
-def parameter_count(model: Model) -> int:
+def parameter_count(model: Learner) -> int:
     return sum(map(math.prod, model.network.parameter_shapes().values()))
 
 
-def notebook_summary(model: Model) -> Markup:
+def notebook_summary(model: Learner) -> Markup:
     """It runs nothing, and leaves all styling to the notebook."""
     formats = model.formats
     layers = table(

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-from diffpc_compiler.windows import Window
+from diffpc_compiler.network import Window
 
 Shape: TypeAlias = tuple[int, ...]
 Join: TypeAlias = Literal["sum", "skip", "share", "concat", "stack"]

@@ -5,24 +5,22 @@ and the `repr` of a failing case is code that makes it again.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler import api
+from diffpc_compiler.backend import FixedPointEngine, FixedPointTarget, Setup, Target
+from diffpc_compiler.backend.targets import find_target
+from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data import as_inputs, as_targets
-from diffpc_compiler.engines.engine import Setup, Target
-from diffpc_compiler.engines.fixed_point import FixedPointEngine, FixedPointTarget
 from diffpc_compiler.frontend import parse_network
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Passes, resolve
-from diffpc_compiler.standalone.noise import sample_keys
-from diffpc_compiler.standalone.preparation import Preparation
-from diffpc_compiler.training.batches import Batch
-from diffpc_compiler.training.parameters import Tensors
+from diffpc_compiler.runtime import Batch, sample_keys
+from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.support.caching import cached_property
 
 
 @dataclass(frozen=True)
@@ -94,11 +92,11 @@ class Case:
 
     def model(self, target: str | Target = "reference", passes: Passes = None) -> Model:
         """A new model with these weights."""
-        return Model(self.setup(passes), api.find_target(target), self.inputs.seed)
+        return Model(self.setup(passes), find_target(target), self.inputs.seed)
 
     def engine(self, target: str | Target = "reference", passes: Passes = None) -> FixedPointEngine:
         """A new engine, for its `graph` and `machine`, or to `record` a run."""
-        chosen = api.find_target(target)
+        chosen = find_target(target)
         if not isinstance(chosen, FixedPointTarget):
             raise TypeError(f"the target '{chosen.name}' is not a FixedPointTarget")
         return chosen.engine(self.setup(passes))

@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from diffpc_compiler.engines.fixed_point import FixedPointEngine
-from diffpc_compiler.engines.machine import Overflow
-from diffpc_compiler.engines.reference import ReferenceTarget
+from diffpc_compiler.backend import FixedPointEngine, ReferenceTarget
 from diffpc_compiler.equivalence import differences
 from diffpc_compiler.equivalence.recording import Recording, record, twin
-from diffpc_compiler.errors import CompileError
+from diffpc_compiler.errors import CompileError, Overflow
 from diffpc_compiler.ir import Graph, format_graph
 from diffpc_compiler.passes import Pass, resolve
 from diffpc_compiler.passes.pipeline import DEFAULT, LOWERING, apply_verified
-from diffpc_compiler.plugins import unknown
+from diffpc_compiler.support.plugins import unknown
 from diffpc_compiler.testing.case import Case
 from diffpc_compiler.testing.rule import departure
 from diffpc_compiler.testing.search import Cases, Discard, check, discarding_refusals
@@ -128,16 +126,15 @@ def _change(
 
 def _inexact(expected: Recording, actual: Recording) -> Iterator[str]:
     heard = [(synapse.source, synapse.port) for synapse in actual.graph.synapses()]
-    yield from differences.in_registers(expected, actual, differences.observed(expected.graph))
+    yield from differences.in_registers(expected, actual, expected.graph.observed())
     yield from differences.in_spike_counts(expected, actual, heard)
 
 
 def _beyond(expected: Recording, actual: Recording, tolerance: float) -> Iterator[str]:
-    for layer, register in differences.observed(expected.graph):
-        if register in ("x_T", "e_T", "y_P"):
-            moved = abs(actual.real((layer, register)) - expected.real((layer, register))).max()
-            if moved > tolerance:
-                yield f"{layer}.{register} moves by {moved:.4g}, and may by {tolerance:.4g}"
+    bound = expected.graph.bindings
+    for name in (*bound.states.items(), *bound.errors.items(), *bound.predictions.items()):
+        if (moved := abs(actual.real(name) - expected.real(name)).max()) > tolerance:
+            yield f"{'.'.join(name)} moves by {moved:.4g}, and may by {tolerance:.4g}"
 
 
 def _diff(before: str, after: str) -> str:

@@ -2,8 +2,9 @@
 
 from itertools import chain
 
-from diffpc_compiler.engines.fixed_point import FixedPointEngine
-from diffpc_compiler.equivalence import broken_invariants, compare_with_float, record
+from diffpc_compiler.backend import FixedPointEngine
+from diffpc_compiler.equivalence import compare_with_float, record
+from diffpc_compiler.equivalence.invariants import broken_invariants
 from diffpc_compiler.passes import Passes
 from diffpc_compiler.testing.case import Case
 from diffpc_compiler.testing.search import Cases, Discard, check, discarding_refusals

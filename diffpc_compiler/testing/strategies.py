@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from diffpc_compiler.plugins import unknown
+from diffpc_compiler.support.plugins import unknown
 from diffpc_compiler.testing.architectures import (
     Join,
     LayerPlan,

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from diffpc_compiler.engines.engine import Target
-from diffpc_compiler.engines.machine import Machine, Overflow
-from diffpc_compiler.engines.reference import ReferenceTarget
+from diffpc_compiler.backend import ReferenceTarget, Target
 from diffpc_compiler.equivalence import differences
 from diffpc_compiler.equivalence.recording import record, twin
-from diffpc_compiler.errors import DiffPCError, RunError
+from diffpc_compiler.errors import DiffPCError, Overflow, RunError
 from diffpc_compiler.ir import INFERENCE
 from diffpc_compiler.model import Model
 from diffpc_compiler.passes import Passes
+from diffpc_compiler.runtime import Machine
 from diffpc_compiler.testing.case import Case
 from diffpc_compiler.testing.search import Cases, Discard, check, discarding_refusals
 

@@ -7,17 +7,17 @@ from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 
-from diffpc_compiler.api import find_target
+from diffpc_compiler.backend.targets import find_target
 from diffpc_compiler.data import Samples, as_inputs, as_targets, split_indices
 from diffpc_compiler.errors import TuneError
-from diffpc_compiler.extras import require
-from diffpc_compiler.files import check_folder, write_folder
 from diffpc_compiler.frontend import Overrides, read_network
 from diffpc_compiler.frontend.overrides import override_texts
 from diffpc_compiler.frontend.rewrite import rewrite
+from diffpc_compiler.learning.progress import say
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Passes, resolve
-from diffpc_compiler.training.progress import say
+from diffpc_compiler.support.extras import require
+from diffpc_compiler.support.files import check_folder, write_folder
 from diffpc_compiler.tuning.journal import Journal, open_journal
 from diffpc_compiler.tuning.page import study_page
 from diffpc_compiler.tuning.pools import Pool, SerialPool, run_all

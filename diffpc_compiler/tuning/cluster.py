@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,6 +17,7 @@ import distributed
 from distributed.comm.addressing import get_address_host_port
 
 from diffpc_compiler.errors import TuneError
+from diffpc_compiler.support.caching import cached_property
 from diffpc_compiler.tuning.runner import TrialRunner
 from diffpc_compiler.tuning.trials import Trial
 

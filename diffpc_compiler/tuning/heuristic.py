@@ -39,10 +39,10 @@ class HeuristicSearch:
 
         # The first threshold is the largest that an activation can exceed: 4 for relu6. Where
         # one has no ceiling there is no range to go by, and the network's own m stands.
-        m, ceilings = schedule.m, [layer.activation.ceiling for layer in network.layers[1:-1]]
-        if ceilings and None not in ceilings and "schedule.m" not in fixed:
-            m = max(math.ceil(math.log2(max(filter(None, ceilings)))) - 1, -LARGEST_M)
-        cycles = max(schedule.cycles, 2 * network.depths()[network.output.name])
+        m, ceilings = schedule.m, [layer.activation.bounds[1] for layer in network.hidden]
+        if ceilings and math.inf not in ceilings and "schedule.m" not in fixed:
+            m = max(math.ceil(math.log2(max(ceilings))) - 1, -LARGEST_M)
+        cycles = max(schedule.cycles, 2 * network.depth)
         rest = {"schedule.m": str(m), "schedule.cycles": str(cycles)}
         common |= {key: value for key, value in rest.items() if key not in fixed}
         # An error is about 1 at most, so a cycle that never gets down to 1/2 would send none.

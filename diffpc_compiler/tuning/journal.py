@@ -10,8 +10,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from diffpc_compiler.errors import TuneError
-from diffpc_compiler.files import remove_abandoned, write_atomically
-from diffpc_compiler.schema import decode
+from diffpc_compiler.support.files import remove_abandoned, write_atomically
+from diffpc_compiler.support.schema import decode
 from diffpc_compiler.tuning.trials import Trial
 
 NAME, LOCK = "study.json", ".diffpc-study.lock"

@@ -12,9 +12,9 @@ from pathlib import Path
 from diffpc_compiler.api import compile
 from diffpc_compiler.data import Samples
 from diffpc_compiler.errors import DiffPCError
-from diffpc_compiler.model_file import crc
 from diffpc_compiler.passes import Pass, Passes, resolve
-from diffpc_compiler.plugins import blame
+from diffpc_compiler.storage.model_file import crc
+from diffpc_compiler.support.plugins import blame
 from diffpc_compiler.tuning.trials import NetworkTemplate, Outcome, Trial
 from diffpc_dsl import SourceError, parse, unparse
 
@@ -85,11 +85,11 @@ class TrialRunner:
             score = model.evaluate(test.x, test.y) if test else last.validation
         assert score
         schedule = network.settings.schedule
-        weights = sum(map(math.prod, network.weight_shapes().values()))
+        shapes, bits = network.weight_shapes(), network.weight_bits()
         return Outcome(
             score,
             ticks=schedule.cycles * schedule.n,
-            weight_bits=weights * network.settings.quantize.weights,
+            weight_bits=sum(math.prod(shape) * bits[name] for name, shape in shapes.items()),
             neurons=last.traffic.neurons,
             error_spikes_per_neuron=last.traffic.error_spikes_per_neuron,
             bits_per_neuron=sum(last.traffic.bits_per_neuron.values()),

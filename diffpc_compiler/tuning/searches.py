@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from diffpc_compiler.errors import TuneError
-from diffpc_compiler.extras import require
+from diffpc_compiler.support.extras import require
 from diffpc_compiler.tuning.heuristic import HeuristicSearch
 from diffpc_compiler.tuning.selection import SelectionRule
 from diffpc_compiler.tuning.space import Axis, Choices, Interval, Steps

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from diffpc_compiler.frontend import parse_network
 from diffpc_compiler.frontend.overrides import override_texts
 from diffpc_compiler.network import Network
-from diffpc_compiler.results import Score
+from diffpc_compiler.runtime.scores import Score
 
 Point: TypeAlias = dict[str, str]
 """A value for each searched key, as `--set` would take it."""

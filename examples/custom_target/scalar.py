@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from diffpc_compiler import CompileError, RunError
-from diffpc_compiler.engines.fixed_point import FixedPointTarget
-from diffpc_compiler.engines.machine import (
+from diffpc_compiler.backend import (
+    FixedPointTarget,
     Integers,
     Machine,
-    Name,
     Overflow,
     Spikes,
     bias_register,
+    round_shift,
+    scale,
     storage,
 )
-from diffpc_compiler.ir import Assign, Block, Core, Graph, Phase, Require, Send, When
-from diffpc_compiler.standalone.arithmetic import round_shift, scale
+from diffpc_compiler.ir import Assign, Block, Core, Graph, Name, Phase, Require, Send, When
 
 OPERATIONS = {"minimum": min, "maximum": max, "round_shift": round_shift, "scale": scale}
 OPERATIONS["where"] = lambda condition, then, otherwise: then if condition else otherwise

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from diffpc_compiler.explanation import Activity, Row, Tables
+from diffpc_compiler.backend import Activity, Row, Tables
 from diffpc_compiler.ir import Graph
 from diffpc_loihi2.mapper import Placement, map_cores
 from diffpc_loihi2.profile import Profile

@@ -29,7 +29,7 @@ def weight_bits(graph: Graph, profile: Profile) -> Iterator[str]:
 
 def plastic_bits(graph: Graph, profile: Profile) -> Iterator[str]:
     for name, plasticity in graph.plasticity.items():
-        if plasticity.source and plasticity.format.bits > profile.plastic_bits:
+        if plasticity.update.pre and plasticity.format.bits > profile.plastic_bits:
             yield (
                 f"{graph.network.at('learn')}each synapse of '{name}' stores "
                 f"{plasticity.format.bits} bits, and the chip's store {profile.plastic_bits}. "

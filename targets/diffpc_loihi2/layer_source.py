@@ -15,19 +15,22 @@ from diffpc_compiler.ir import (
     Require,
     Send,
     When,
+    always_fits,
+    expressions,
     flatten,
+    format_table,
+    indent,
     names,
     reads,
+    render,
+    substitute,
+    walk,
 )
-from diffpc_compiler.ir.expr import render, substitute, walk
-from diffpc_compiler.ir.program import expressions
-from diffpc_compiler.ir.ranges import always_fits
-from diffpc_compiler.ir.text import format_table, indent
 from diffpc_loihi2.runtime.specs import Population, escape
 
 FUNCTIONS = {
     "numpy": ("maximum", "minimum", "where"),
-    "diffpc_compiler.standalone.arithmetic": ("round_shift", "scale"),
+    "diffpc_compiler.runtime": ("round_shift", "scale"),
 }
 
 

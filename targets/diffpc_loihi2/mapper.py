@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from diffpc_compiler.errors import CompileError
 from diffpc_compiler.ir import Core, Graph, Synapse
+from diffpc_compiler.runtime import CompileError
 from diffpc_loihi2.operators import OPERATORS
 from diffpc_loihi2.profile import Profile
 from diffpc_loihi2.widths import register_bits
@@ -121,7 +121,7 @@ def _demands(graph: Graph, profile: Profile) -> Iterator[Demand]:
     for core in graph.cores().values():
         incoming = [synapse for synapse in graph.synapses() if synapse.target == core.layer]
         for c in graph.network.into(core.layer):
-            if c.pool and c.pool.kind == "max":  # a total for each tap, and the winner
+            if c.pool and c.has_winners:  # a total for each tap, and the winner
                 total = _bytes(graph.formats.layers[c.source].state.bits)
                 taps = c.pool.window.taps
                 state = taps * total + _bytes(taps.bit_length())

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from diffpc_compiler.errors import CompileError
 from diffpc_compiler.ir import Synapse
-from diffpc_compiler.network import Network
-from diffpc_compiler.operators import Conv, Dense, Identity
+from diffpc_compiler.runtime import Conv, Dense, Identity
 from diffpc_loihi2.widths import fan_in
 
 
@@ -39,17 +37,3 @@ OPERATORS: dict[type, Lowering] = {
     Identity: Lowering("synapses", "IdentitySynapse", _unshared),
 }
 POOL_KINDS = ("avg", "max")
-
-
-def check_supported(network: Network, target: str) -> None:
-    for c in network.connections:
-        if type(c.operator) not in OPERATORS:
-            kind = f"operator '{type(c.operator).__name__}'"
-        elif c.pool and c.pool.kind not in POOL_KINDS:
-            kind = f"pool '{c.pool.kind}'"
-        else:
-            continue
-        raise CompileError(
-            f"{network.at(c.target)}layer '{c.target}' uses the {kind}, which the target "
-            f"'{target}' does not support"
-        )

@@ -9,8 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from diffpc_compiler.errors import CompileError
-from diffpc_compiler.plugins import unknown
+from diffpc_compiler.backend import unknown
+from diffpc_compiler.runtime import CompileError
 
 DEFAULT = Path(__file__).with_name("profile.json")
 VARIABLE = "DIFFPC_LOIHI2_PROFILE"

@@ -5,17 +5,23 @@ from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any
 
-from diffpc_compiler.emit import Code, literal_module, load_module
-from diffpc_compiler.engines.engine import Setup
-from diffpc_compiler.engines.fixed_point import FixedPointEngine, FixedPointTarget
-from diffpc_compiler.engines.machine import Machine
-from diffpc_compiler.explanation import Activity, Tables
+from diffpc_compiler.backend import (
+    Activity,
+    Code,
+    FixedPointEngine,
+    FixedPointTarget,
+    Machine,
+    Setup,
+    Tables,
+    check_kinds,
+    literal_module,
+    load_module,
+)
 from diffpc_compiler.ir import Graph
-from diffpc_compiler.passes.fuse_cycles import FuseCycles
 from diffpc_loihi2.costs import cost_tables
 from diffpc_loihi2.fit import check_fit
 from diffpc_loihi2.mapper import map_cores
-from diffpc_loihi2.operators import check_supported
+from diffpc_loihi2.operators import OPERATORS, POOL_KINDS
 from diffpc_loihi2.profile import read_profile
 from diffpc_loihi2.runtime.specs import INSTALL
 from diffpc_loihi2.wiring import generate
@@ -23,18 +29,17 @@ from diffpc_loihi2.wiring import generate
 PROCESS = '''\
 """The network as one Lava Process. Import this before anything of Lava's own."""
 
-from pathlib import Path
-
 from diffpc_loihi2.runtime.gateway import NetworkProcess
+
+from . import parameters
 from .machine import COMPILED
-from .network import FORMATS
 
 
 class DiffPC(NetworkProcess):
     """The network, with ports `x_in`, `y_in` and `y_out`. `NetworkProcess` lists the options."""
 
     def __init__(self, **options):
-        super().__init__(COMPILED, FORMATS, Path(__file__).with_name("weights.npz"), **options)
+        super().__init__(COMPILED, *parameters(), **options)
 '''
 README = f"""\
 It runs in Lava's simulator, and has never run on a chip. It needs Python 3.10 or later with
@@ -82,12 +87,12 @@ class Loihi2Target(FixedPointTarget):
         self.profile = read_profile(profile)
 
     def engine(self, setup: Setup) -> FixedPointEngine:
-        """An engine without `FuseCycles`, because Lava delivers spikes on every tick."""
-        passes = tuple(step for step in setup.passes if not isinstance(step, FuseCycles))
+        """An engine that fuses no cycles, because Lava delivers spikes on every tick."""
+        passes = tuple(step for step in setup.passes if step.name != "fuse-cycles")
         return super().engine(replace(setup, passes=passes))
 
     def check(self, graph: Graph) -> None:
-        check_supported(graph.network, self.name)
+        check_kinds(self.name, graph.network, OPERATORS, POOL_KINDS)
         check_fit(graph, self.profile)
 
     def machine(self, graph: Graph) -> Machine:

@@ -1,9 +1,20 @@
 """How many bits each value needs on the chip, from the IR's range analysis."""
 
-from diffpc_compiler.ir import PHASES, Assign, Core, Graph, Phase, Send, Synapse, flatten, sends
-from diffpc_compiler.ir.expr import evaluate
-from diffpc_compiler.ir.ranges import bounds, intervals
-from diffpc_compiler.phases import INFERENCE
+from diffpc_compiler.ir import (
+    INFERENCE,
+    PHASES,
+    Assign,
+    Core,
+    Graph,
+    Phase,
+    Send,
+    Synapse,
+    bounds,
+    evaluate,
+    flatten,
+    intervals,
+    sends,
+)
 
 
 def signed_bits(magnitude: int) -> int:
@@ -54,7 +65,7 @@ def pool_gain(graph: Graph, core: Core, synapse: Synapse, phase: Phase) -> int:
     It is 1, except in priming, when a max-pool applies the spikes' worth itself.
     """
     pool = synapse.connection.pool
-    if pool and pool.kind == "max" and not synapse.transposed and phase in INFERENCE:
+    if pool and pool.has_winners and not synapse.transposed and phase in INFERENCE:
         return max(map(abs, worths(graph, core, synapse.port).get(phase, [1])))
     return 1
 

@@ -2,7 +2,7 @@
 
 import re
 
-from diffpc_compiler.emit import Code, literal_module
+from diffpc_compiler.backend import Code, literal_module
 from diffpc_compiler.ir import Core, Graph, Require, Synapse, flatten
 from diffpc_loihi2.layer_source import layer_source, plasticity_source
 from diffpc_loihi2.operators import OPERATORS
@@ -23,7 +23,7 @@ def generate(graph: Graph, accumulator_bits: int) -> tuple[Wiring, dict[str, str
         sources["plasticity"] = plasticity_source(graph)
     formats = graph.formats.weights
     rules = tuple(
-        PlasticitySpec(name, p.source, p.target, p.format.fraction - formats[name].fraction)
+        PlasticitySpec(name, p.update, p.format.fraction - formats[name].fraction)
         for name, p in graph.plasticity.items()
     )
     ticks = {phase: stage.ticks for phase, stage in graph.stages.items()}
@@ -51,6 +51,7 @@ def _population(graph: Graph, core: Core, number: int) -> Population:
         return tuple(name for name, r in core.registers.items() if r.source == source)
 
     statements = flatten(s for program in core.programs.values() for s in program.statements)
+    factors = (name for rule in graph.plasticity.values() for name in rule.update)
     incoming = [synapse for synapse in graph.synapses() if synapse.target == core.layer]
     ports = sorted({*core.ports(), *(s.port for s in graph.synapses() if s.source == core.layer)})
     return Population(
@@ -60,6 +61,7 @@ def _population(graph: Graph, core: Core, number: int) -> Population:
         limits={name: format.limit for name, format in core.formats.items()},
         fed=set_by("sample"),
         biases=set_by("bias"),
+        factors=tuple(sorted({name[1] for name in factors if name and name[0] == core.layer})),
         ports={port: _spike_sum_limit(graph, core, port) for port in ports},
         links=tuple(_link(graph, synapse, n) for n, synapse in enumerate(incoming)),
         requirements=tuple(s.message for s in statements if isinstance(s, Require)),

@@ -2,13 +2,20 @@
 
 from typing import Any
 
-from diffpc_compiler.emit import Code, literal_module, load_module
-from diffpc_compiler.engines.fixed_point import FixedPointEngine, FixedPointTarget, Trainer
-from diffpc_compiler.engines.machine import Machine
+from diffpc_compiler.backend import (
+    Code,
+    FixedPointEngine,
+    FixedPointTarget,
+    KernelOptimizer,
+    Machine,
+    Trainer,
+    check_kinds,
+    literal_module,
+    load_module,
+)
 from diffpc_compiler.ir import Graph
-from diffpc_compiler.training.optimizer import Optimizer
 from diffpc_numba.codegen.plasticity_source import plasticity_source
-from diffpc_numba.codegen.wiring import connection_plan, generate
+from diffpc_numba.codegen.wiring import LINKS, POOLS, generate
 from diffpc_numba.learning.simulator import LearningSimulator
 from diffpc_numba.learning.trainer import NumbaTrainer
 from diffpc_numba.runtime.schedule.pipeline import PipelinedSimulator
@@ -37,8 +44,7 @@ class NumbaTarget(FixedPointTarget):
     name = "numba"
 
     def check(self, graph: Graph) -> None:
-        for connection in graph.network.connections:
-            connection_plan(graph, connection)
+        check_kinds(self.name, graph.network, LINKS, POOLS)
 
     def machine(self, graph: Graph) -> Machine:
         wiring, sources = generate(graph)
@@ -46,11 +52,15 @@ class NumbaTarget(FixedPointTarget):
         rules = {w: (r, load_module(plasticity_source(r))) for w, r in graph.plasticity.items()}
         return LearningSimulator(graph.network, wiring, modules, rules)
 
-    def trainer(self, engine: FixedPointEngine, optimizer: Optimizer) -> Trainer | None:
+    def trainer(self, engine: FixedPointEngine, optimizer: KernelOptimizer) -> Trainer | None:
         simulator = engine.machine
-        if not isinstance(simulator, LearningSimulator) or not simulator.has_plain_ends:
+        if not isinstance(simulator, LearningSimulator) or not simulator.can_pipeline(
+            engine.binder
+        ):
             return None
-        needs_checks = simulator.may_overflow(optimizer.settings.batch)  # in `sum_updates`
+        needs_checks = simulator.may_overflow(
+            engine.graph.bindings.updates, optimizer.settings.batch
+        )
         return None if needs_checks else NumbaTrainer(engine, simulator, optimizer)
 
     def package(self, graph: Graph) -> dict[str, str]:

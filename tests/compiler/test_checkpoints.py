@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import diffpc_compiler as dpc
-from diffpc_compiler import model_file
-from diffpc_compiler.training.checkpoints import checkpoint_path
-from diffpc_compiler.training.loop import Course
+from diffpc_compiler.learning.course import Course
+from diffpc_compiler.storage import model_file
+from diffpc_compiler.storage.checkpoints import checkpoint_path
 
 NETWORK = """
 input  x: [1, 4, 4]
@@ -48,7 +48,9 @@ def interrupt(monkeypatch):
             return rate(*arguments)
 
         monkeypatch.setattr(Course, "rate", pressing)
-        monkeypatch.setattr("diffpc_compiler.training.loop.PATIENCE", 0)  # so spans are one batch
+        monkeypatch.setattr(
+            "diffpc_compiler.learning.batches.PATIENCE", 0
+        )  # so spans are one batch
         return pytest.raises(KeyboardInterrupt)
 
     yield arm

@@ -4,9 +4,9 @@ import stat
 
 import pytest
 
-from diffpc_compiler import files
 from diffpc_compiler.errors import DiffPCError
-from diffpc_compiler.files import MANIFEST, write_atomically, write_folder
+from diffpc_compiler.support import files
+from diffpc_compiler.support.files import MANIFEST, write_atomically, write_folder
 
 
 def contents(folder):

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import diffpc_compiler as dpc
 from diffpc_compiler import testing
-from diffpc_compiler.engines.float_pc import Arrays, FloatNetwork, FloatTarget
+from diffpc_compiler.equivalence.float_pc import Arrays, FloatNetwork
+from diffpc_compiler.equivalence.float_target import FloatTarget
 from diffpc_compiler.testing import Case, Inputs, Weights
 
 CHAIN = """

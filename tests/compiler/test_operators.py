@@ -10,9 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from diffpc_compiler.frontend import parse_network
-from diffpc_compiler.network import Bias, Connection
-from diffpc_compiler.operators import Conv, Dense, Identity, Pool
-from diffpc_compiler.windows import Window
+from diffpc_compiler.network import Bias, Connection, Conv, Dense, Identity, Pool, Window
 
 examples = settings(derandomize=True, deadline=None, max_examples=150)
 

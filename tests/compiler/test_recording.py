@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import diffpc_compiler as dpc
-from diffpc_compiler import tracing
-from diffpc_compiler.standalone import feeding
+from diffpc_compiler.equivalence import tracing
+from diffpc_compiler.runtime import batches as feeding
 
 NETWORK = """
 input  x: [1, 4, 4]

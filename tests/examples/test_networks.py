@@ -9,7 +9,7 @@ import pytest
 
 import diffpc_compiler as dpc
 from diffpc_compiler.frontend import read_network
-from diffpc_compiler.trainability import check_trainable
+from diffpc_compiler.frontend.trainability import check_trainable
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted((ROOT / "examples").glob("*.dpc"))

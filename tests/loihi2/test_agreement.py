@@ -9,14 +9,13 @@ from hypothesis import strategies as st
 
 import diffpc_compiler as dpc
 from diffpc_compiler.data import load
-from diffpc_compiler.engines.machine import Overflow
 from diffpc_compiler.equivalence.recording import record
-from diffpc_compiler.errors import RunError
+from diffpc_compiler.errors import Overflow, RunError
+from diffpc_compiler.formats import Format
 from diffpc_compiler.ir import (
     INFERENCE,
     Assign,
     Const,
-    Format,
     Graph,
     Program,
     Ref,

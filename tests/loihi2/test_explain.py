@@ -5,10 +5,10 @@ import json
 import pytest
 
 import diffpc_compiler as dpc
+from diffpc_compiler.backend.explanation import operations
 from diffpc_compiler.cli.commands.explain import explain
 from diffpc_compiler.data import load
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.explanation import operations
 from diffpc_compiler.ir import Assign, Const, Ref, Send, When
 
 NET = "input x: [8, 8]\nlayer h = relu(dense(x, 20))\noutput y = dense(h, 10)\n"

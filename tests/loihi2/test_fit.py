@@ -9,7 +9,7 @@ import pytest
 
 import diffpc_compiler as dpc
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.operators import Pool
+from diffpc_compiler.network import Dense, Pool
 from diffpc_loihi2 import Loihi2Target
 from diffpc_loihi2.profile import VARIABLE, read_profile
 
@@ -55,17 +55,14 @@ def test_a_network_over_a_limit_is_refused_with_its_line_and_remedy(
 
 
 @dataclass(frozen=True)
-class Butterfly:
+class Butterfly(Dense):
     """An operator that no target knows."""
-
-    inputs: int
-    outputs: int
 
 
 @pytest.mark.parametrize(
     ("change", "kind"),
     [
-        ({"operator": Butterfly(400, 10)}, "operator 'Butterfly'"),
+        ({"operator": Butterfly(400, 10)}, "operator 'butterfly'"),
         ({"pool": Pool("median", None)}, "pool 'median'"),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import diffpc_compiler as dpc
-from diffpc_compiler.engines.fixed_point import FixedPointEngine
+from diffpc_compiler.backend import FixedPointEngine
 from diffpc_compiler.ir import Assign, Ref
 from diffpc_compiler.passes import Pass
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import diffpc_compiler as dpc
-from diffpc_compiler.engines.machine import Overflow
+from diffpc_compiler.errors import Overflow
 
 FORK = """
 input  x: 64 in [0, 8]

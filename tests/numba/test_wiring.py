@@ -7,7 +7,7 @@ import pytest
 import diffpc_compiler as dpc
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import Format
-from diffpc_compiler.operators import Identity
+from diffpc_compiler.network import Identity
 from diffpc_numba import NumbaTarget
 from diffpc_numba.codegen.wiring import generate
 
@@ -28,12 +28,12 @@ def check_with(index, change):
 
 
 def test_an_unknown_operator_is_refused():
-    with pytest.raises(CompileError, match=r"layer 'y': the numba target .* operator 'Reverse'"):
+    with pytest.raises(CompileError, match=r"layer 'y' .* operator 'reverse', .* 'numba'"):
         check_with(1, lambda c: replace(c, operator=Reverse(4), weight=None))
 
 
 def test_an_unknown_pool_is_refused():
-    with pytest.raises(CompileError, match=r"layer 'a': the numba target .* pool 'median'"):
+    with pytest.raises(CompileError, match=r"layer 'a' .* pool 'median', .* 'numba'"):
         check_with(0, lambda c: replace(c, pool=replace(c.pool, kind="median")))
 
 

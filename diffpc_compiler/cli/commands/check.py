@@ -4,7 +4,7 @@ import math
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.frontend import read_network
-from diffpc_compiler.trainability import check_trainable
+from diffpc_compiler.frontend.trainability import check_trainable
 
 
 def check(file: options.NetworkFile, overrides: options.Set = None) -> None:

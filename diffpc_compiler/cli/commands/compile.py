@@ -29,7 +29,7 @@ def compile(
     from diffpc_compiler import api
     from diffpc_compiler.ir import Graph, format_graph
     from diffpc_compiler.passes import Pass, lower
-    from diffpc_compiler.plugins import unknown
+    from diffpc_compiler.support.plugins import unknown
 
     model = api.compile_or_load(
         file, target, seed=seed, set=overrides or (), passes=passes, weights=weights

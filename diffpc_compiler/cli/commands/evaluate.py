@@ -12,7 +12,7 @@ from typer import Option
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.errors import DataError
-from diffpc_compiler.files import write_atomically
+from diffpc_compiler.support.files import write_atomically
 
 if TYPE_CHECKING:
     from diffpc_compiler.data import Dataset, Samples

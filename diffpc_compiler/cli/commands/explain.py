@@ -30,9 +30,10 @@ def explain(
     """Show a network's formats, registers and operations, and what the target makes of them."""
     import numpy as np
 
-    from diffpc_compiler import api, explanation
+    from diffpc_compiler import api
+    from diffpc_compiler.backend import FixedPointEngine, explanation
+    from diffpc_compiler.cli.tables import format_tables
     from diffpc_compiler.data import Samples, load_for
-    from diffpc_compiler.engines.fixed_point import FixedPointEngine
 
     chosen: dict[str, Any] = {"set": overrides or (), "passes": passes}
     chosen |= {"profile": profile} if profile else {}
@@ -49,7 +50,7 @@ def explain(
         counted = Samples(whole.x[rows], None if whole.y is None else whole.y[rows])
     tables = explanation.explain(model.engine, counted)
     heading = {"target": model.target.name}
-    print(json.dumps(heading | tables) if as_json else explanation.format_tables(tables))
+    print(json.dumps(heading | tables) if as_json else format_tables(tables))
 
 
 COMMANDS = {"explain": explain}

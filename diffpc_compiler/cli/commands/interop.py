@@ -13,9 +13,9 @@ from typer import Argument, Option
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.errors import DataError
-from diffpc_compiler.files import write_atomically
 from diffpc_compiler.frontend import format_network
 from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, check_new
+from diffpc_compiler.support.files import write_atomically
 
 CHECKED = 1000
 """The number of samples on which an import is compared with the float network."""

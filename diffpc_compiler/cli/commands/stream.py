@@ -39,10 +39,11 @@ def stream(
 ) -> None:
     """Learn from sequences one frame at a time, and score the held-out frames."""
     network = read_network(file, overrides=overrides or ())
-    from diffpc_compiler import api, model_file
-    from diffpc_compiler.streams import summaries
-    from diffpc_compiler.streams.clips import read_clips
-    from diffpc_compiler.streams.lessons import Lessons, Reader, split_tasks
+    from diffpc_compiler import api
+    from diffpc_compiler.cli import stream_summaries as summaries
+    from diffpc_compiler.data.clips import read_clips
+    from diffpc_compiler.learning.sequences import ClipTrainer, FrameReader, split_tasks
+    from diffpc_compiler.storage import model_file
 
     if output:
         model_file.check_replaceable(output)
@@ -52,8 +53,8 @@ def stream(
     model.classes, model.columns = clips.classes or model.classes, clips.columns or model.columns
     for note in summaries.notes(network, clips):
         _tell(f"note: {note}")
-    lessons = Lessons(model, Reader(network, _tell), threshold, shuffle)
-    lessons.on_epoch = lambda tally: _tell(summaries.describe_epoch(len(lessons.tallies), tally))
+    trainer = ClipTrainer(model, FrameReader(network, _tell), threshold, shuffle)
+    trainer.on_epoch = lambda tally: _tell(summaries.describe_epoch(len(trainer.tallies), tally))
     epochs, matrix = epochs or network.settings.learn.epochs, None
 
     def save() -> None:
@@ -64,17 +65,17 @@ def stream(
     with model:
         try:
             if tasks:
-                matrix = lessons.learn_tasks(split_tasks(clips, tasks), epochs)
+                matrix = trainer.learn_tasks(split_tasks(clips, tasks), epochs)
             else:
-                lessons.learn(clips, epochs)
+                trainer.learn(clips, epochs)
         except (DataError, KeyboardInterrupt):
-            if lessons.has_learnt:
+            if trainer.has_learnt:
                 save()
             raise
         save()
-        summary = summaries.summarize(lessons, lessons.score(clips.test), matrix)
+        summary = summaries.summarize(trainer, trainer.score(clips.test), matrix)
     print(json.dumps(summary) if as_json else summaries.describe(summary))
-    if skipped := lessons.reader.skipped:
+    if skipped := trainer.reader.skipped:
         raise DataError(f"learnt from all but {len(skipped)} of the frames, such as {skipped[0]}")
 
 

@@ -43,7 +43,7 @@ def train(
     from diffpc_compiler.cli.datasets import training_and_test
     from diffpc_compiler.cli.summaries import describe_training, summarize_training
     from diffpc_compiler.data import load_for
-    from diffpc_compiler.training.checkpoints import check_output, checkpoint_path
+    from diffpc_compiler.storage.checkpoints import check_output, checkpoint_path
 
     if output:
         check_output(output)

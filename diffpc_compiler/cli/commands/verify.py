@@ -13,7 +13,7 @@ from diffpc_compiler.cli import options
 from diffpc_compiler.errors import CompileError, DataError
 
 if TYPE_CHECKING:
-    from diffpc_compiler.engines.fixed_point import FixedPointTarget
+    from diffpc_compiler.backend import FixedPointTarget
     from diffpc_compiler.equivalence.verification import Verification
     from diffpc_compiler.model import Model
 
@@ -39,10 +39,10 @@ def verify(
     import numpy as np
 
     from diffpc_compiler import api
-    from diffpc_compiler.engines.fixed_point import FixedPointEngine
+    from diffpc_compiler.backend import FixedPointEngine
     from diffpc_compiler.equivalence.verification import verify_network
-    from diffpc_compiler.standalone.preparation import Preparation
-    from diffpc_compiler.training.batches import Batch
+    from diffpc_compiler.runtime import Batch
+    from diffpc_compiler.runtime.preparation import standardizing
 
     shared: dict[str, Any] = {"set": overrides or (), "passes": passes}
     model = api.compile_or_load(file, "reference", seed=seed, weights=weights, **shared)
@@ -52,7 +52,7 @@ def verify(
     setup, random = model.engine.setup, np.random.default_rng(seed)
     x, y = _read(model, data, label) if data else _random(model, samples, random)
     if model.network.settings.standardize and not setup.preparation.standardized:
-        preparation = Preparation.standardizing(model.network, x, np.arange(len(x)))
+        preparation = standardizing(model.network, x, np.arange(len(x)))
         setup = replace(setup, preparation=preparation, formats=None)
     result = verify_network(setup, Batch(x, y, random.permutation(len(x))[:samples]), targets)
     is_skipped = any(agreement.verdict == "skipped" for agreement in result.targets.values())
@@ -63,11 +63,12 @@ def verify(
 
 
 def _targets(named: list[str]) -> Iterator[FixedPointTarget]:
-    from diffpc_compiler import api, plugins
-    from diffpc_compiler.engines.fixed_point import FixedPointTarget
+    from diffpc_compiler.backend import FixedPointTarget
+    from diffpc_compiler.backend.targets import find_target
+    from diffpc_compiler.support import plugins
 
     for name in named or sorted(plugins.installed("diffpc.targets").keys() - {"reference"}):
-        if isinstance(target := api.find_target(name), FixedPointTarget):
+        if isinstance(target := find_target(name), FixedPointTarget):
             yield target
         elif named:
             raise CompileError(f"'{name}' is not a fixed-point target. Leave it out of --target")

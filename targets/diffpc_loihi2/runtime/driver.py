@@ -3,7 +3,7 @@
 from multiprocessing.connection import Connection
 from typing import Any
 
-from diffpc_compiler.engines.machine import Integers
+from diffpc_compiler.runtime import Integers
 from diffpc_loihi2.runtime.lava_api import write
 from diffpc_loihi2.runtime.process_graph import ProcessGraph
 from diffpc_loihi2.runtime.sequencer import Sequencer, SequencerModel, Steps

@@ -2,17 +2,19 @@
 
 import sys
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.engines.machine import Integers, Name
-from diffpc_compiler.errors import CompileError, RunError
-from diffpc_compiler.formats import GAIN_FRACTION, Formats
-from diffpc_compiler.standalone.feeding import feed_targets
-from diffpc_compiler.standalone.noise import RATE_BITS, sample_keys
-from diffpc_compiler.standalone.preparation import Preparation
+from diffpc_compiler.runtime import (
+    PHASES,
+    RATE_BITS,
+    Batch,
+    Binder,
+    CompileError,
+    RunError,
+    sample_keys,
+)
 from diffpc_loihi2.runtime.lava_api import (
     AbstractProcess,
     AbstractSubProcessModel,
@@ -24,7 +26,7 @@ from diffpc_loihi2.runtime.lava_api import (
 )
 from diffpc_loihi2.runtime.process_graph import CompiledNetwork, ProcessGraph
 from diffpc_loihi2.runtime.sequencer import Reports, Sequencer, SequencerModel, Steps
-from diffpc_loihi2.runtime.specs import Command, Opcode, Words
+from diffpc_loihi2.runtime.specs import Command, Opcode, Parameters, Words
 
 
 class NetworkProcess(AbstractProcess):  # type: ignore[misc]
@@ -39,8 +41,8 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
     def __init__(
         self,
         compiled: CompiledNetwork,
-        formats: Formats,
-        weights: Path,
+        binder: Binder,
+        weights: Parameters,
         *,
         relax: bool = False,
         learn: bool = False,
@@ -51,27 +53,19 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
         network, wiring = compiled.network, compiled.wiring
         if learn and not wiring.rules:
             raise CompileError("only a network compiled with `learn local` can learn by itself")
-        with np.load(weights, allow_pickle=False) as arrays:
-            preparation = Preparation.from_arrays(network, arrays)
-            values = {name: arrays[name] for name in formats.weights}
         stored = {
-            rule.name: values[rule.name].astype(np.int64) << rule.hidden_bits
+            rule.name: weights[rule.name].astype(np.int64) << rule.hidden_bits
             for rule in wiring.rules
             if learn
         }
-        self.graph = ProcessGraph(compiled, values, stored)
+        self.graph = ProcessGraph(compiled, weights, stored)
         self.layers = self.graph.layers
         opcode = Opcode.ITERATE if relax or learn else Opcode.INFER
         self.period = wiring.steps(opcode) + learn
-        self.x_in = InPort((network.input.size,))
-        self.y_in = InPort((network.output.size,))
-        self.y_out = OutPort((network.output.size,))
-        self.options = {
-            "formats": formats,
-            "preparation": preparation,
-            "opcode": opcode,
-            "seed": seed,
-        }
+        self.x_in = InPort((network.input_size,))
+        self.y_in = InPort((network.output_size,))
+        self.y_out = OutPort((network.output_size,))
+        self.options = {"binder": binder, "opcode": opcode, "seed": seed}
         pin(self, NetworkModel)
         use_fork()
 
@@ -98,16 +92,17 @@ class Gateway(Sequencer):
 
     def __init__(self, graph: ProcessGraph, **options: Any) -> None:
         super().__init__(GatewayModel, graph, name="gateway", **options)
-        self.declare("x_in", InPort((graph.network.input.size,)), float)
-        self.declare("y_in", InPort((graph.network.output.size,)), float)
-        self.declare("y_out", OutPort((graph.network.output.size,)), float)
+        self.declare("x_in", InPort((graph.network.input_size,)), float)
+        self.declare("y_in", InPort((graph.network.output_size,)), float)
+        self.declare("y_out", OutPort((graph.network.output_size,)), float)
 
 
 class GatewayModel(SequencerModel):
     def __init__(self, parameters: Any) -> None:
         super().__init__(parameters)
-        self._prediction = np.zeros(self._graph.network.output.size)
+        self._prediction = np.zeros(self._graph.network.output_size)
         self._error: RunError | None = None
+        self._binder: Binder = parameters["binder"]
 
     def run_spk(self) -> None:
         self.y_out.send(self._prediction)  # first, so that a loop through it cannot deadlock
@@ -124,28 +119,26 @@ class GatewayModel(SequencerModel):
                 yield from self._idle() if self._error else self.adapt(key, 2**RATE_BITS)
 
     def _sample(self) -> dict[str, Words]:
-        network, formats = self._graph.network, self.proc_params["formats"].layers
-        populations, output = self._graph.wiring.populations, network.output.name
-        registers: dict[Name, Integers] = {
-            (each.layer, name): np.full(each.size, (name == "gain") << GAIN_FRACTION)
-            for each in populations
+        wiring = self._graph.wiring
+        registers = {
+            (each.layer, name): np.zeros((1, each.size), np.int64)
+            for each in wiring.populations
             for name in each.fed
         }
         try:
             if not (np.isfinite(self._x).all() and np.isfinite(self._y).all()):
                 raise RunError("an input or a target is not a finite number")
-            prepared = self.proc_params["preparation"].apply(self._x.astype(np.float32))
-            step = formats[network.input.name].state.step
-            registers[network.input.name, "x_T"][...] = np.rint(prepared / step)
-            feed_targets(registers[output, "y"][None], output, self._y[None], formats[output].state)
+            batch = Batch.of(self._x[None].astype(np.float32), self._y[None])
+            self._binder.feed(registers, batch, PHASES)
         except RunError as error:
             self._error = error
-        return self._graph.wiring.sample(registers, ...)
+        return wiring.sample(registers, 0)
 
     def _on_reports(self, reports: Reports) -> None:
-        output = self._graph.wiring.populations[-1]
-        step = self.proc_params["formats"].layers[output.layer].state.step
-        self._prediction = output.read(reports[output.layer], "y_P") * step
+        populations = {each.layer: each for each in self._graph.wiring.populations}
+        self._prediction = self._binder.predictions(
+            lambda layer, register: populations[layer].read(reports[layer], register)
+        )
         self._error = self._error or self._graph.wiring.first_error(reports)
         if self._error:  # raising it would hang whatever this is wired to
             print(f"error at step {self.time_step}: {self._error}", file=sys.stderr, flush=True)

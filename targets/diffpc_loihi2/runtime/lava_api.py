@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from diffpc_compiler.errors import CompileError
+from diffpc_compiler.runtime import CompileError
 from diffpc_loihi2.runtime.specs import INSTALL
 
 _dataclass = dataclasses.dataclass

@@ -4,17 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.network import Network
+from diffpc_compiler.runtime import Architecture
 from diffpc_loihi2.runtime.clocked import HEADER_SIZE, ClockedModel
 from diffpc_loihi2.runtime.lava_api import AbstractProcess, InPort, OutPort, Var, model_type
-from diffpc_loihi2.runtime.specs import (
-    Link,
-    Opcode,
-    Population,
-    Wiring,
-    Words,
-    escape,
-)
+from diffpc_loihi2.runtime.specs import Link, Opcode, Population, Wiring, Words, escape
 
 REGISTER = model_type(Var)
 INLET = model_type(InPort, np.int32)
@@ -26,21 +19,20 @@ class CheckFailed(Exception):
 
 
 class LayerProcess(AbstractProcess):  # type: ignore[misc]
-    def __init__(self, network: Network, wiring: Wiring, population: Population) -> None:
+    def __init__(self, network: Architecture, wiring: Wiring, population: Population) -> None:
         super().__init__(
             name=population.layer, network=network, wiring=wiring, population=population
         )
         self.commands_ = InPort((HEADER_SIZE + len(population.fed) * population.size,))
         self.report_ = OutPort((population.report_size,))
-        self.pre_out_ = OutPort((population.size,))
-        self.post_out_ = OutPort((population.size,))
+        self.factors_ = OutPort((max(1, len(population.factors)), population.size))
 
 
 class LayerModel(ClockedModel):
     """A layer's model. A generated subclass adds `_<phase>(tick)` for each phase's program."""
 
     commands_ = model_type(InPort)
-    report_ = pre_out_ = post_out_ = model_type(OutPort)
+    report_ = factors_ = model_type(OutPort)
     _any = staticmethod(np.count_nonzero)
 
     def __init__(self, parameters: Any) -> None:
@@ -52,10 +44,10 @@ class LayerModel(ClockedModel):
         self._inlets = [self._inlet(parameters["network"], k) for k in self._population.links]
         self._counts = self._report.primed
 
-    def _inlet(self, network: Network, link: Link) -> tuple[Link, slice, list[int]]:
+    def _inlet(self, network: Architecture, link: Link) -> tuple[Link, slice, list[int]]:
         """A link, the neurons that it feeds, and the gain of its input on each step."""
         connection, worth = network.connections[link.connection], self._wiring.arrival_worths(link)
-        if connection.pool and connection.pool.kind == "max" and not link.transposed:
+        if connection.has_winners and not link.transposed:
             priming = self._wiring.steps(Opcode.INFER)  # when the pool applies the worth itself
             worth[:priming] = [int(each != 0) for each in worth[:priming]]
         neurons = slice(None) if link.transposed else connection.neurons
@@ -81,10 +73,8 @@ class LayerModel(ClockedModel):
             for name, row in zip(self._population.limits, self._report.registers, strict=True):
                 row[...] = self._member(name)
             self.report_.send(self._words)
-        if self._command.opcode == Opcode.ADAPT:
-            for name, port in (("pre", self.pre_out_), ("post", self.post_out_)):
-                if name in self._population.limits:
-                    port.send(self._member(name))
+        if self._command.opcode == Opcode.ADAPT and self._population.factors:
+            self.factors_.send(np.stack([self._member(name) for name in self._population.factors]))
 
     def _tick(self, drives: list[Any]) -> None:
         phase, tick = self._wiring.timeline[self._step]

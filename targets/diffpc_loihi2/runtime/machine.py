@@ -9,11 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.engines.machine import Integers, Machine, Name, Snapshot, Spikes, storage
-from diffpc_compiler.errors import RunError
-from diffpc_compiler.network import Connection
-from diffpc_compiler.operators import Winners
-from diffpc_compiler.phases import Phase
+from diffpc_compiler.runtime import (
+    Connection,
+    Integers,
+    Machine,
+    Name,
+    Phase,
+    RunError,
+    Snapshot,
+    Spikes,
+    Winners,
+    storage,
+)
 from diffpc_loihi2.runtime.driver import Driver
 from diffpc_loihi2.runtime.process_graph import CompiledNetwork, ProcessGraph
 from diffpc_loihi2.runtime.sequencer import Reports
@@ -69,7 +76,7 @@ class LavaMachine(Machine):
         return self.populations[layer].read(self._last[layer], register)
 
     def winners(self, connection: Connection) -> Winners:
-        if not (connection.pool and connection.pool.kind == "max"):
+        if not (connection.pool and connection.has_winners):
             return None
         taps = self._last[self.network.connections.index(connection)]
         return taps.reshape(len(taps), connection.pool.window.channels, -1)

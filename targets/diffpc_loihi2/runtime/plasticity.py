@@ -4,11 +4,12 @@ It receives `post` from its layer, `pre` from each layer below, and the sample's
 rounds the new weights to the synapses' format, and writes them there through RefPorts.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.standalone.noise import synapse_noise
+from diffpc_compiler.runtime import Name, synapse_noise
 from diffpc_loihi2.runtime.clocked import HEADER_SIZE, ClockedModel
 from diffpc_loihi2.runtime.lava_api import DynamicProcess, InPort, Var, write
 from diffpc_loihi2.runtime.process_graph import ProcessGraph
@@ -19,21 +20,22 @@ class PlasticityProcess(DynamicProcess):
     """The plasticity of layer `name`. `functions` has `rule_N` and `used_N` for each rule N."""
 
     def __init__(self, graph: ProcessGraph, name: str, functions: Any, stored: Parameters) -> None:
-        wiring, layers, layer = graph.wiring, graph.layers, graph.network.layer(name)
-        rules = {n: rule for n, rule in enumerate(wiring.rules) if rule.target == layer.name}
+        wiring = graph.wiring
+        rules = {n: rule for n, rule in enumerate(wiring.rules) if rule.update.post[0] == name}
         names = {rule.name for rule in rules.values()}
         outputs = [each for each in graph.parameters if names.intersection(each.names)]
         parameters = {"wiring": wiring, "rules": rules, "functions": functions, "outputs": outputs}
-        super().__init__(PlasticityModel, name=f"{name}.plasticity", **parameters)
+        read = {factor[0] for rule in rules.values() for factor in rule.update if factor}
+        senders = [each for each in wiring.populations if each.layer in read]
+        super().__init__(PlasticityModel, name=f"{name}.plasticity", senders=senders, **parameters)
         self.declare("commands_", InPort((HEADER_SIZE,)))
-        layers[layer.name].post_out_.connect(self.declare("post", InPort((layer.size,))))
+        for number, sender in enumerate(senders):
+            port = graph.layers[sender.layer].factors_
+            port.connect(self.declare(f"factors_{number}", InPort(port.shape)))
         self.stored: dict[str, Any] = {}
         for number, rule in rules.items():
             values = stored[rule.name]
             self.stored[rule.name] = self.declare(f"w_{number}", Var(values.shape, init=values))
-            if rule.source:
-                pre = layers[rule.source].pre_out_
-                pre.connect(self.declare(f"pre_{number}", InPort(pre.shape)))
         for number, each in enumerate(outputs):
             self.add_ref_port(f"output_{number}", each.var, each.dtype)
 
@@ -41,16 +43,22 @@ class PlasticityProcess(DynamicProcess):
 class PlasticityModel(ClockedModel):
     def _advance(self) -> None:
         if self._command.opcode == Opcode.ADAPT:
-            post, rules = self.post.recv(), self.proc_params["rules"]
-            self._used = {rule.name: self._adapt(n, rule, post) for n, rule in rules.items()}
+            factors = {
+                (sender.layer, name): values
+                for number, sender in enumerate(self.proc_params["senders"])
+                for name, values in zip(
+                    sender.factors, getattr(self, f"factors_{number}").recv(), strict=True
+                )
+            }
+            rules = self.proc_params["rules"].items()
+            self._used = {rule.name: self._adapt(number, rule, factors) for number, rule in rules}
 
-    def _adapt(self, number: int, rule: PlasticitySpec, post: Any) -> Any:
+    def _adapt(self, number: int, rule: PlasticitySpec, factors: Mapping[Name, Any]) -> Any:
         functions, w = self.proc_params["functions"], getattr(self, f"w_{number}")
-        update = getattr(functions, f"rule_{number}")
+        update, post = getattr(functions, f"rule_{number}"), factors[rule.update.post]
         rate, noise = self._command.rate, synapse_noise(self._command.key, number, w.shape)
-        if rule.source:
-            pre = getattr(self, f"pre_{number}").recv()
-            on = np.flatnonzero(pre)
+        if rule.update.pre:
+            on = np.flatnonzero(pre := factors[rule.update.pre])
             w[:, on] = update(w[:, on], pre[on], post[:, None], rate, noise[:, on])
         else:
             w[...] = update(w, np.int64(1), post, rate, noise)

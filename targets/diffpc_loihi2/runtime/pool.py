@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.operators import Pool, Winners
+from diffpc_compiler.runtime import Pool, Winners
 from diffpc_loihi2.runtime.clocked import HEADER_SIZE, ClockedModel
 from diffpc_loihi2.runtime.lava_api import DynamicProcess, InPort, OutPort, Var
 from diffpc_loihi2.runtime.specs import Link, Opcode, Wiring, Words
@@ -54,7 +54,7 @@ class PoolModel(ClockedModel):
             self.report_.send(zeros if self._winners is None else self._winners.ravel())
 
     def _pooled(self, spikes: Any, arrival: int) -> Any:
-        if self._pool.kind != "max":
+        if not self._pool.has_winners:
             return self._forward(spikes)
         before = self._forward(self.totals)
         self.totals += spikes.astype(np.int64) * self._worth[arrival]

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffpc_compiler.engines.machine import bias_register
-from diffpc_compiler.network import Network
+from diffpc_compiler.runtime import Architecture, bias_register
 from diffpc_loihi2.runtime.lava_api import pin
 from diffpc_loihi2.runtime.specs import Link, Parameters, Wiring, escape
 from diffpc_loihi2.runtime.synapses import LavaSynapse
@@ -19,7 +18,7 @@ MIN_PRIMING_ONLY_WEIGHTS = 1 << 15
 class CompiledNetwork(NamedTuple):
     """The network, with the wiring and the modules that the compiler generated for it."""
 
-    network: Network
+    network: Architecture
     wiring: Wiring
     modules: Mapping[str, ModuleType]
 
@@ -66,7 +65,7 @@ class ProcessGraph:
             if "relax" not in link.worth and synapse.dense_size >= MIN_PRIMING_ONLY_WEIGHTS
         ]
         """The large dense synapses with no input in relaxation, which the sequencer makes cheap."""
-        plastic = dict.fromkeys(rule.target for rule in self.wiring.rules if stored)
+        plastic = dict.fromkeys(rule.update.post[0] for rule in self.wiring.rules if stored)
         self.plasticity = [
             self._components.PlasticityProcess(self, name, modules["plasticity"], stored)
             for name in plastic

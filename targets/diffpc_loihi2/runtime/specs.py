@@ -3,15 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.machine import Integers, Name, Overflow
-from diffpc_compiler.errors import RunError
-from diffpc_compiler.phases import INFERENCE, PHASES, Phase
+from diffpc_compiler.runtime import (
+    INFERENCE,
+    PHASES,
+    Integers,
+    Name,
+    Overflow,
+    Phase,
+    RunError,
+    Update,
+    cached_property,
+)
 
 INSTALL = """\
     pip install asteval networkx scipy
@@ -108,6 +115,8 @@ class Population:
     fed: tuple[str, ...]
     """The registers that are set for each sample."""
     biases: tuple[str, ...]
+    factors: tuple[str, ...]
+    """The registers that plasticity reads, in the order in which the layer sends them."""
     ports: Mapping[str, int | None]
     """Each output port's limit on Σ|spike| in a tick, so that `Dense` cannot wrap, or None."""
     links: tuple[Link, ...]
@@ -153,8 +162,7 @@ class PlasticitySpec:
     """The plasticity of one weight or bias."""
 
     name: str
-    source: str | None
-    target: str
+    update: Update
     hidden_bits: int
     """The number of stored fraction bits below those that the synapse uses."""
 

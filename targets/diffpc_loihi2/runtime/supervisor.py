@@ -23,7 +23,7 @@ from multiprocessing.connection import Connection, wait
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from diffpc_compiler.errors import RunError
+from diffpc_compiler.runtime import RunError
 from diffpc_loihi2.runtime.lava_api import Loihi2SimCfg, RunContinuous, infrastructure, use_fork
 
 POLL_INTERVAL = 0.1

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.network import Connection
+from diffpc_compiler.runtime import Connection
 from diffpc_loihi2.runtime.lava_api import (
     AbstractVirtualPort,
     Dense,

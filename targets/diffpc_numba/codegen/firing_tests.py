@@ -9,8 +9,7 @@ from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
 
-from diffpc_compiler.ir import Block, Expr, Op, When, names, reads, sends, writes
-from diffpc_compiler.ir.expr import operands, rewrite
+from diffpc_compiler.ir import Block, Expr, Op, When, names, operands, reads, rewrite, sends, writes
 
 
 def independent_parts(block: Block) -> list[Block]:

@@ -10,9 +10,21 @@ from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
-from diffpc_compiler.ir import Assign, Block, Core, Expr, Op, Phase, Ref, Send, When, minimum, names
-from diffpc_compiler.ir.expr import operands
-from diffpc_compiler.passes.rule import track
+from diffpc_compiler.backend import track
+from diffpc_compiler.ir import (
+    Assign,
+    Block,
+    Core,
+    Expr,
+    Op,
+    Phase,
+    Ref,
+    Send,
+    When,
+    minimum,
+    names,
+    operands,
+)
 
 
 class Halving(NamedTuple):

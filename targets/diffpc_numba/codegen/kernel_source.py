@@ -6,7 +6,7 @@ values, which is compared with the register's limit when the kernel ends.
 
 from collections.abc import Iterator
 
-from diffpc_compiler.engines.machine import storage
+from diffpc_compiler.backend import storage
 from diffpc_compiler.ir import (
     Assign,
     Block,
@@ -20,14 +20,15 @@ from diffpc_compiler.ir import (
     Send,
     Stage,
     When,
+    always_fits,
     flatten,
+    indent,
     names,
     reads,
     sends,
+    working_bits,
     writes,
 )
-from diffpc_compiler.ir.ranges import always_fits, working_bits
-from diffpc_compiler.ir.text import indent
 from diffpc_numba.codegen.firing_tests import FiringTest, firing_test_of, independent_parts
 from diffpc_numba.codegen.halving import Halving, halving_of
 from diffpc_numba.codegen.vector_text import RESERVED, variable, vector_text

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from diffpc_compiler.engines.machine import storage
-from diffpc_compiler.ir import Core, Phase, Program, Stage
-from diffpc_compiler.ir.text import indent
+from diffpc_compiler.backend import storage
+from diffpc_compiler.ir import Core, Phase, Program, Stage, indent
 from diffpc_numba.codegen.kernel_source import KernelPrinter
 from diffpc_numba.runtime.plans import field
 
@@ -14,10 +13,9 @@ HEADER = '''\
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import Kernel
+from diffpc_compiler.native import Kernel, Pointer, Struct
 from diffpc_compiler.native.simd import any_of, cast, maximum, minimum, round_shift, scale
 from diffpc_compiler.native.simd import count_ones, store, total, where
-from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.neurons import CHANGING, LANES, first_lanes, load, splat
 from diffpc_numba.runtime.ports import Port, add_to_tally, append, report
 from diffpc_numba.runtime.schedule.active_set import RowRanges

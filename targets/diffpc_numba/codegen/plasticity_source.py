@@ -1,8 +1,7 @@
 """Printing a plasticity rule as a kernel over the synapses of the neurons that were active."""
 
-from diffpc_compiler.ir import Plasticity
-from diffpc_compiler.ir.text import indent
-from diffpc_compiler.standalone.noise import NOISE_BITS
+from diffpc_compiler.ir import Plasticity, indent
+from diffpc_compiler.runtime import NOISE_BITS
 from diffpc_numba.codegen.vector_text import variable, vector_text
 
 TEMPLATE = '''\
@@ -10,10 +9,9 @@ TEMPLATE = '''\
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import Kernel
+from diffpc_compiler.native import Kernel, Struct
 from diffpc_compiler.native.simd import LANES, cast, load, load_first, maximum, minimum
 from diffpc_compiler.native.simd import round_shift, scale, splat, store_first, where
-from diffpc_compiler.native.structs import Struct
 from diffpc_numba.learning.plasticity import PlasticMatrix, noise_of
 
 

@@ -1,7 +1,6 @@
 """Printing an expression as vector code."""
 
-from diffpc_compiler.ir import Const, Expr, Op, Ref, names
-from diffpc_compiler.ir.expr import rewrite
+from diffpc_compiler.ir import Const, Expr, Op, Ref, names, rewrite
 
 RESERVED = {
     *("LANES", "CHANGING", "add_to_tally", "any_of", "append", "cast", "count_ones", "first_lanes"),

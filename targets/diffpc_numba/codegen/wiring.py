@@ -4,10 +4,8 @@ Sizes, shifts and thresholds reach the kernels as data. So a deeper or wider net
 of formats in the middle of training, compiles nothing new.
 """
 
-from diffpc_compiler.errors import CompileError
 from diffpc_compiler.ir import Core, Graph, sends
-from diffpc_compiler.network import Connection
-from diffpc_compiler.operators import Conv, Dense, Identity
+from diffpc_compiler.runtime import Connection, Conv, Dense, Identity
 from diffpc_numba.codegen.layer_source import layer_source
 from diffpc_numba.runtime.conv.link import ConvLink
 from diffpc_numba.runtime.dense.link import DenseLink
@@ -19,26 +17,25 @@ LINKS: dict[type, type[Link]] = {Dense: DenseLink, Conv: ConvLink, Identity: Ide
 POOLS = {"max": PooledProjection, "avg": PooledProjection}
 
 
-def connection_plan(graph: Graph, c: Connection) -> ConnectionPlan:
-    """The classes that run a connection. It raises `CompileError` if there are none."""
-    refusal = f"layer '{c.target}': the numba target does not support"
-    if type(c.operator) not in LINKS:
-        raise CompileError(f"{refusal} the operator '{type(c.operator).__name__}'")
-    if c.pool and c.pool.kind not in POOLS:
-        raise CompileError(f"{refusal} the pool '{c.pool.kind}'")
+def _connection(graph: Graph, c: Connection) -> ConnectionPlan:
     projection = POOLS[c.pool.kind] if c.pool else Projection
-    limit = graph.formats.weights[c.weight].limit if c.weight else 0
-    return ConnectionPlan(LINKS[type(c.operator)], projection, limit)
+    if not c.weight:
+        return ConnectionPlan(LINKS[type(c.operator)], projection, 0, [])
+    pre = graph.bindings.updates[c].pre_register
+    seen = sorted({pre, graph.bindings.sent.get(c.source, pre)})
+    return ConnectionPlan(
+        LINKS[type(c.operator)], projection, graph.formats.weights[c.weight].limit, seen
+    )
 
 
 def generate(graph: Graph) -> tuple[Wiring, dict[str, str]]:
     """The wiring, and the source of each module that it names."""
     modules: dict[str, str] = {}
     layers, connections = {}, graph.network.connections
-    plans = [connection_plan(graph, c) for c in connections]
-    # A link's preferred layout applies to the layers that it adds to, which the input never is.
+    plans = [_connection(graph, c) for c in connections]
+    # A link's preferred layout applies to the layers that it adds to, which an input never is.
     asking = [c for c, p in zip(connections, plans, strict=True) if p.link.wants_channels_last]
-    reordered = {end for c in asking for end in (c.source, c.target)} - {graph.network.input.name}
+    reordered = {end for c in asking for end in (c.source, c.target)} - {*graph.bindings.inputs}
     for layer in graph.network.layers:
         core = graph.core(layer.name)
         source = layer_source(core, graph.stages)

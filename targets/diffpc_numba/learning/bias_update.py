@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import Kernel
-from diffpc_compiler.native.memory import aligned_zeros
+from diffpc_compiler.native import THREADS, Kernel, Pointer, Step, Struct, aligned_zeros
 from diffpc_compiler.native.simd import LANES, cast, load, splat, store
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS, Step
-from diffpc_compiler.network import Bias
+from diffpc_compiler.runtime import Bias
 from diffpc_numba.learning.updates import UpdateSteps
 from diffpc_numba.runtime.links import Array, Places
 

@@ -4,11 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import Kernel, inline
-from diffpc_compiler.native.memory import aligned_zeros, padded
+from diffpc_compiler.native import (
+    THREADS,
+    Kernel,
+    Pointer,
+    Step,
+    Struct,
+    aligned_zeros,
+    in_parallel,
+    inline,
+    padded,
+)
 from diffpc_compiler.native.simd import HALF, LANES, Vector, cast, load, splat, store
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS, Step, in_parallel
 from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate
 from diffpc_numba.runtime.conv.kernels import PIECE, TILE, lanes_for, scalar_digit, sum_tile
 from diffpc_numba.runtime.conv.link import BLOCK, ConvLink

@@ -10,8 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import Kernel, inline
-from diffpc_compiler.native.memory import aligned_zeros
+from diffpc_compiler.native import (
+    THREADS,
+    Kernel,
+    Pointer,
+    Step,
+    Struct,
+    aligned_zeros,
+    in_order,
+    in_parallel,
+    inline,
+)
 from diffpc_compiler.native.simd import (
     LANES,
     Vector,
@@ -27,8 +36,6 @@ from diffpc_compiler.native.simd import (
     store,
     store_first,
 )
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS, Step, in_order, in_parallel
 from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate
 from diffpc_numba.runtime.dense.kernels import Packing, pack
 from diffpc_numba.runtime.dense.link import DenseLink
@@ -67,7 +74,7 @@ class Operand(Struct):
     peaks: Pointer[np.int32]
 
 
-class Update(Struct):
+class SumArguments(Struct):
     samples: int
     pre: Operand
     post: Operand
@@ -117,7 +124,7 @@ class DenseUpdate(WeightUpdate[DenseLink]):
     def _summing(self, pre: Array, post: Array, after: list[Step], **fields: Any) -> UpdateSteps:
         link, c = self.link, self.link.connection
         errors = new_operand(post[:, c.offset :], c.operator.outputs)
-        update = Update(
+        update = SumArguments(
             pre=new_operand(pre, len(link.source)),
             post=errors,
             lists=new_port(THREADS * MOST_ROWS, len(pre)),
@@ -182,7 +189,7 @@ def _copy_row(f: Operand, row: int, sample: int) -> None:
 
 
 @Kernel
-def copy_operands(u: Update, start: int, stop: int, tick: int, thread: int) -> None:
+def copy_operands(u: SumArguments, start: int, stop: int, tick: int, thread: int) -> None:
     for row in range(start, stop):
         sample = (tick + row) % u.samples
         _copy_row(u.post, row, sample)
@@ -199,7 +206,7 @@ def _across_samples(block: Pointer[np.int16], planes: int, neuron: int) -> Vecto
 
 
 @inline
-def _list_samples(u: Update, start: int, stop: int, thread: int) -> None:
+def _list_samples(u: SumArguments, start: int, stop: int, thread: int) -> None:
     """List, for each pair of inputs, the samples in which one is active and `post` is not 0."""
     lists, block, copy = u.lists, u.block + thread * 3 * LANES * LANES, u.pre.copy
     planes = 1 if greatest_magnitude(u.pre.peaks, u.samples) <= SHORT else 3
@@ -225,7 +232,7 @@ def _list_samples(u: Update, start: int, stop: int, thread: int) -> None:
 
 
 @inline
-def _write(u: Update, at: int, sums: Vector, count: int) -> None:
+def _write(u: SumArguments, at: int, sums: Vector, count: int) -> None:
     gradient = cast(sums, np.float32) * u.factor
     if u.accumulates:
         gradient += load_first(u.out, at, count, sums)
@@ -233,14 +240,14 @@ def _write(u: Update, at: int, sums: Vector, count: int) -> None:
 
 
 @inline
-def _row_of(u: Update, start: int, neuron: int, thread: int) -> int:
+def _row_of(u: SumArguments, start: int, neuron: int, thread: int) -> int:
     if u.window:
         return thread * u.window + (neuron - start) * u.post.size
     return int(u.inputs[neuron]) * u.post.size
 
 
 @Kernel
-def sum_update(u: Update, start: int, stop: int, tick: int, thread: int) -> None:
+def sum_update(u: SumArguments, start: int, stop: int, tick: int, thread: int) -> None:
     _list_samples(u, start, stop, thread)
     lists, base, post = u.lists, thread * MOST_ROWS - start, u.post.copy
     outputs, peak, short = u.post.size, max(1, greatest_magnitude(u.post.peaks, u.samples)), 0

@@ -7,14 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.machine import Integers
+from diffpc_compiler.backend import Integers
 from diffpc_compiler.ir import Plasticity
-from diffpc_compiler.native.kernel import Kernel, callable_in_kernels, inline
-from diffpc_compiler.native.memory import aligned_zeros, padded
+from diffpc_compiler.native import (
+    Kernel,
+    Pointer,
+    Step,
+    Struct,
+    aligned_zeros,
+    callable_in_kernels,
+    in_order,
+    in_parallel,
+    inline,
+    padded,
+)
 from diffpc_compiler.native.simd import LANES
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import Step, in_order, in_parallel
-from diffpc_compiler.standalone.noise import mix, neuron_noise
+from diffpc_compiler.runtime import mix, neuron_noise
 from diffpc_numba.runtime.schedule.layers import LayerMemory
 
 Rules = Mapping[str, tuple[Plasticity, ModuleType]]
@@ -81,13 +89,14 @@ class PlasticWeights:
 
     def _steps(self, layers: Mapping[str, LayerMemory], number: int, name: str) -> list[Step]:
         (rule, module), stored = self._rules[name], self.stored[name]
+        pre, post = rule.update
         matrix = PlasticMatrix(
             samples=self._samples,
             number=number,
             outputs=len(stored),
             stored=stored,
-            pre=layers[rule.source].registers["pre"] if rule.source else np.ones(1, np.int32),
-            post=layers[rule.target].registers["post"],
+            pre=layers[pre[0]].registers[pre[1]] if pre else np.ones(1, np.int32),
+            post=layers[post[0]].registers[post[1]],
             post_noise=aligned_zeros(padded(len(stored), LANES), np.int64),
             used=self.used[name],
         )

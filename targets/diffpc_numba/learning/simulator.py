@@ -1,5 +1,6 @@
 """The machine of a model in this process: the simulator, and all that changes its weights."""
 
+import math
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -7,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.machine import Integers, check_sum
-from diffpc_compiler.native.team import Step, in_order, in_parallel, launch
-from diffpc_compiler.network import Connection, Network
+from diffpc_compiler.backend import Integers
+from diffpc_compiler.native import Step, in_order, in_parallel, launch
+from diffpc_compiler.runtime import Architecture, Connection, Factors, Updates, check_sum
 from diffpc_numba.learning.plasticity import PlasticWeights, Rules
-from diffpc_numba.learning.sums import Factors, UpdateSums, weight_update
+from diffpc_numba.learning.sums import UpdateSums, weight_update
 from diffpc_numba.runtime.links import Link
 from diffpc_numba.runtime.plans import Wiring
 from diffpc_numba.runtime.schedule.pipeline import PipelinedSimulator
@@ -29,7 +30,7 @@ class _CachedSums(NamedTuple):
 
 class LearningSimulator(PipelinedSimulator):
     def __init__(
-        self, network: Network, wiring: Wiring, modules: Mapping[str, ModuleType], rules: Rules
+        self, network: Architecture, wiring: Wiring, modules: Mapping[str, ModuleType], rules: Rules
     ) -> None:
         super().__init__(network, wiring, modules)
         self._rules = rules
@@ -48,32 +49,36 @@ class LearningSimulator(PipelinedSimulator):
 
         self._load(weights, "changed" if changed else "all", repacking)
 
-    def presynaptic(self, connection: Connection) -> Integers:
+    def seen(self, connection: Connection, register: str) -> Integers:
         if not connection.pool:
-            return self.read(connection.source, "pre")
+            return self.read(connection.source, register)
         projection = self.projections[self.network.connections.index(connection)]
-        pre = projection.link_pre(self.layers[connection.source].registers["pre"])
-        return pre[: self._count, projection.link.source]
+        pooled = projection.pooled(register, self.layers[connection.source].registers[register])
+        return pooled[: self._count, projection.link.source]
 
-    def sum_updates(self, factors: Factors, out: Mapping[str, NDArray[Any]]) -> None:
+    def sum_updates(
+        self, updates: Updates, factors: Factors, out: Mapping[str, NDArray[Any]]
+    ) -> None:
         kept = self._summing
         if kept is None or kept.wanted != len(factors) or kept.out is not out:
-            sums = UpdateSums(self.projections, self.layers, factors, out)
+            sums = UpdateSums(self, updates, factors, out)
             step = in_order([in_parallel(sums.per_sample, self.tile), sums.per_batch])
-            kept = _CachedSums(len(factors), out, sums, step, self.may_overflow(self._rows))
+            kept = _CachedSums(
+                len(factors), out, sums, step, self.may_overflow(updates, self._rows)
+            )
             self._summing = kept
         for c in kept.may_overflow:
-            pre, post = self.presynaptic(c), self.read(c.target, "post")
+            pre, post = self.seen(c, updates[c].pre_register), self.read(*updates[c].post)
             check_sum(int(np.abs(pre).max()) * int(np.abs(post).max()) * post.size)
         kept.sums.scale(factors, self._count)
         launch(kept.step, self._count)
 
-    def may_overflow(self, samples: int) -> list[Connection]:
+    def may_overflow(self, updates: Updates, samples: int) -> list[Connection]:
         """The connections whose formats alone do not prove that their update fits 64 bits."""
 
         def bound(link: Link) -> int:
             c = link.connection
-            limits = self.layers[c.source].limit("pre") * self.layers[c.target].limit("post")
+            limits = math.prod(self.layers[n[0]].limit(n[1]) for n in updates[c] if n)
             return limits * samples * link.positions * c.divisor
 
         return [link.connection for link in self._weighted if bound(link) >= 2**63]

@@ -1,14 +1,13 @@
 """The steps that sum a batch's weight updates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import Kernel
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import Step, in_order, in_parallel
-from diffpc_compiler.network import Bias, Connection
+from diffpc_compiler.ir import Update
+from diffpc_compiler.native import Kernel, Pointer, Step, Struct, in_order, in_parallel
+from diffpc_compiler.runtime import Bias, Connection, Factors, Updates
 from diffpc_numba.learning.bias_update import bias_summing
 from diffpc_numba.learning.conv_update import ConvUpdate
 from diffpc_numba.learning.dense_update import DenseUpdate
@@ -17,8 +16,8 @@ from diffpc_numba.runtime.conv.link import ConvLink
 from diffpc_numba.runtime.dense.link import DenseLink
 from diffpc_numba.runtime.links import Array, Link, Projection
 from diffpc_numba.runtime.schedule.layers import LayerMemory
+from diffpc_numba.runtime.schedule.simulator import Simulator
 
-Factors = Mapping[Connection | Bias, float]
 BLOCK = 1 << 15
 UPDATES: dict[type[Link], type[WeightUpdate[Any]]] = {DenseLink: DenseUpdate, ConvLink: ConvUpdate}
 
@@ -28,28 +27,31 @@ class UpdateSums:
 
     def __init__(
         self,
-        projections: Sequence[Projection],
-        layers: Mapping[str, LayerMemory],
+        simulator: Simulator,
+        updates: Updates,
         wanted: Factors,
         out: Mapping[str, Array],
         own: Mapping[Connection, UpdateSteps] | None = None,
     ) -> None:
         self._summings: dict[Connection | Bias, UpdateSteps] = {}
         shared: dict[str, Array] = {}
-        for projection in projections:
+        layers = simulator.layers
+        for projection in simulator.projections:
             c = projection.link.connection
             if own and c in own:
                 self._summings[c] = own[c]
             elif c in wanted and c.weight:
                 assert out[c.weight].flags.f_contiguous
-                is_shared = shares_weight(projection, projections)
+                is_shared = simulator.network.is_shared(c)
                 self._summings[c] = weight_update(projection.link).summing(
-                    *operands_of(projection, layers), out[c.weight], accumulates=is_shared
+                    *operands_of(projection, layers, updates[c]),
+                    out[c.weight],
+                    accumulates=is_shared,
                 )
                 shared |= {c.weight: out[c.weight]} if is_shared else {}
         for memory in layers.values():
             for bias in memory.layer.biases:
-                post = memory.registers["post"]
+                post = memory.registers[updates[bias].post[1]]
                 self._summings[bias] = bias_summing(bias, memory.places, post, out[bias.name])
         clearing = [in_parallel(Step(_clear, Sum(out=a)), BLOCK, a.size) for a in shared.values()]
         summings = self._summings.values()
@@ -65,16 +67,12 @@ class UpdateSums:
             self._scale = factors, samples
 
 
-def operands_of(projection: Projection, layers: Mapping[str, LayerMemory]) -> tuple[Any, Any]:
+def operands_of(
+    projection: Projection, layers: Mapping[str, LayerMemory], update: Update
+) -> tuple[Array, Array]:
     """The memory of a connection's `pre` and `post`."""
-    c = projection.link.connection
-    pre, post = layers[c.source].registers["pre"], layers[c.target].registers["post"]
-    return projection.link_pre(pre), post
-
-
-def shares_weight(projection: Projection, projections: Sequence[Projection]) -> bool:
-    weight = projection.link.connection.weight
-    return sum(each.link.connection.weight == weight for each in projections) > 1
+    pre, post = (layers[name[0]].registers[name[1]] for name in update if name)
+    return projection.pooled(update.pre_register, pre), post
 
 
 def weight_update(link: Link) -> WeightUpdate[Any]:

@@ -9,17 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.fixed_point import FixedPointEngine, Trainer
-from diffpc_compiler.engines.local import plastic_rate
+from diffpc_compiler.backend import FixedPointEngine, KernelOptimizer, Trainer, plastic_rate
 from diffpc_compiler.ir import PHASES
-from diffpc_compiler.native.kernel import Kernel
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS, Step, in_order, launch, run_step, table_of
-from diffpc_compiler.standalone.feeding import feed_targets
-from diffpc_compiler.training.batches import Batch
-from diffpc_compiler.training.optimizer import Optimizer
+from diffpc_compiler.native import (
+    THREADS,
+    Kernel,
+    Pointer,
+    Step,
+    Struct,
+    in_order,
+    launch,
+    run_step,
+    table_of,
+)
+from diffpc_compiler.runtime import Batch
 from diffpc_numba.learning.simulator import LearningSimulator
-from diffpc_numba.learning.sums import UpdateSums, operands_of, shares_weight, weight_update
+from diffpc_numba.learning.sums import UpdateSums, operands_of, weight_update
 from diffpc_numba.runtime.schedule.pipeline import Pipeline, write_integers
 
 
@@ -33,7 +38,7 @@ class Batches(Struct):
 
 class NumbaTrainer(Trainer):
     def __init__(
-        self, engine: FixedPointEngine, simulator: LearningSimulator, optimizer: Optimizer
+        self, engine: FixedPointEngine, simulator: LearningSimulator, optimizer: KernelOptimizer
     ) -> None:
         self._simulator, self._optimizer = simulator, optimizer
         self._engine = weakref.proxy(engine)  # a cycle would hold its memory until a collection
@@ -42,23 +47,22 @@ class NumbaTrainer(Trainer):
 
     def learn(self, span: Batch, rates: Sequence[float]) -> NDArray[np.float64]:
         engine, simulator, optimizer = self._engine, self._simulator, self._optimizer
-        size, output = len(span) // len(rates), engine.network.output
+        size, network = len(span) // len(rates), engine.network
         simulator.reserve(max(size, THREADS * simulator.tile))
         simulator.inputs(size)
         if not (self._pipeline and self._pipeline.suits(span.x)):
             self._pipeline = self._build(span.x)
-        assert span.y is not None
         assert span.keys is not None
-        targets = np.empty((len(span), output.size), np.int64)
-        state = engine.formats.layers[output.name].state
-        feed_targets(targets, output.name, span.y[span.rows], state)
-        self._targets.set(samples=targets)
+        targets = np.empty((len(span), network.output_size), np.int64)
+        for name, transfer in self._clamps.items():
+            engine.binder.clamp(name, span, targets[:, network.columns[name[0]]])
+            transfer.set(samples=targets)
         if simulator.plastic:
             simulator.plastic.schedule(span.keys, [plastic_rate(r, optimizer) for r in rates])
         else:
-            self._sums.scale(engine.mean_factors(size), size)
+            self._sums.scale(engine.factors(optimizer.gain(rates[0]), size), size)
             optimizer.schedule(rates)
-        outputs = self._pipeline.choose(span)
+        outputs = self._pipeline.select(span)
         self._tiles.set(shown=len(span) - size)
         self._step.arguments.set(size=size)
         simulator.faults.cell[0] = self._done[0] = 0
@@ -74,15 +78,16 @@ class NumbaTrainer(Trainer):
 
     def _build(self, x: NDArray[Any]) -> Pipeline:
         engine, simulator = self._engine, self._simulator
-        pipeline = Pipeline(simulator, engine.formats, engine.setup.preparation, x)
-        self._targets = pipeline.transfer("y", np.zeros(0, np.int64))
+        pipeline = Pipeline(simulator, engine.binder, x, engine.network.settings.augment)
+        clamped = engine.binder.clamped(PHASES)
+        self._clamps = {name: pipeline.transfer(name, np.zeros(0, np.int64)) for name in clamped}
         if plastic := simulator.plastic:
             packing = simulator.packing(simulator.projections, plastic.used)
             keeping, learning = [], in_order([plastic.adapting(simulator.layers), packing])
         else:
             self._sums, learning = self._optimizer_step()
             keeping = [self._sums.per_sample]
-        feeding = [Step(write_integers, self._targets)]
+        feeding = [Step(write_integers, transfer) for transfer in self._clamps.values()]
         self._running, self._tiles = pipeline.running(PHASES, feeding, keeping)
         steps = table_of([self._running, learning])
         batches = Batches(steps=steps, fault=simulator.faults.cell, done=self._done)
@@ -92,16 +97,15 @@ class NumbaTrainer(Trainer):
     def _optimizer_step(self) -> tuple[UpdateSums, Step]:
         """The update sums, and a step that sums, optimises and packs, fused where a link allows."""
         engine, simulator, optimizer = self._engine, self._simulator, self._optimizer
-        projections, fused = simulator.projections, {}
+        projections, updates, fused = simulator.projections, engine.graph.bindings.updates, {}
         for each in [] if optimizer.settings.clip else projections:
-            if (name := each.link.connection.weight) and not shares_weight(each, projections):
-                pre, post = operands_of(each, simulator.layers)
+            c = each.link.connection
+            if (name := c.weight) and not engine.network.is_shared(c):
+                pre, post = operands_of(each, simulator.layers, updates[c])
                 rows, update = partial(optimizer.stepping_rows, name), weight_update(each.link)
                 if steps := update.fused_step(pre, post, rows, engine.integers[name]):
-                    fused[each.link.connection] = steps
-        sums = UpdateSums(
-            projections, simulator.layers, engine.update_steps, optimizer.gradients, fused
-        )
+                    fused[c] = steps
+        sums = UpdateSums(simulator, updates, engine.update_steps, optimizer.gradients, fused)
         done = {connection.weight for connection in fused}
         stepping = optimizer.stepping(name for name in engine.integers if name not in done)
         rest = [each for each in projections if each.link.connection not in fused]

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from diffpc_compiler.native.structs import Struct
-from diffpc_compiler.native.team import Step
+from diffpc_compiler.native import Step, Struct
 from diffpc_numba.runtime.links import Array, Link
 
 L = TypeVar("L", bound=Link)

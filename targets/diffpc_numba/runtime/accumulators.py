@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import inline
+from diffpc_compiler.native import Pointer, Struct, inline
 from diffpc_compiler.native.simd import Vector, any_of, cast, cast_for, folded, load, store
-from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.ports import report
 
 

@@ -12,11 +12,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.native.kernel import Kernel
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import Step
-from diffpc_compiler.network import Connection
-from diffpc_compiler.operators import Winners
+from diffpc_compiler.native import Kernel, Pointer, Step, Struct
+from diffpc_compiler.runtime import Connection, Winners
 from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.neurons import RECEIVED
 from diffpc_numba.runtime.ports import Port, report
@@ -60,6 +57,7 @@ class Projection:
 
     link: Link
     source: Places
+    seen: list[str]
 
     def allocate(self, rows: int) -> None:
         """Allocate the pool's memory, if any, for this many samples."""
@@ -75,12 +73,13 @@ class Projection:
     def winners(self, count: int) -> Winners:
         return None
 
-    def pooling_pre(self, pre: Array, reporter: Accumulator) -> list[Step]:
+    def pooling(self, name: str, register: Array, reporter: Accumulator) -> list[Step]:
+        """Steps that take one of the source's registers through the pool, after a run."""
         return []
 
-    def link_pre(self, pre: Array) -> Array:
-        """The source's `pre` at the link's places, once the steps of `pooling_pre` have run."""
-        return pre
+    def pooled(self, name: str, register: Array) -> Array:
+        """That register at the link's places, once those steps have run."""
+        return register
 
 
 class ConnectionPlan(NamedTuple):
@@ -89,6 +88,8 @@ class ConnectionPlan(NamedTuple):
     link: type[Link]
     projection: type[Projection]
     weight_limit: int
+    seen: list[str]
+    """The source's registers that the host wants as the weights see them."""
 
 
 def channels_last(channels: int, pixels: int) -> Places:

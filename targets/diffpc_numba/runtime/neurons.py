@@ -3,7 +3,7 @@
 A program has a dozen live values, and any more lanes would spill them to memory.
 """
 
-from diffpc_compiler.native.kernel import has_cpu_feature
+from diffpc_compiler.native import has_cpu_feature
 from diffpc_compiler.native.simd import making
 
 LANES = 16 if has_cpu_feature("avx512f") else 8

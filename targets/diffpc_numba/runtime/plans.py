@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from diffpc_compiler.engines.machine import Name
-from diffpc_compiler.phases import Phase
+from diffpc_compiler.runtime import Name, Phase
 from diffpc_numba.runtime.links import ConnectionPlan
 
 OWN_FIELDS = {"size", "stride", "rows", "status", "must_run", "packed_registers"}

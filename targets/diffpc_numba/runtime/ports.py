@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import inline
-from diffpc_compiler.native.memory import aligned_zeros, padded
+from diffpc_compiler.native import Pointer, Struct, aligned_zeros, inline, padded
 from diffpc_compiler.native.simd import LANES, Vector, cast, load, store
-from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.shuffles import compress
 
 MOST_ROWS = 32

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from diffpc_compiler.native.kernel import inline
+from diffpc_compiler.native import Pointer, inline
 from diffpc_compiler.native.primitive import Emitter, Value, VectorType, primitive
 from diffpc_compiler.native.simd import (
     LANES,
@@ -24,7 +24,6 @@ from diffpc_compiler.native.simd import (
     splat,
     where,
 )
-from diffpc_compiler.native.structs import Pointer
 from diffpc_numba.runtime.shuffles import BIAS, flip_bias, interleave
 
 SHORT = 2**15 - 1

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import settings
 
 from diffpc_compiler import testing
-from diffpc_compiler.equivalence import Comparison, compare_with_float, record
-from diffpc_compiler.equivalence.distance import oracle_of
+from diffpc_compiler.equivalence import compare_with_float, record
+from diffpc_compiler.equivalence.distance import Comparison, oracle_of
 from diffpc_compiler.ir import Const, Expr, Graph, Op, Ref
 from diffpc_compiler.passes import Pass, Passes
 from diffpc_compiler.testing import Case, Inputs, Weights

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import strategies as st
 
 from diffpc_compiler import testing
-from diffpc_compiler.equivalence import Recording, broken_invariants, record
-from diffpc_compiler.equivalence.invariants import INVARIANTS
+from diffpc_compiler.equivalence import record
+from diffpc_compiler.equivalence.invariants import INVARIANTS, broken_invariants
+from diffpc_compiler.equivalence.recording import Recording
 from diffpc_compiler.equivalence.thresholds import remaining
 from diffpc_compiler.passes.pipeline import LOWERING
 from diffpc_compiler.testing import Case, Inputs, Weights

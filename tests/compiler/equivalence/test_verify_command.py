@@ -19,7 +19,7 @@ prepare standardize
 """
 PLUGINS = """
 from diffpc_compiler import CompileError
-from diffpc_compiler.engines.reference import Interpreter, ReferenceTarget
+from diffpc_compiler.backend.reference import Interpreter, ReferenceTarget
 from diffpc_compiler.ir import Ref
 from diffpc_compiler.passes import Pass
 

@@ -7,9 +7,16 @@ import pytest
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.frontend import format_network, parse_network, read_network
 from diffpc_compiler.frontend.limits import MAX_LAYERS
-from diffpc_compiler.network import Activation, Bias, Connection, Layer
-from diffpc_compiler.operators import Dense
-from diffpc_compiler.settings import Augment, Infer, Learn, Priming, Quantize, Schedule, Settings
+from diffpc_compiler.network import Bias, Clip, Connection, Dense, Layer
+from diffpc_compiler.network.settings import (
+    Augment,
+    Infer,
+    Learn,
+    Priming,
+    Quantize,
+    Schedule,
+    Settings,
+)
 from diffpc_dsl import SourceError
 
 MINIMAL = "input x: 16\noutput y = dense(x, 2)\n"
@@ -27,8 +34,8 @@ def test_layers_come_out_in_order_with_their_connections():
     )
     assert network.layers == (
         Layer("x", "input", (2, 3)),
-        Layer("a", "hidden", (5,), Activation(0, 6), (Bias("a.bias", 5),), dropout=0.25),
-        Layer("b", "hidden", (4,), Activation(0, 2.5), (Bias("b.bias", 4),)),
+        Layer("a", "hidden", (5,), Clip(6), (Bias("a.bias", 5),), dropout=0.25),
+        Layer("b", "hidden", (4,), Clip(2.5), (Bias("b.bias", 4),)),
         Layer("c", "hidden", (3,), biases=(Bias("c.bias", 3),)),
         Layer("y", "output", (2,), error_scale=2),
     )

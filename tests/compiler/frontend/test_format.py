@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from diffpc_compiler.frontend import format_network, parse_network
 from diffpc_compiler.frontend.statements import DEFAULTS
-from diffpc_compiler.settings import Learn, Quantize, Schedule
+from diffpc_compiler.network.settings import Learn, Quantize, Schedule
 from diffpc_dsl import SourceError
 
 MINIMAL = "input x: [16]\noutput y = dense(x, 2)\n"

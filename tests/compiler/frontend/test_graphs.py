@@ -5,9 +5,7 @@ import math
 import pytest
 
 from diffpc_compiler.frontend import parse_network
-from diffpc_compiler.network import Bias, Connection
-from diffpc_compiler.operators import Conv, Dense, Identity, Pool
-from diffpc_compiler.windows import Window
+from diffpc_compiler.network import Bias, Connection, Conv, Dense, Identity, Pool, Window
 from diffpc_dsl import SourceError
 
 

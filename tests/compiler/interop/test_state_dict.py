@@ -6,7 +6,7 @@ import pytest
 
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.frontend import parse_network
-from diffpc_compiler.interop.state_dict import match, read
+from diffpc_compiler.storage.state_dict import match, read
 
 NETWORK = parse_network("""
 input x: 3

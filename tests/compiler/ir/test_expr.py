@@ -6,10 +6,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diffpc_compiler.ir import Const, Expr, Op, Ref, equal, names, where
-from diffpc_compiler.ir.expr import OPERATIONS, evaluate, operands, substitute
-from diffpc_compiler.ir.ranges import Interval, bounds
-from diffpc_compiler.standalone.arithmetic import round_shift, scale
+from diffpc_compiler.formats.arithmetic import round_shift, scale
+from diffpc_compiler.ir import (
+    Const,
+    Expr,
+    Op,
+    Ref,
+    bounds,
+    equal,
+    evaluate,
+    names,
+    operands,
+    substitute,
+    where,
+)
+from diffpc_compiler.ir.expr import OPERATIONS
+from diffpc_compiler.ir.ranges import Interval
 
 a, b, c = map(Ref, "abc")
 many = settings(max_examples=5 * settings().max_examples)

@@ -8,12 +8,13 @@ from diffpc_compiler.ir import (
     When,
     flatten,
     format_graph,
+    format_table,
     reads,
     sends,
     transform,
     writes,
 )
-from diffpc_compiler.ir.text import format_block, format_table
+from diffpc_compiler.ir.text import format_block
 from diffpc_compiler.testing import Case
 
 a, b, T = map(Ref, "abT")

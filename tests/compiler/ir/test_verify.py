@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
+from diffpc_compiler.formats import Format
 from diffpc_compiler.ir import (
     Assign,
     Const,
-    Format,
     Graph,
     InvalidGraph,
     Phase,
@@ -22,6 +22,7 @@ from diffpc_compiler.ir import (
     Stage,
     Statement,
     Unit,
+    Update,
     format_graph,
     scale,
     verify,
@@ -59,6 +60,21 @@ def stage(phase: Phase, value: Stage) -> Change:
 def plasticity(**fields: Any) -> Change:
     changed = {"y.weight": replace(valid().plasticity["y.weight"], **fields)}
     return lambda graph: graph.plasticity.update(changed)
+
+
+def unbound(**kinds: Any) -> Change:
+    return lambda graph: setattr(graph, "bindings", replace(graph.bindings, **kinds))
+
+
+def update(pre: tuple[str, str]) -> Change:
+    return lambda graph: graph.bind(
+        updates={graph.network.into("y")[0]: Update(pre, ("y", "post"))}
+    )
+
+
+def wide_update(graph: Graph) -> None:
+    unit(registers={"r": Register(Format(40, 0))})(graph)
+    update(("h", "r"))(graph)
 
 
 def without_errors(graph: Graph) -> None:
@@ -99,7 +115,16 @@ def invalid_graphs() -> dict[str, list[tuple[Change, str]]]:
             (unit(constants={"k": None}), "assign-formats"),
             (synapse(factor=None), "not aligned"),
         ],
-        "results_can_be_read": [(without_errors, "has no register e_T")],
+        "the_host_is_bound": [(unbound(clamps={}), "y is bound among the clamps")],
+        "bindings_name_registers": [
+            (without_errors, "has no register e_T"),
+            (lambda graph: graph.bind(inputs={"x": "x_A"}), "only if, a binding feeds it"),
+        ],
+        "updates_are_local": [
+            (unbound(updates={}), "has no update"),
+            (update(("y", "x_T")), "does not join"),
+            (wide_update, "may have 32 bits"),
+        ],
         "names_are_set_before_use": [
             (running(Assign("x_T", Ref("typo"))), "reads typo"),
             (running(Assign("x_T", Ref("T_A")), phase="learn"), "reads T_A in learn"),

@@ -18,7 +18,7 @@ import numpy as np
 from amount import AMOUNT
 from diffpc_compiler.native.kernel import Kernel
 from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import Step
+from diffpc_compiler.native.threads import Step
 
 class Cell(Struct):
     value: Pointer[np.int64]
@@ -99,7 +99,7 @@ def kernel_with(imports):
         ({"pkg/tiny.py": kernel_with("from . import AMOUNT")}, "import pkg.tiny"),
         (
             {"generated.txt": kernel_with("if True:\n    from pkg import AMOUNT")},
-            "from diffpc_compiler.emit import load_module as m; m(open('generated.txt').read())",
+            "from diffpc_compiler.backend import load_module as m; m(open('generated.txt').read())",
         ),
     ],
     ids=["plain", "emitted", "generated"],

@@ -13,9 +13,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from diffpc_compiler.native.kernel import Kernel
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS, Step, in_order, in_parallel, launch
+from diffpc_compiler.native import (
+    THREADS,
+    Kernel,
+    Pointer,
+    Step,
+    Struct,
+    in_order,
+    in_parallel,
+    launch,
+)
 
 WIDTH = 300
 HANG = 120

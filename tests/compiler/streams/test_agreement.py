@@ -5,9 +5,9 @@ import pytest
 from hypothesis import strategies as st
 
 from diffpc_compiler import RunError
-from diffpc_compiler.engines.fixed_point import FixedPointEngine
-from diffpc_compiler.engines.float_pc import FloatNetwork
-from diffpc_compiler.streams.closed_form import fixed_errors
+from diffpc_compiler.backend import FixedPointEngine
+from diffpc_compiler.equivalence.closed_form import fixed_errors
+from diffpc_compiler.equivalence.float_pc import FloatNetwork
 from diffpc_compiler.testing import (
     Case,
     Discard,
@@ -104,7 +104,7 @@ def test_predictions_stay_exact_as_the_weights_learn():
             stream = model.stream()
         try:
             for k, (frame, label) in enumerate(video(case)):
-                engine = stream._learner.engine
+                engine = stream._running[0]
                 fresh = FixedPointEngine(model.target, model.setup)
                 fresh.adopt(engine.formats)
                 for name, integers in engine.integers.items():
@@ -127,11 +127,15 @@ def test_ternary_priming_keeps_predictions_exact(infer):
     stream = model.stream()
     for frame, label in video(case):
         stream.step(frame, label)
-    engine = stream._learner.engine
+    engine = stream._running[0]
+
+    def real(*name):
+        return engine.machine.read(*name) * engine.graph.format(name).step
+
     used = engine.weights()
     for source, layer in ("x", "h"), ("h", "y"):
-        x_F = engine.real(source, "x_A") @ used[f"{layer}.weight"].T + used[f"{layer}.bias"]
-        np.testing.assert_array_equal(engine.real(layer, "x_F"), x_F)
+        x_F = real(source, "x_A") @ used[f"{layer}.weight"].T + used[f"{layer}.bias"]
+        np.testing.assert_array_equal(real(layer, "x_F"), x_F)
     assert not np.array_equal(used["h.weight"], case.model().weights["h.weight"])
 
 

@@ -9,8 +9,8 @@ from PIL import Image
 
 import diffpc_compiler as dpc
 from diffpc_compiler import cli
+from diffpc_compiler.data.clips import read_clips
 from diffpc_compiler.frontend import parse_network
-from diffpc_compiler.streams.clips import read_clips
 
 TEXT = """
 input x: [4, 4]

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from diffpc_compiler.ir import format_graph
+from diffpc_compiler.learning.stream_engines import SpikingStreamEngine
 from diffpc_compiler.passes import lower
-from diffpc_compiler.streams.engine import StreamEngine
 from diffpc_compiler.testing import Case
 
 RULE = "-" * 40 + "\n"
@@ -19,7 +19,7 @@ RULE = "-" * 40 + "\n"
 def test_the_ir_changes_as_shown(path, request):
     text, expected = path.read_text("utf-8").split(RULE)
     model, texts = Case(text).model(), []
-    engine = StreamEngine(model.target, model.setup)
+    engine = SpikingStreamEngine(model.target, model.setup)
     passes = engine.setup.passes
     lower(model.network, engine.formats, passes, lambda _, graph: texts.append(format_graph(graph)))
     at = [step.name for step in passes].index(path.name.partition(".")[0])

@@ -151,7 +151,7 @@ def test_a_wide_layer_is_updated_in_pieces():
     before = model.predict(frames[2:])
     stream.step(frames[0], 1)
     stream.step(frames[1], 1)
-    used = stream._learner.engine.weights()
+    used = stream._running[0].weights()
     expected = np.rint(frames[2] * 256) / 256 @ used["y.weight"].T + used["y.bias"]
     assert_array_equal(stream.step(frames[2]), expected)
     assert expected[1] > before[0, 1] + 0.2

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import strategies as st
 
 from diffpc_compiler import CompileError
-from diffpc_compiler.engines.reference import Interpreter
+from diffpc_compiler.backend.reference import Interpreter
 from diffpc_compiler.ir import Const, Graph, Ref, Stage, Unit
 from diffpc_compiler.testing import Case, Counterexample, Inputs, Weights, check_pass, check_target
 

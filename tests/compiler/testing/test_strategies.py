@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from diffpc_compiler import testing
-from diffpc_compiler.equivalence import Recording, record
-from diffpc_compiler.network import Network
-from diffpc_compiler.operators import Conv, Dense, Identity
+from diffpc_compiler.equivalence import record
+from diffpc_compiler.equivalence.recording import Recording
+from diffpc_compiler.network import Clip, Conv, Dense, Identity, Network
 from diffpc_compiler.testing import Case
 from diffpc_compiler.testing.search import discarding_refusals
 
@@ -50,8 +50,8 @@ def pools(network: Network) -> set[str]:
 
 
 def is_saturated(run: Recording) -> bool:
-    capped = [layer for layer in run.graph.network.layers if layer.activation.ceiling]
-    return any((run.real((h.name, "x_T")) > h.activation.ceiling).any() for h in capped)
+    capped = [layer for layer in run.graph.network.layers if isinstance(layer.activation, Clip)]
+    return any((run.real((h.name, "x_T")) > h.activation.max).any() for h in capped)
 
 
 def widest(run: Recording) -> int:
@@ -59,7 +59,7 @@ def widest(run: Recording) -> int:
 
 
 SHAPES: dict[str, Callable[[Network], Any]] = {
-    "depth": lambda n: n.depths()["y"] >= 4,
+    "depth": lambda n: n.depths["y"] >= 4,
     "an odd width": lambda n: any(h.size % 2 and h.size > 16 for h in n.layers[1:-1]),
     "a width past a panel": lambda n: any(h.size > 64 for h in n.layers[1:-1]),
     "a 1-D convolution": lambda n: any(len(c.window.kernel) == 1 for c in convs(n)),

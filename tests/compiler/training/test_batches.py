@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from diffpc_compiler.frontend import parse_network
-from diffpc_compiler.standalone.noise import sample_keys
-from diffpc_compiler.standalone.preparation import Preparation
-from diffpc_compiler.training.batches import Batch, Feeder
+from diffpc_compiler.native import KernelSampler
+from diffpc_compiler.runtime import Batch, sample_keys
+from diffpc_compiler.runtime.preparation import Preparation, standardizing
 
 RANDOM = np.random.default_rng(0)
 
@@ -20,9 +20,8 @@ def network(shape, settings=""):
 
 def fed(net, x, rows, preparation=None, epoch=None):
     keys = None if epoch is None else sample_keys(0, epoch, rows)
-    out = np.empty((len(rows), net.input.size), np.float32)
-    Feeder(net, preparation or Preparation.identity(net)).inputs(Batch(x, None, rows, keys), out)
-    return out
+    sampler = KernelSampler(net, preparation or Preparation.identity(net), net.settings.augment)
+    return sampler.floats(Batch(x, None, rows, keys))
 
 
 def test_every_shift_and_mirror_image_occurs_and_nothing_else():
@@ -57,7 +56,7 @@ def test_a_sample_s_chances_depend_on_it_and_the_epoch_alone():
 def test_standardising_pools_images_by_channel_and_keeps_a_table_s_features_apart(shape, groups):
     net, rows = network(shape), np.arange(0, 300, 2)
     x = (RANDOM.random((300, 60)) * np.linspace(0.1, 1, 60)).astype(np.float32)
-    preparation = Preparation.standardizing(net, x, rows)
+    preparation = standardizing(net, x, rows)
     prepared = fed(net, x, rows, preparation)
     np.testing.assert_array_equal(prepared, preparation.apply(x[rows]))
     assert len(set(preparation.scale)) == groups
@@ -70,7 +69,7 @@ def test_dropout_drops_its_share_of_each_neuron_and_each_sample():
     net, rows = network("[2]"), np.arange(1000)
     gains = np.empty((1000, 1001), np.int32)
     batch = Batch(np.zeros((1000, 2)), None, rows, sample_keys(0, 0, rows))
-    Feeder(net, Preparation.identity(net)).gains(batch, net.layer("h"), gains)
+    KernelSampler(net, Preparation.identity(net), None).gains(batch, net.layer("h"), gains)
     assert set(np.unique(gains)) == {0, round(4096 / 0.7)}
     for axis in (0, 1):
         np.testing.assert_allclose((gains == 0).mean(axis=axis), 0.3, atol=0.07)

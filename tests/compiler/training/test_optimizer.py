@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
+from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.formats import Format
 from diffpc_compiler.formats.weights import quantize
-from diffpc_compiler.settings import Learn
-from diffpc_compiler.training.loop import Course
-from diffpc_compiler.training.optimizer import BLOCK, Optimizer
-from diffpc_compiler.training.parameters import Tensors
+from diffpc_compiler.learning.course import Course
+from diffpc_compiler.learning.momentum import BLOCK, MomentumOptimizer
+from diffpc_compiler.network.settings import Learn
 
 SHAPES = {"weight": (3, BLOCK + 5), "bias": (3,)}
 
@@ -19,7 +19,9 @@ def test_steps(kind, clip):
     random, parameters = np.random.default_rng(0), Tensors(SHAPES)
     parameters.assign({name: random.normal(size=shape) for name, shape in SHAPES.items()})
     wanted = {name: values.astype(float) for name, values in parameters.items()}
-    optimizer = Optimizer(Learn(kind, weight_decay=0.1, momentum=0.8, clip=clip), parameters)
+    optimizer = MomentumOptimizer(
+        Learn(kind, weight_decay=0.1, momentum=0.8, clip=clip), parameters
+    )
     integers = Tensors(SHAPES, {"weight": np.int16, "bias": np.int64})
     formats = {"weight": Format(8, 6), "bias": Format(40, 30)}
     optimizer.round_into(integers, formats)
@@ -44,7 +46,7 @@ def test_steps(kind, clip):
 
 def test_idle_moments_never_become_denormal():
     parameters = Tensors({"bias": (1,)})
-    optimizer = Optimizer(Learn(momentum=0.5), parameters)
+    optimizer = MomentumOptimizer(Learn(momentum=0.5), parameters)
     optimizer.gradients["bias"][...] = 1
     for _ in range(140):
         optimizer.step(0.01)
@@ -54,5 +56,5 @@ def test_idle_moments_never_become_denormal():
 
 def test_the_rate_warms_up_and_then_decays():
     learn = Learn(lr=1, decay="linear", warmup=0.09)
-    rates = [Course(10, 10, None, done).rate(learn) for done in (0, 4, 9, 50)]
+    rates = [Course(learn, 10, 10, done).rate() for done in (0, 4, 9, 50)]
     np.testing.assert_allclose(rates, [0.1, 0.5 * 0.96, 0.91, 0.5])

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import Kernel, inline
+from diffpc_compiler.native import Kernel, Pointer, Struct, inline
 from diffpc_compiler.native.simd import HALF, LANES, Vector, cast, load, opaque, splat, store
-from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.accumulators import Accumulator, add, add_one, add_wide
 from diffpc_numba.runtime.links import NOWHERE
 from diffpc_numba.runtime.neurons import RECEIVED

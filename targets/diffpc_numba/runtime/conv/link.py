@@ -7,11 +7,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.errors import CompileError
-from diffpc_compiler.native.memory import aligned_zeros, padded
+from diffpc_compiler.native import THREADS, Step, aligned_zeros, in_parallel, padded
 from diffpc_compiler.native.simd import HALF, LANES
-from diffpc_compiler.native.team import THREADS, Step, in_parallel
-from diffpc_compiler.operators import Conv
+from diffpc_compiler.runtime import CompileError, Conv
 from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.conv.kernels import PIECE, Convolution, Packing, convolve, lanes_for, pack
 from diffpc_numba.runtime.conv.tables import backward, event_tables, forward, product_tables

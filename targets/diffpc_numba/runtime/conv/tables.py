@@ -11,10 +11,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.native.memory import padded
+from diffpc_compiler.native import padded
 from diffpc_compiler.native.simd import HALF
-from diffpc_compiler.operators import Conv
-from diffpc_compiler.windows import OUTSIDE
+from diffpc_compiler.runtime import OUTSIDE, Conv
 from diffpc_numba.runtime.conv.kernels import TILE, lanes_for
 from diffpc_numba.runtime.links import NOWHERE
 

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import Kernel, inline
-from diffpc_compiler.native.memory import CACHE_LINE
+from diffpc_compiler.native import CACHE_LINE, Kernel, Pointer, Struct, inline
 from diffpc_compiler.native.simd import LANES, claim, load, load_first, per_cache_line, splat, store
-from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.accumulators import Accumulator, add, add_wide
 from diffpc_numba.runtime.dense.panels import Panels, place_of, prefetch_rows, recoded, stored_as
 from diffpc_numba.runtime.dense.tiled_product import TiledProduct, densify, multiply_tiled

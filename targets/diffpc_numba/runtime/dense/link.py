@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.native.team import Step, in_order, in_parallel
+from diffpc_compiler.native import Step, in_order, in_parallel
 from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.dense.kernels import DenseDelivery, Packing, deliver, pack
 from diffpc_numba.runtime.dense.panels import new_panels

@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import inline
-from diffpc_compiler.native.memory import CACHE_LINE, aligned_zeros, padded
+from diffpc_compiler.native import CACHE_LINE, Pointer, Struct, aligned_zeros, inline, padded
 from diffpc_compiler.native.primitive import Emitter, Value, VectorType, primitive
 from diffpc_compiler.native.simd import LANES, opaque, per_cache_line, prefetch
-from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.shuffles import BIAS, flip_bias
 
 DIGIT = 15

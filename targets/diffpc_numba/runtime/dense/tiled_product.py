@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import inline
-from diffpc_compiler.native.memory import CACHE_LINE, aligned_zeros
+from diffpc_compiler.native import CACHE_LINE, THREADS, Pointer, Struct, aligned_zeros, inline
 from diffpc_compiler.native.simd import LANES, load, opaque, per_cache_line, splat, store
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS
 from diffpc_numba.runtime.dense.panels import Panels, place_of, recoded
 from diffpc_numba.runtime.ports import MOST_ROWS, Port
 from diffpc_numba.runtime.products import add_pair_products

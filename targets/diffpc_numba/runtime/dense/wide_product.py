@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import inline
-from diffpc_compiler.native.memory import aligned_zeros
+from diffpc_compiler.native import THREADS, Pointer, Struct, aligned_zeros, inline
 from diffpc_compiler.native.simd import (
     LANES,
     any_of,
@@ -19,8 +18,6 @@ from diffpc_compiler.native.simd import (
     total,
     where,
 )
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS
 from diffpc_numba.runtime.dense.panels import DIGIT, Panels, place_of
 from diffpc_numba.runtime.ports import Port, append, new_port
 from diffpc_numba.runtime.products import SHORT, digit, greatest_magnitude, sum_rows, zero_row

@@ -1,8 +1,8 @@
-"""A pool's kernels: choosing winners, and passing events and `pre` on."""
+"""A pool's kernels: choosing winners, and passing events and a register on."""
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import Kernel, inline
+from diffpc_compiler.native import Kernel, Pointer, Struct, inline
 from diffpc_compiler.native.simd import (
     LANES,
     any_of,
@@ -13,7 +13,6 @@ from diffpc_compiler.native.simd import (
     store,
     where,
 )
-from diffpc_compiler.native.structs import Pointer, Struct
 from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.ports import Port, append, report
 from diffpc_numba.runtime.products import greatest_magnitude
@@ -51,14 +50,14 @@ class Pooling(Struct):
 
 
 class PoolArguments(Struct):
-    """A pool, and the port or `pre` that it reads. An overflow is reported as `reporter`'s."""
+    """A pool, and the port or a register that it reads. An overflow is reported as `reporter`'s."""
 
     pool: Pooling
     port: Port
     reporter: Accumulator
-    pre: Pointer[np.int32]
-    pre_stride: int
-    pooled_pre: Pointer[np.int32]
+    register: Pointer[np.int32]
+    register_stride: int
+    out: Pointer[np.int32]
 
 
 @Kernel
@@ -177,15 +176,15 @@ def _set(values: Pointer[np.int32], index: int, value: int, reporter: Accumulato
 
 
 @Kernel
-def pool_pre(e: PoolArguments, start: int, stop: int, tick: int, thread: int) -> None:
+def pool_register(e: PoolArguments, start: int, stop: int, tick: int, thread: int) -> None:
     p = e.pool
     for row in range(start, stop):
-        pre, pooled = e.pre + row * e.pre_stride, e.pooled_pre + row * (p.stride - LANES)
+        register, pooled = e.register + row * e.register_stride, e.out + row * (p.stride - LANES)
         for output in range(p.size if p.is_max else 0):
-            pooled[output] = pre[p.places[p.winners[row * p.stride + output]]]
+            pooled[output] = register[p.places[p.winners[row * p.stride + output]]]
         for position in range(0 if p.is_max else p.positions):
             for channel in range(p.channels):
                 total = 0
                 for k in range(p.window_starts[position], p.window_starts[position + 1]):
-                    total += pre[p.places[p.windows[k] + channel]]
+                    total += register[p.places[p.windows[k] + channel]]
                 _set(pooled, position * p.channels + channel, total, e.reporter)

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from diffpc_compiler.native.memory import aligned_zeros, padded
+from diffpc_compiler.native import THREADS, Step, aligned_zeros, padded
 from diffpc_compiler.native.simd import LANES
-from diffpc_compiler.native.team import THREADS, Step
-from diffpc_compiler.operators import Winners
-from diffpc_compiler.windows import OUTSIDE
+from diffpc_compiler.runtime import OUTSIDE, Winners
 from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.links import Array, Projection, by_place, channels_last
 from diffpc_numba.runtime.pool.kernels import (
@@ -15,7 +13,7 @@ from diffpc_numba.runtime.pool.kernels import (
     choose_winners,
     clear_pool,
     pool_events,
-    pool_pre,
+    pool_register,
 )
 from diffpc_numba.runtime.pool.unpooling import unpooling
 from diffpc_numba.runtime.ports import Port, new_port
@@ -37,9 +35,11 @@ class PooledProjection(Projection):
             "covers": position[order] * channels,
         }
         stride, totals_stride = padded(pool.outputs, LANES), padded(len(source), LANES) + LANES
-        self._pooled_pre: Array = aligned_zeros((rows, stride), np.int32)
+        self._seen: dict[str, Array] = {
+            n: aligned_zeros((rows, stride), np.int32) for n in self.seen
+        }
         self._pool = Pooling(
-            is_max=pool.kind == "max",
+            is_max=pool.has_winners,
             channels=channels,
             positions=window.positions,
             taps=window.taps,
@@ -71,13 +71,16 @@ class PooledProjection(Projection):
         step = Step(kernel, PoolArguments(pool=self._pool, port=port, reporter=accumulator))
         return [step, self.link.delivery(self._pool.get("pooled"), accumulator, transposed=False)]
 
-    def pooling_pre(self, pre: Array, reporter: Accumulator) -> list[Step]:
-        fields = {"pre": pre, "pre_stride": pre.shape[1], "pooled_pre": self._pooled_pre}
-        arguments = PoolArguments(pool=self._pool, reporter=reporter, **fields)
-        return [Step(pool_pre, arguments)] if self.link.connection.weight else []
+    def pooling(self, name: str, register: Array, reporter: Accumulator) -> list[Step]:
+        fields = {
+            "register": register,
+            "register_stride": register.shape[1],
+            "out": self._seen[name],
+        }
+        return [Step(pool_register, PoolArguments(pool=self._pool, reporter=reporter, **fields))]
 
-    def link_pre(self, pre: Array) -> Array:
-        return self._pooled_pre
+    def pooled(self, name: str, register: Array) -> Array:
+        return self._seen[name]
 
     def winners(self, count: int) -> Winners:
         if not self._pool.get("is_max"):

@@ -4,8 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.native.kernel import Kernel, inline
-from diffpc_compiler.native.memory import aligned_zeros
+from diffpc_compiler.native import (
+    THREADS,
+    Kernel,
+    Pointer,
+    Step,
+    Struct,
+    aligned_zeros,
+    in_order,
+    inline,
+)
 from diffpc_compiler.native.simd import (
     HALF,
     LANES,
@@ -17,8 +25,6 @@ from diffpc_compiler.native.simd import (
     store,
     where,
 )
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import THREADS, Step, in_order
 from diffpc_numba.runtime.accumulators import (
     Accumulator,
     add_narrow,

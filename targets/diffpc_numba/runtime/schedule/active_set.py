@@ -12,13 +12,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.native.kernel import Kernel, inline
-from diffpc_compiler.native.memory import aligned_zeros
+from diffpc_compiler.native import (
+    THREADS,
+    Kernel,
+    Pointer,
+    Step,
+    Struct,
+    aligned_zeros,
+    inline,
+    pointer_to,
+    run_step,
+    table_of,
+)
 from diffpc_compiler.native.simd import HALF, LANES, any_of, first_lanes, load, splat, store
-from diffpc_compiler.native.structs import Pointer, Struct, pointer_to
-from diffpc_compiler.native.team import THREADS, Step, run_step, table_of
-from diffpc_compiler.network import Layer
-from diffpc_compiler.phases import Phase
+from diffpc_compiler.runtime import Layer, Phase
 from diffpc_numba.runtime.neurons import CHANGING, RECEIVED
 from diffpc_numba.runtime.plans import MOST_TESTS, Wiring
 from diffpc_numba.runtime.ports import Port

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.machine import Integers, Overflow, storage
-from diffpc_compiler.errors import RunError
-from diffpc_compiler.formats import Format
-from diffpc_compiler.native.kernel import Kernel
-from diffpc_compiler.native.memory import aligned_zeros, padded
+from diffpc_compiler.native import Kernel, Pointer, Step, Struct, aligned_zeros, padded
 from diffpc_compiler.native.simd import LANES, splat, store
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import Step
-from diffpc_compiler.network import Layer
-from diffpc_compiler.phases import PHASES, Phase
+from diffpc_compiler.runtime import (
+    PHASES,
+    Format,
+    Integers,
+    Layer,
+    Overflow,
+    Phase,
+    RunError,
+    storage,
+)
 from diffpc_numba.runtime.accumulators import Accumulator, new_accumulator
 from diffpc_numba.runtime.links import Places, channels_last
 from diffpc_numba.runtime.plans import LayerPlan, Wiring, field

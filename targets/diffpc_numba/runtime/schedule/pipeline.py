@@ -10,23 +10,21 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.machine import Predict
-from diffpc_compiler.formats import Formats
-from diffpc_compiler.native.kernel import Kernel
-from diffpc_compiler.native.structs import Pointer, Struct
-from diffpc_compiler.native.team import (
+from diffpc_compiler.native import (
     THREADS,
+    Augment,
+    Kernel,
+    KernelSampler,
+    Pointer,
     Step,
+    Struct,
     in_order,
     in_parallel,
     launch,
     run_step,
     table_of,
 )
-from diffpc_compiler.phases import INFERENCE, Phase
-from diffpc_compiler.standalone.feeding import chunks
-from diffpc_compiler.standalone.preparation import Preparation
-from diffpc_compiler.training.batches import Batch, Feeder
+from diffpc_compiler.runtime import INFERENCE, Batch, Binder, Name, Phase, Predict, chunks
 from diffpc_numba.runtime.schedule.simulator import Simulator
 
 NO_BATCH = -1
@@ -48,7 +46,10 @@ class Transfer(Struct):
     register: Pointer[Any]
     stride: int
     samples: Pointer[Any]
+    width: int
+    first: int
     size: int
+    """The register's neurons are `size` of the array's `width` columns, from `first` on."""
     step: Pointer[np.float64]
 
 
@@ -56,50 +57,70 @@ class Pipeline:
     """The steps that feed, run and read the simulator, for samples of the type of `x`."""
 
     def __init__(
-        self, simulator: Simulator, formats: Formats, preparation: Preparation, x: NDArray[Any]
+        self, simulator: Simulator, binder: Binder, x: NDArray[Any], augment: Augment | None = None
     ) -> None:
-        network, self.simulator = simulator.network, simulator
-        self.layers, self._feeder = simulator.layers, Feeder(network, preparation)
-        self._dtype = x.dtype
-        fraction, self._output = formats.layers[network.input.name].state.fraction, network.output
-        inputs = self.layers[network.input.name].inputs["x_T"]
-        self.gathering = self._feeder.gathering(x, inputs, fraction)
-        dropping = [
-            self._feeder.dropping(each, self.layers[each.name].inputs["gain"])
-            for each in network.layers
-            if each.dropout
+        network, bindings, self.simulator = binder.network, binder.bindings, simulator
+        self.layers, self._binder, self._dtype = simulator.layers, binder, x.dtype
+        self._sampler = sampler = KernelSampler(network, binder.sampler.preparation, augment)
+        self._gathering = [
+            sampler.gathering(
+                x, network.layer(name[0]), self._fed(name), 1 / binder.formats[name].step
+            )
+            for name in bindings.inputs.items()
         ]
-        self.feeding = [self.gathering, *dropping]
-        step = np.array([formats.layers[network.output.name].state.step])
-        self._reading = self.transfer("y_P", np.empty(0), step=step)
+        dropping = [
+            sampler.dropping(network.layer(n[0]), self._fed(n)) for n in bindings.gains.items()
+        ]
+        self.feeding = [*self._gathering, *dropping]
+        self._reading = [
+            Step(read_reals, self.transfer(name, np.empty(0)))
+            for name in bindings.predictions.items()
+        ]
+
+    def _fed(self, name: Name) -> Any:
+        return self.layers[name[0]].inputs[name[1]]
 
     def suits(self, x: NDArray[Any]) -> bool:
         """Whether the pipeline is still valid: for this type of sample, and the present memory."""
         return self.layers is self.simulator.layers and x.dtype == self._dtype
 
-    def transfer(self, register: str, samples: NDArray[Any], **more: Any) -> Transfer:
-        memory = self.layers[self._output.name].registers[register]
-        shape = {"stride": memory.shape[1], "size": self._output.size}
-        return Transfer(register=memory, samples=samples, **shape, **more)
+    def transfer(self, name: Name, samples: NDArray[Any]) -> Transfer:
+        """A copy to or from a register of an output."""
+        network, memory = self._binder.network, self.layers[name[0]].registers[name[1]]
+        return Transfer(
+            register=memory,
+            stride=memory.shape[1],
+            samples=samples,
+            width=network.output_size,
+            first=network.columns[name[0]].start,
+            size=network.layer(name[0]).size,
+            step=np.array([self._binder.formats[name].step]),
+        )
 
     def running(
         self, phases: Sequence[Phase], before: Sequence[Step] = (), after: Sequence[Step] = ()
     ) -> tuple[Step, Tiles]:
         """A step for one batch, whose tick is the number of its first sample."""
         feeding = in_order([*self.feeding, *before])
-        taking = in_order([Step(read_reals, self._reading), *after])
+        taking = in_order([*self._reading, *after])
         steps = table_of([feeding, self.simulator.ticks.tiled(phases), taking])
         tile = self.simulator.tile
         tiles = Tiles(steps=steps, tile=tile, shown=NO_BATCH)
         return in_parallel(Step(_run_tile, tiles), tile), tiles
 
-    def choose(self, batch: Batch) -> NDArray[np.float64]:
+    def select(self, batch: Batch) -> NDArray[np.float64]:
         """Make these the samples to run, and return the array that will get their outputs."""
-        outputs = np.empty((len(batch.rows), self._output.size))
-        self._feeder.choose(batch)
-        self.gathering.arguments.set(source=batch.x)
-        self._reading.set(samples=outputs)
+        outputs = np.empty((len(batch.rows), self._binder.network.output_size))
+        self._sampler.select(batch)
+        self.read_from(batch.x)
+        for step in self._reading:
+            step.arguments.set(samples=outputs)
         return outputs
+
+    def read_from(self, x: NDArray[Any]) -> None:
+        """Take the selected rows from this array."""
+        for step in self._gathering:
+            step.arguments.set(source=x)
 
 
 class _Predicting(NamedTuple):
@@ -111,18 +132,18 @@ class _Predicting(NamedTuple):
 class Predictor:
     """The function that `Machine.predictor` returns, with a pipeline for each type of sample."""
 
-    def __init__(self, simulator: Simulator, formats: Formats, preparation: Preparation) -> None:
-        self._simulator, self._formats, self._preparation = simulator, formats, preparation
+    def __init__(self, simulator: Simulator, binder: Binder) -> None:
+        self._simulator, self._binder = simulator, binder
         self._built: dict[np.dtype[Any], _Predicting] = {}
 
     def __call__(self, x: NDArray[Any]) -> NDArray[np.float64]:
-        outputs = np.empty((len(x), self._simulator.network.output.size))
+        outputs = np.empty((len(x), self._simulator.network.output_size))
         for start in range(0, len(x), SAMPLES_PER_LAUNCH):
             part = x[start : start + SAMPLES_PER_LAUNCH]
             built = self._built.get(x.dtype)
             if not (built and built.pipeline.suits(x) and len(part) <= len(built.outputs)):
                 built = self._built[x.dtype] = self._build(part)
-            built.pipeline.gathering.arguments.set(source=part)
+            built.pipeline.read_from(part)
             if self._simulator.fails(built.running, len(part)):
                 self._simulator.undo_spike_counts(built.running, len(part))
                 self._raise_first_fault(x, start)
@@ -131,18 +152,18 @@ class Predictor:
 
     def _build(self, x: NDArray[Any]) -> _Predicting:
         self._simulator.reserve(THREADS * self._simulator.tile)
-        pipeline = Pipeline(self._simulator, self._formats, self._preparation, x)
-        outputs = pipeline.choose(Batch(x, None, np.arange(2 * len(x), dtype=np.int64)))
+        pipeline = Pipeline(self._simulator, self._binder, x)
+        outputs = pipeline.select(Batch(x, None, np.arange(2 * len(x), dtype=np.int64)))
         return _Predicting(pipeline, pipeline.running(INFERENCE)[0], outputs)
 
     def _raise_first_fault(self, x: NDArray[Any], start: int) -> NoReturn:
         """Raise the fault that other machines would, by running their batches from `start` on."""
-        simulator, data = self._simulator, Batch(x, None, np.arange(len(x), dtype=np.int64))
+        simulator, data = self._simulator, Batch.of(x)
         batches = [data[part] for part in chunks(simulator.network, len(x)) if part.stop > start]
         simulator.reserve(len(batches[0]))
-        pipeline = Pipeline(simulator, self._formats, self._preparation, x)
+        pipeline = Pipeline(simulator, self._binder, x)
         for batch in batches:
-            pipeline.choose(batch)
+            pipeline.select(batch)
             launch(in_order(pipeline.feeding), len(batch))
             simulator.run(len(batch), INFERENCE)
         raise AssertionError("a sample failed in one batch and not in another")
@@ -151,8 +172,13 @@ class Predictor:
 class PipelinedSimulator(Simulator):
     """The machine of an emitted package: a simulator that predicts through a `Pipeline`."""
 
-    def predictor(self, formats: Formats, preparation: Preparation) -> Predict | None:
-        return Predictor(self, formats, preparation) if self.has_plain_ends else None
+    def predictor(self, binder: Binder) -> Predict | None:
+        return Predictor(self, binder) if self.can_pipeline(binder) else None
+
+    def can_pipeline(self, binder: Binder) -> bool:
+        """Whether kernels can do all the binder's work. They keep neurons in their own order."""
+        is_reordered = any(self.layers[layer].is_reordered for layer, _ in binder.bindings.fed())
+        return not (is_reordered or binder.bindings.corrections)
 
 
 @Kernel
@@ -168,7 +194,7 @@ def _run_tile(t: Tiles, start: int, stop: int, tick: int, thread: int) -> None:
 def write_integers(t: Transfer, start: int, stop: int, tick: int, thread: int) -> None:
     for row in range(start, stop):
         for i in range(t.size):
-            t.register[row * t.stride + i] = t.samples[(tick + row) * t.size + i]
+            t.register[row * t.stride + i] = t.samples[(tick + row) * t.width + t.first + i]
 
 
 @Kernel
@@ -176,4 +202,4 @@ def read_reals(t: Transfer, start: int, stop: int, tick: int, thread: int) -> No
     step = t.step[0]
     for row in range(start, stop):
         for i in range(t.size):
-            t.samples[(tick + row) * t.size + i] = t.register[row * t.stride + i] * step
+            t.samples[(tick + row) * t.width + t.first + i] = t.register[row * t.stride + i] * step

@@ -9,13 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.engines.machine import Integers, Machine, Name, Snapshot, Spikes
-from diffpc_compiler.native.memory import padded
+from diffpc_compiler.native import Step, in_order, in_parallel, launch, padded
 from diffpc_compiler.native.simd import LANES
-from diffpc_compiler.native.team import Step, in_order, in_parallel, launch
-from diffpc_compiler.network import Connection, Network
-from diffpc_compiler.operators import Winners
-from diffpc_compiler.phases import Phase
+from diffpc_compiler.runtime import (
+    Architecture,
+    Connection,
+    Integers,
+    Machine,
+    Name,
+    Phase,
+    Snapshot,
+    Spikes,
+    Winners,
+)
 from diffpc_numba.runtime.links import Projection, channels_last
 from diffpc_numba.runtime.plans import Wiring
 from diffpc_numba.runtime.ports import MOST_ROWS
@@ -29,10 +35,12 @@ CACHED_WEIGHTS = 400_000
 
 
 class Simulator(Machine):
-    def __init__(self, network: Network, wiring: Wiring, modules: Mapping[str, ModuleType]) -> None:
+    def __init__(
+        self, network: Architecture, wiring: Wiring, modules: Mapping[str, ModuleType]
+    ) -> None:
         self.network, self._wiring, self._modules = network, wiring, modules
         self.projections = [self._projection(index) for index in range(len(wiring.connections))]
-        self._neurons = sum(layer.size for layer in network.layers[1:])
+        self._neurons = sum(layer.size for layer in network.predicted)
         weights = sum(map(math.prod, network.weight_shapes().values()))
         most = MOST_ROWS if weights > CACHED_WEIGHTS else MOST_ROWS // 2
         self.tile = min(most, max(2, PRIMING_NEURONS // self._neurons))
@@ -52,7 +60,7 @@ class Simulator(Machine):
         shape = self.network.weight_shapes()[c.weight] if c.weight else ()
         both_ways = any(s.transposed and s.connection == index for s in wiring.synapses)
         link = plan.link(c, pooled, target, plan.weight_limit, shape, both_ways)
-        return plan.projection(link, source)
+        return plan.projection(link, source, plan.seen)
 
     def load(self, weights: Mapping[str, Integers]) -> None:
         self._load(weights, "all", lambda arrays: self.packing(self.projections, arrays))
@@ -130,16 +138,6 @@ class Simulator(Machine):
         self.fails(running, count)
         for counter, once in zip(self._counters(), counted, strict=True):
             counter[...] = 2 * once - counter
-
-    @property
-    def has_plain_ends(self) -> bool:
-        """Whether a `Pipeline` can fill every register that the host sets, and read the output."""
-        fed = {(self.network.input.name, "x_T"), (self.network.output.name, "y")}
-        fed |= {(layer.name, "gain") for layer in self.network.layers if layer.dropout}
-        found = {
-            (name, register) for name, layer in self.layers.items() for register in layer.inputs
-        }
-        return found == fed and not any(layer.inputs for layer in self._reordered)
 
     def trace(self, count: int, phases: Sequence[Phase]) -> Iterator[Snapshot]:
         for layer in self._reordered:

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from diffpc_compiler.engines.machine import Name
-from diffpc_compiler.native.team import Step, in_order
-from diffpc_compiler.phases import INFERENCE, PHASES, Phase
+from diffpc_compiler.native import Step, in_order
+from diffpc_compiler.runtime import INFERENCE, PHASES, Name, Phase
 from diffpc_numba.runtime.links import Projection
 from diffpc_numba.runtime.plans import SynapsePlan, Wiring
 from diffpc_numba.runtime.ports import MOST_ROWS
@@ -68,7 +67,7 @@ class TickSchedule:
                 if in_lockstep or tick + length == cycles * n:
                     steps += [s for layer in self.layers.values() for s in layer.unpacking(phase)]
                 if phase == "learn":
-                    steps += self._pooling_pre()
+                    steps += self._pooling_registers()
                 yield phase, tick + length - 1, steps
             clock += cycles * n
 
@@ -81,7 +80,10 @@ class TickSchedule:
             is_priming=is_priming,
         )
 
-    def _pooling_pre(self) -> Iterator[Step]:
+    def _pooling_registers(self) -> Iterator[Step]:
         for projection in self.projections:
             source = self.layers[projection.link.connection.source]
-            yield from projection.pooling_pre(source.registers["pre"], source.accumulator("pre", 1))
+            for name in projection.seen:
+                yield from projection.pooling(
+                    name, source.registers[name], source.accumulator(name, 1)
+                )

@@ -1,0 +1,137 @@
+"""Bundling: copying into an emitted package those definitions of ours that its files use.
+
+Definitions are followed by name from the generated files, through any package that re-exports
+them. The rest of each module is left out, and imports become relative.
+"""
+
+import ast
+import importlib.util
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+
+class _Module:
+    def __init__(self, text: str) -> None:
+        self.lines, self.body = text.splitlines(keepends=True), ast.parse(text).body
+        self.binding: dict[str, list[ast.stmt]] = defaultdict(list)
+        """The statements that bind each name. Under "" are those that run for their effect."""
+        self.imported: dict[str, tuple[str, str]] = {}
+        """For each name imported from a module of ours: that module, and its name there."""
+        for node in self.body:
+            if is_import := isinstance(node, ast.ImportFrom):
+                self.imported |= {alias: (home, name) for home, name, alias in _imports(node)}
+            if not (is_import and any(_imports(node))) and not _is_docstring(node):
+                for name in _bound(node) or [""]:
+                    self.binding[name].append(node)
+
+
+def bundle(files: Mapping[str, str]) -> dict[str, str]:
+    """The files, and under `simulator/runtime` what they use of each module of ours.
+
+    A file that is given stands in for the module that would be copied to its path.
+    """
+    modules = {path: _Module(text) for path, text in files.items() if path.endswith(".py")}
+    kept: dict[str, set[ast.stmt]] = defaultdict(set)
+    waiting = [(path, node) for path, module in modules.items() for node in module.body]
+    while waiting:
+        path, node = waiting.pop()
+        if node in kept[path]:
+            continue
+        kept[path].add(node)
+        module, used = modules[path], _used(node)
+        waiting += [(path, each) for name in used for each in module.binding.get(name, ())]
+        wanted = [module.imported[name] for name in used if name in module.imported]
+        for home, name, *_ in (*wanted, *_imports(node)):
+            copy, name = _definition(home, name)
+            source = modules.setdefault(_path(copy), _read(copy))
+            waiting += [
+                (_path(copy), each) for n in ("", name) for each in source.binding.get(n, ())
+            ]
+    result = {**files, **{path: _text(path, modules[path], kept[path]) for path in sorted(modules)}}
+    folders = {folder for path in result for folder in PurePosixPath(path).parents[:-1]}
+    return {f"{folder}/__init__.py": "" for folder in sorted(folders)} | result
+
+
+def _text(path: str, module: _Module, kept: set[ast.stmt]) -> str:
+    """The statements that are kept, each with the comments above it and the docstring below."""
+    used, lines = {name for node in kept for name in _used(node)}, list(module.lines)
+    starts, is_kept = [0, *(node.end_lineno or 0 for node in module.body)], True
+    for node, start, stop in zip(module.body, starts, starts[1:], strict=False):
+        is_ours = isinstance(node, ast.ImportFrom) and any(_imports(node))
+        is_kept = node in kept or is_ours or (is_kept and _is_docstring(node))
+        if not is_kept:
+            lines[start:stop] = [""] * (stop - start)
+        for part in ast.walk(node) if is_kept else ():
+            if isinstance(part, ast.ImportFrom) and (found := list(_imports(part))):
+                needed = [each for each in found if node in kept or each[2] in used]
+                first, last = part.lineno - 1, part.end_lineno or 0
+                text = textwrap.indent(_relative(path, needed), " " * part.col_offset)
+                lines[first:last] = [text, *[""] * (last - first - 1)]
+    return re.sub(r"\n{4,}", "\n\n\n", "".join(lines))
+
+
+def _relative(path: str, imports: list[tuple[str, str, str]]) -> str:
+    """Statements that import these names from the copies that define them."""
+    names = defaultdict(list)
+    for home, name, alias in imports:
+        copy, name = _definition(home, name)
+        inner = _path(copy).removesuffix(".py").removesuffix("/__init__").split("/")[1:]
+        names["." * path.count("/") + ".".join(inner)].append(
+            name if name == alias else f"{name} as {alias}"
+        )
+    return "".join(f"from {module} import {', '.join(each)}\n" for module, each in names.items())
+
+
+def _definition(module: str, name: str) -> tuple[str, str]:
+    """Where a name that this module offers is defined."""
+    found = _read(module).imported.get(name)
+    return _definition(*found) if found else (module, name)
+
+
+@cache
+def _read(module: str) -> _Module:
+    return _Module(_file(module).read_text(encoding="utf-8"))
+
+
+@cache
+def _file(module: str) -> Path:
+    spec = importlib.util.find_spec(module)
+    assert spec
+    assert spec.origin
+    return Path(spec.origin)
+
+
+def _path(module: str) -> str:
+    package, *inner = module.removeprefix("diffpc_").split(".")
+    parts = ["simulator", "runtime", package, *(part for part in inner if part != "runtime")]
+    return "/".join(parts) + ("/__init__.py" if _file(module).stem == "__init__" else ".py")
+
+
+def _imports(node: ast.stmt) -> Iterator[tuple[str, str, str]]:
+    """The module, name and alias of all that a statement imports of ours, at any depth."""
+    for part in ast.walk(node):
+        if isinstance(part, ast.ImportFrom) and (part.module or "").startswith("diffpc_"):
+            yield from ((part.module or "", a.name, a.asname or a.name) for a in part.names)
+
+
+def _bound(node: ast.stmt) -> list[str]:
+    match node:
+        case ast.FunctionDef(name) | ast.ClassDef(name):
+            return [name]
+        case ast.Import(aliases) | ast.ImportFrom(_, aliases) if aliases[0].name != "annotations":
+            return [(alias.asname or alias.name).partition(".")[0] for alias in aliases]
+        case ast.Assign([target]) | ast.AnnAssign(target) if not isinstance(target, ast.Attribute):
+            return sorted(_used(target))
+    return []
+
+
+def _used(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def _is_docstring(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -1,0 +1,163 @@
+"""What `Model` needs of any target, fixed-point or float."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.backend.optimizer import KernelOptimizer, Optimizer, OuterProduct
+from diffpc_compiler.backend.results import Run, Traffic
+from diffpc_compiler.backend.tensors import Tensors
+from diffpc_compiler.errors import RunError
+from diffpc_compiler.formats import Formats
+from diffpc_compiler.native import KernelSampler
+from diffpc_compiler.network import Connection, Network
+from diffpc_compiler.passes import Pass
+from diffpc_compiler.runtime import Batch, chunks
+from diffpc_compiler.runtime.preparation import Preparation
+
+DIVERGED = 4
+"""Relaxation should lower the energy. It has diverged if it multiplies it by this."""
+ENOUGH, LIVES = 16, 3
+"""A network has died if it gives `ENOUGH` samples one output, at `LIVES` checks in a row."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an engine is made from. Training changes `parameters` in place."""
+
+    network: Network
+    parameters: Tensors
+    preparation: Preparation
+    passes: tuple[Pass, ...]
+    formats: Formats | None = None
+    """Those of a saved model. None means that they are chosen from the parameters."""
+
+
+class Target(ABC):
+    """A way to run a network. Its constructor's keywords are its options."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def engine(self, setup: Setup) -> Engine: ...
+
+
+class Engine(ABC):
+    """Runs batches. Arrays hold real values, `[N, size]`."""
+
+    formats: Formats | None = None
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.network, self.parameters = setup, setup.network, setup.parameters
+        self.sampler = KernelSampler(
+            setup.network, setup.preparation, setup.network.settings.augment
+        )
+        self._lives = 0
+
+    @abstractmethod
+    def weights(self) -> dict[str, NDArray[np.float32]]:
+        """Copies of the values that it really uses."""
+
+    @abstractmethod
+    def predict(self, batch: Batch) -> NDArray[np.float64]: ...
+
+    def predict_all(self, x: NDArray[Any]) -> NDArray[np.float64]:
+        """`predict`, for any number of inputs as `as_inputs` gives them."""
+        data = Batch.of(x)
+        return np.concatenate([self.predict(data[part]) for part in chunks(self.network, len(x))])
+
+    @abstractmethod
+    def relax(self, batch: Batch) -> Run: ...
+
+    @abstractmethod
+    def iterate(self, batch: Batch) -> None:
+        """Prime on the batch and, if it has targets, relax. What follows speaks of this run."""
+
+    @abstractmethod
+    def sum_updates(
+        self,
+        batch: Batch,
+        gain: float,
+        out: Mapping[str, NDArray[Any]],
+        products: Mapping[Connection, OuterProduct],
+    ) -> None:
+        """Write gain · mean(post · preᵀ) for each weight, or for `products` its two factors."""
+
+    @abstractmethod
+    def energies(self, batch: Batch) -> tuple[float, float]:
+        """Σ e² over the batch just relaxed: the most that it should be, and what it is."""
+
+    def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
+        """Take one step."""
+        self.sum_updates(batch, optimizer.gain(rate), optimizer.gradients, optimizer.products)
+        optimizer.step(rate)
+
+    def learn(self, batch: Batch, optimizer: Optimizer, rate: float) -> NDArray[np.float64]:
+        """Iterate and update, and return what priming predicted."""
+        self.iterate(batch)
+        predictions = self.predicted()
+        self.update(batch, optimizer, rate)
+        return predictions
+
+    def learn_span(
+        self, span: Batch, optimizer: KernelOptimizer, rates: Sequence[float]
+    ) -> list[NDArray[np.float64]]:
+        """`learn` one batch for each rate. They are of one size, and make up the span."""
+        size = len(span) // len(rates)
+        return [self.learn(span[k * size :][:size], optimizer, r) for k, r in enumerate(rates)]
+
+    @abstractmethod
+    def predicted(self) -> NDArray[np.float64]:
+        """What priming predicted for the batch just run."""
+
+    def check_convergence(self, batch: Batch) -> None:
+        """Raise `RunError` if the batch just relaxed shows that no good can come of going on."""
+        if batch.keys is not None and len(batch) >= ENOUGH:
+            self._check_alive(batch)
+        if self.network.settings.infer.predictions == "fixed":
+            return  # errors then flow one way, so nothing can oscillate, and they may be large
+        before, after = self.energies(batch)
+        if not after <= DIVERGED * before:
+            raise RunError(
+                f"{self.network.at('schedule')}relaxation diverged: it raised the energy from "
+                f"{before / len(batch):.3g} to {after / len(batch):.3g} a sample. Lower "
+                f"schedule.gamma from {self.network.settings.schedule.gamma:g}, or keep the "
+                "weights smaller with a lower learn.lr or a higher learn.weight_decay"
+            )
+
+    def _check_alive(self, batch: Batch) -> None:
+        """A divergence between two checks can silence a layer, which then never learns again."""
+        assert batch.y is not None
+        outputs, y = self.predicted(), batch.y[batch.rows]
+        if (outputs != outputs[0]).any():
+            self._lives = LIVES
+        elif self._lives and (y != y[0]).any():
+            self._lives -= 1
+            if not self._lives:
+                raise RunError(
+                    f"{self.network.at('learn')}training has silenced a whole layer, so every "
+                    "input now gives the same output. Lower learn.lr or schedule.gamma"
+                )
+
+    def take_traffic(self) -> Traffic:
+        """What was sent since this was last called."""
+        return Traffic.of(self.network)
+
+    def take_after(self, other: Engine) -> None:
+        """Copy what a flushed engine of the same kind has learnt that a `Setup` does not hold."""
+        self._lives = other._lives
+
+    def flush(self) -> None:  # noqa: B027
+        """Bring the parameters up to date with all that it has learnt."""
+
+    def review(self) -> None:  # noqa: B027
+        """Adapt to the parameters as they are now."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release any processes. The next run starts them again."""

@@ -1,0 +1,142 @@
+"""What `diffpc explain` says of a lowered graph, as tables of plain data.
+
+A target adds its own through an optional method, `explain(graph, activity) -> Tables`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from diffpc_compiler.backend.fixed_point import FixedPointEngine
+from diffpc_compiler.backend.reference import ReferenceTarget
+from diffpc_compiler.data import Samples, as_inputs, as_targets
+from diffpc_compiler.ir import (
+    INFERENCE,
+    PHASES,
+    Assign,
+    Block,
+    Graph,
+    Name,
+    Op,
+    Phase,
+    Synapse,
+    expressions,
+    flatten,
+    walk,
+)
+from diffpc_compiler.runtime import Batch, chunks
+
+Row: TypeAlias = dict[str, Any]
+Tables: TypeAlias = dict[str, list[Row] | str]
+"""By title: rows that have the same keys, or a remark."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What one sample costs, on average, in one kind of run."""
+
+    run: str
+    samples: int
+    ticks: int
+    spikes: float
+    synaptic_operations: float
+    """Each spike times the mean number of neurons that its sender reaches."""
+    weight_updates: float
+    """The synapses whose plasticity rule ran."""
+
+
+def explain(engine: FixedPointEngine, samples: Samples | None = None) -> Tables:
+    graph = engine.graph
+    tables: Tables = {
+        "phases": [
+            {"phase": p, "cycles": s.cycles, "ticks": s.ticks} for p, s in graph.stages.items()
+        ],
+        "weights": list(_weights(graph)),
+        "registers": [
+            {"unit": unit.name, "register": name, "format": str(r.format), "set_by": r.source}
+            for unit in graph.units()
+            for name, r in unit.registers.items()
+        ],
+        "operations": [
+            {
+                "unit": unit.name,
+                "phase": phase,
+                "each_cycle": operations(program.on_cycle),
+                "each_tick": operations(program.on_tick),
+            }
+            for unit in graph.units()
+            for phase, program in unit.programs.items()
+        ],
+        "synapses": list(map(_synapse, graph.synapses())),
+    }
+    activity = list(_measure(engine, samples)) if samples else []
+    if activity:
+        tables["activity"] = list(map(asdict, activity))
+    own = getattr(engine.target, "explain", None)
+    return tables | (own(graph, activity) if own else {})
+
+
+def operations(block: Block) -> int:
+    """What one neuron does if it takes every branch: each operator, copy, branch and send."""
+    statements = list(flatten(block))
+    parts = [part for s in statements for expr in expressions(s) for part in walk(expr)]
+    return sum(isinstance(part, Op) for part in parts) + sum(
+        not isinstance(s, Assign) or not isinstance(s.value, Op) for s in statements
+    )
+
+
+def _weights(graph: Graph) -> Iterator[Row]:
+    for name, shape in graph.network.parameter_shapes().items():
+        row = {"name": name, "shape": list(shape), "format": str(graph.formats.weights[name])}
+        yield row | ({"stored": str(graph.plasticity[name].format)} if graph.plasticity else {})
+
+
+def _synapse(synapse: Synapse) -> Row:
+    c = synapse.connection
+    return {
+        "from": f"{synapse.sender}.{synapse.port}",
+        "to": f"{synapse.receiver}.{synapse.register}",
+        "kind": c.kind + ", transposed" * synapse.transposed,
+        "weight": c.weight,
+        "fan_in": c.fan_out if synapse.transposed else c.fan_in,
+        "factor": synapse.factor,
+    }
+
+
+def _measure(engine: FixedPointEngine, samples: Samples) -> Iterator[Activity]:
+    """All fixed-point targets send the same spikes, so the interpreter counts them for any."""
+    network, graph = engine.network, engine.graph
+    x = as_inputs(samples.x, network)
+    y = None if samples.y is None else as_targets(samples.y, network, len(x))
+    counter = ReferenceTarget().engine(replace(engine.setup, formats=engine.formats))
+    runs: dict[str, tuple[Phase, ...]] = {"prediction": INFERENCE}
+    runs |= {} if y is None else {"iteration": PHASES}
+    for run, phases in runs.items():
+        sent, updates = Counter[Name](), 0
+        for part in chunks(network, len(x)):
+            counter.run(Batch.of(x, y)[part], phases)
+            spikes = counter.machine.take_spikes()
+            sent.update(spikes.priming)
+            sent.update({port: int(counts.sum()) for port, counts in spikes.relaxation.items()})
+            updates += _updates(counter) if "learn" in phases else 0
+        reached = sum(sent[s.source, s.port] * _reach(graph, s) for s in graph.synapses())
+        ticks = sum(graph.stages[phase].ticks for phase in phases)
+        yield Activity(run, len(x), ticks, *(n / len(x) for n in (sent.total(), reached, updates)))
+
+
+def _reach(graph: Graph, synapse: Synapse) -> float:
+    c = synapse.connection
+    return c.operator.outputs * c.fan_in / graph.network.layer(synapse.source).size
+
+
+def _updates(engine: FixedPointEngine) -> int:
+    """A rule runs where `pre` is not 0, and in every bias."""
+    total = 0
+    for rule in engine.graph.plasticity.values():
+        pre, post = rule.update.pre, engine.machine.read(*rule.update.post)
+        active = np.count_nonzero(engine.machine.read(*pre)) if pre else len(post)
+        total += int(active) * post.shape[1]
+    return total

@@ -1,0 +1,297 @@
+"""Running any fixed-point machine on real values: formats, rounding, and widening on overflow."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.backend.engine import Engine, Setup
+from diffpc_compiler.backend.optimizer import KernelOptimizer, Optimizer, OuterProduct
+from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
+from diffpc_compiler.backend.tensors import LARGEST, Tensors
+from diffpc_compiler.errors import Overflow, RunError
+from diffpc_compiler.formats import Formats
+from diffpc_compiler.formats.choose import Family, choose_formats, widen
+from diffpc_compiler.formats.weights import quantize
+from diffpc_compiler.ir import INFERENCE, PHASES, Graph, Name, Phase
+from diffpc_compiler.network import Connection
+from diffpc_compiler.passes import lower
+from diffpc_compiler.runtime import Batch, Binder, Factors, Integers, Machine, Predict, Spikes
+from diffpc_compiler.runtime.scores import output_errors
+from diffpc_compiler.support.caching import cached_property
+
+MOST_HEADROOM = 24
+"""A format widens by itself up to a range of ±2**MOST_HEADROOM."""
+FAMILIES: tuple[Family, ...] = ("feedback", "state")
+
+
+class Trainer(ABC):
+    """A target's own way to learn many batches, to the same bits as `Engine.learn`."""
+
+    @abstractmethod
+    def learn(self, span: Batch, rates: Sequence[float]) -> NDArray[np.float64]:
+        """As `Engine.learn_span`, but it stops before a batch that fails."""
+
+
+class Backend(Protocol):
+    """What an engine uses of its `FixedPointTarget`."""
+
+    def machine(self, graph: Graph) -> Machine: ...
+    def check(self, graph: Graph) -> None: ...
+    def trainer(self, engine: "FixedPointEngine", optimizer: KernelOptimizer) -> Trainer | None: ...
+
+
+class FixedPointEngine(Engine):
+    formats: Formats
+    _factors: tuple[object, Factors]
+
+    def __init__(self, target: Backend, setup: Setup) -> None:
+        super().__init__(setup)
+        self.target = target
+        shapes = setup.network.parameter_shapes()
+        weights = setup.network.weight_shapes()
+        self.integers = Tensors(shapes, {n: np.int16 if n in weights else np.int64 for n in shapes})
+        self.headroom: dict[tuple[str, Family], int] = {}
+        self.traffic = super().take_traffic()
+        self._optimizer: Optimizer | None = None
+        self._trainer: Trainer | None = None
+        self.adopt(setup.formats or self._choose())
+        self._quantize()
+
+    @cached_property
+    def machine(self) -> Machine:
+        machine = self.target.machine(self.graph)
+        self._load(machine)
+        return machine
+
+    def weights(self) -> dict[str, NDArray[np.float32]]:
+        formats = self.formats.weights
+        return {
+            name: np.ldexp(integers.astype(np.float32, order="C"), -formats[name].fraction)
+            for name, integers in self.integers.items()
+        }
+
+    def predict(self, batch: Batch) -> NDArray[np.float64]:
+        self.run(batch, INFERENCE)
+        return self.predicted()
+
+    def predict_all(self, x: NDArray[Any]) -> NDArray[np.float64]:
+        if self._predictor is None:
+            return super().predict_all(x)
+        try:
+            outputs = self._predictor(x)
+        except Overflow as overflow:
+            if not self._widen(overflow):
+                raise
+            return self.predict_all(x)
+        self.traffic.samples += len(outputs)
+        return outputs
+
+    @cached_property
+    def _predictor(self) -> Predict | None:
+        return self.machine.predictor(self.binder)
+
+    def predicted(self) -> NDArray[np.float64]:
+        return self.binder.predictions(self.machine.read)
+
+    def relax(self, batch: Batch) -> Run:
+        self._collect()
+        self.run(batch, PHASES)
+        counts, bindings = self._collect().relaxation, self.graph.bindings
+
+        def spikes(port: Name) -> NDArray[np.int64]:
+            silence = np.zeros((len(batch), self.network.layer(port[0]).size))
+            return counts.get(port, silence)[: len(batch)].astype(np.int64)
+
+        return Run(
+            self.binder.real(self.machine.read, bindings.states),
+            self.binder.real(self.machine.read, bindings.errors),
+            {port[0]: spikes(port) for port in bindings.activity_ports.items()},
+            {port[0]: spikes(port) for port in bindings.error_ports.items()},
+        )
+
+    def iterate(self, batch: Batch) -> None:
+        self.run(batch, INFERENCE if batch.y is None else PHASES)
+
+    def sum_updates(
+        self,
+        batch: Batch,
+        gain: float,
+        out: Mapping[str, NDArray[Any]],
+        products: Mapping[Connection, OuterProduct],
+    ) -> None:
+        machine, updates = self.machine, self.graph.bindings.updates
+        machine.sum_updates(updates, self.factors(gain, len(batch), products), out)
+        for c, product in products.items():
+            product.pre[...] = machine.seen(c, updates[c].pre_register)[0]
+            post = machine.read(*updates[c].post)[0, c.neurons]
+            product.post[...] = post * (gain * self.update_steps[c])
+
+    def factors(self, gain: float, samples: int, but: Collection[Connection] = ()) -> Factors:
+        """What turns each sum of integer products into gain times a mean."""
+        if self._factors[0] != (asked := (gain, samples, len(but))):
+            steps = self.update_steps.items()
+            self._factors = asked, {k: gain * step / samples for k, step in steps if k not in but}
+        return self._factors[1]
+
+    def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
+        self._follow(optimizer)
+        super().update(batch, optimizer, rate)
+        self._reload()
+
+    def _reload(self) -> None:
+        """Give the machine the integers that a step has changed."""
+        self.machine.load(self.integers)
+
+    def learn_span(
+        self, span: Batch, optimizer: KernelOptimizer, rates: Sequence[float]
+    ) -> list[NDArray[np.float64]]:
+        if self._follow(optimizer):
+            self._trainer = self.target.trainer(self, optimizer)
+        if self._trainer is None:
+            return super().learn_span(span, optimizer, rates)
+        size, outputs = len(span) // len(rates), np.zeros((0, self.network.output_size))
+        with suppress(Overflow):  # of a target, before anything is learnt
+            outputs = self._trainer.learn(span, rates)
+        self.traffic.samples += len(outputs)
+        if len(outputs) == len(span):
+            return [outputs]
+        self.close()  # the machine may hold sums from the failed batch, which `run` now deals with
+        return [
+            outputs,
+            *super().learn_span(span[len(outputs) :], optimizer, rates[len(outputs) // size :]),
+        ]
+
+    def _follow(self, optimizer: Optimizer) -> bool:
+        """Have the optimiser keep the integers up to date. It says whether that is new."""
+        is_new, self._optimizer = self._optimizer is not optimizer, optimizer
+        if is_new:
+            optimizer.round_into(self.integers, self.formats.weights)
+        return is_new
+
+    def energies(self, batch: Batch) -> tuple[float, float]:
+        def energy(errors: NDArray[Any]) -> float:
+            return float(np.einsum("ij,ij", errors, errors, dtype=np.float64))
+
+        network, errors = self.network, self.graph.bindings.errors.items()
+        before = energy(
+            output_errors(network, self.predicted(), batch.targets(network.output_size))
+        )
+        # An error below a threshold is beyond what the spikes can resolve.
+        noise = len(batch) * network.output_size * network.settings.schedule.thresholds(1)[-1] ** 2
+        after = sum(
+            energy(self.machine.read(*e)) * self.binder.formats[e].step ** 2 for e in errors
+        )
+        return before + noise, after
+
+    def take_traffic(self) -> Traffic:
+        self._collect()
+        traffic, self.traffic = self.traffic, super().take_traffic()
+        return traffic
+
+    def review(self) -> None:
+        if (formats := self._choose()) != self.formats:
+            self.adopt(formats)
+        self._quantize()
+
+    def take_after(self, other: Engine) -> None:
+        assert isinstance(other, FixedPointEngine)
+        super().take_after(other)
+        self.headroom = dict(other.headroom)
+
+    def close(self) -> None:
+        self._optimizer = self._trainer = None
+        vars(self).pop("_predictor", None)
+        if "machine" in vars(self):
+            self._collect()
+            vars(self).pop("machine").close()
+
+    def feed(self, batch: Batch, phases: Sequence[Phase]) -> Mapping[Name, Integers]:
+        """Set the machine's input registers, and return them."""
+        registers = self.machine.inputs(len(batch))
+        self.binder.feed(registers, batch, phases)
+        return registers
+
+    def run(self, batch: Batch, phases: Sequence[Phase]) -> None:
+        """Run the batch, widening any format that overflows unless the user has fixed it."""
+        while True:
+            try:
+                self.feed(batch, phases)
+                self.machine.run(len(batch), phases)
+            except Overflow as overflow:
+                if not self._widen(overflow):
+                    raise
+            else:
+                self.traffic.samples += len(batch)
+                return
+
+    def _widen(self, overflow: Overflow) -> bool:
+        """Widen the format that the register follows, if there is one and it may be widened."""
+        layer, register = overflow.layer, overflow.register
+        if self.network.settings.quantize.state or self.network.layer(layer).role == "input":
+            return False
+        format = self.graph.core(layer).formats.get(register)
+        if format is None or (room := format.bits - format.fraction + 1) > MOST_HEADROOM:
+            return False
+        for family in FAMILIES:
+            if getattr(self.formats.layers[layer], family) != format:
+                continue
+            headroom = self.headroom | {(layer, family): room}
+            formats = widen(self.network, self.formats, headroom)
+            # Two formats may be equal by chance, so see whether the register really grows.
+            graph = lower(self.network, formats, self.setup.passes, verify_each=False)
+            if graph.core(layer).formats.get(register) != format:
+                self.headroom = headroom
+                self.adopt(formats)
+                return True
+        return False
+
+    def _choose(self) -> Formats:
+        for name, values in self.parameters.flat.items():
+            if not -LARGEST < values.min() <= values.max() < LARGEST:
+                raise RunError(f"'{name}' has grown without bound. Lower learn.lr")
+        peak = self.setup.preparation.peak
+        return choose_formats(self.network, self.parameters, peak, self.headroom)
+
+    def adopt(self, formats: Formats) -> None:
+        is_first = "graph" not in vars(self)  # after that, only the numbers in the graph change
+        graph = lower(self.network, formats, self.setup.passes, verify_each=is_first)
+        self.target.check(graph)
+        self.close()
+        self.formats, self.graph, bindings = formats, graph, graph.bindings
+        bound = {name: graph.format(name) for name in (*bindings.fed(), *bindings.read())}
+        self.binder = Binder(self.network, bindings, bound, self.sampler)
+        self.update_steps: Factors = {
+            key: math.prod(bound[name].step for name in update if name)
+            / (key.divisor if isinstance(key, Connection) else 1)
+            for key, update in bindings.updates.items()
+        }
+        """What 1 is worth in each sum of integer products."""
+        self._factors = None, {}
+
+    def _quantize(self) -> None:
+        for name, values in self.parameters.flat.items():
+            self.integers.flat[name][...] = quantize(values, self.formats.weights[name])
+        if "machine" in vars(self):
+            self._load(self.machine)
+
+    def _load(self, machine: Machine) -> None:
+        machine.load(self.integers)
+
+    def _collect(self) -> Spikes:
+        """Add the machine's spike counts to the traffic."""
+        spikes = self.machine.take_spikes() if "machine" in vars(self) else Spikes({}, {})
+        for (layer, _), count in spikes.priming.items():
+            formats = self.formats.layers[layer]
+            graded = formats.state.bits - formats.state.fraction + formats.activity_grid
+            bits = graded if self.network.settings.prime.kind == "graded" else TERNARY_BITS
+            self.traffic.priming_bits[layer] += bits * count
+        for port, counts in spikes.relaxation.items():
+            is_error = self.graph.bindings.is_error(port)
+            totals = self.traffic.error_spikes if is_error else self.traffic.activity_spikes
+            totals[port[0]] += int(counts.sum())
+        return spikes

@@ -1,0 +1,83 @@
+"""`learn local`: the machine changes its own weights, and the host only reads them back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.backend.engine import Engine, Setup
+from diffpc_compiler.backend.fixed_point import Backend, FixedPointEngine
+from diffpc_compiler.backend.optimizer import KernelOptimizer, Optimizer
+from diffpc_compiler.formats import RATE_BITS
+from diffpc_compiler.formats.weights import quantize
+from diffpc_compiler.ir import evaluate
+from diffpc_compiler.runtime import Batch, Integers, Machine
+
+
+def plastic_rate(rate: float, optimizer: Optimizer) -> int:
+    """The learning rate as a plasticity rule reads it."""
+    return round((1 << RATE_BITS) * rate / optimizer.settings.lr)
+
+
+class LocalEngine(FixedPointEngine):
+    """`parameters` only mirror the stored integers, so that a model file can hold them."""
+
+    def __init__(self, target: Backend, setup: Setup) -> None:
+        self._stored: dict[str, Integers] = {}
+        self._is_ahead = False
+        super().__init__(target, setup)
+
+    def weights(self) -> dict[str, NDArray[np.float32]]:
+        self.flush()
+        return super().weights()
+
+    def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
+        assert len(batch) == 1
+        assert batch.keys is not None
+        self._is_ahead = True
+        self.machine.adapt(int(batch.keys[0]), plastic_rate(rate, optimizer))
+
+    def learn_span(
+        self, span: Batch, optimizer: KernelOptimizer, rates: Sequence[float]
+    ) -> list[NDArray[np.float64]]:
+        self._is_ahead = True
+        return super().learn_span(span, optimizer, rates)
+
+    def flush(self) -> None:
+        if self._is_ahead:
+            self._is_ahead = False
+            for name, stored in self.machine.stored().items():
+                self.parameters[name][...] = stored * self.graph.plasticity[name].format.step
+                self.keep(name, np.array(stored, np.int64))
+
+    def review(self) -> None:
+        """A synapse cannot rescale itself, so formats stay as they were chosen."""
+        self.flush()
+
+    def take_after(self, other: Engine) -> None:
+        """A stored integer may be too long for its float32 mirror."""
+        assert isinstance(other, LocalEngine)
+        super().take_after(other)
+        for name, stored in other._stored.items():
+            self.keep(name, stored.copy())
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            super().close()
+
+    def _quantize(self) -> None:
+        for name, plasticity in self.graph.plasticity.items():
+            limit = self.formats.weights[name].limit << plasticity.constants["hidden_bits"]
+            stored = quantize(self.parameters[name], plasticity.format).astype(np.int64)
+            self.keep(name, stored.clip(-limit, limit))
+
+    def keep(self, name: str, stored: Integers) -> None:
+        """Take these as the integers that the synapses of `name` store."""
+        plasticity, self._stored[name] = self.graph.plasticity[name], stored
+        self.integers[name][...] = evaluate(plasticity.used, {"w": stored, **plasticity.constants})
+
+    def _load(self, machine: Machine) -> None:
+        super()._load(machine)
+        machine.store(self._stored)

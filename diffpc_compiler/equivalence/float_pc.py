@@ -1,0 +1,181 @@
+"""Float predictive coding, and backprop beside it.
+
+This is the oracle that the fixed-point targets are checked against, so it imports only
+NumPy and `network`. With ε_l = x_l − (b_l + W_l · φ(x_below)), the energy is E = ½ Σ ‖ε_l‖².
+"""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.network import Connection, Layer, Network, Winners
+
+Rule: TypeAlias = Literal["lagged", "eq7", "backprop"]
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+
+class Cycle(NamedTuple):
+    """The end of one cycle of relaxation."""
+
+    states: Arrays
+    errors: Arrays
+    steps: Arrays
+    """What γ multiplied, in each hidden layer."""
+
+
+@dataclass(frozen=True)
+class FloatNetwork:
+    """A network with its weights, and one batch's dropout gains and max-pool winners."""
+
+    network: Network
+    weights: Mapping[str, NDArray[Any]]
+    gains: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    winners: dict[Connection, Winners] = field(default_factory=dict)
+
+    def phi(self, layer: Layer, x: NDArray[Any]) -> NDArray[Any]:
+        x = layer.activation.value(x)
+        return x * self.gains[layer.name] if layer.name in self.gains else x
+
+    def slope(self, layer: Layer, x: NDArray[Any], gates: Arrays | None = None) -> NDArray[Any]:
+        """φ′(x), which is 0 at a kink."""
+        inside = gates[layer.name] if gates else layer.activation.slope(x)
+        slope: NDArray[Any] = inside * self.gains.get(layer.name, x.dtype.type(1))
+        return slope
+
+    def activity(self, connection: Connection, states: Arrays) -> NDArray[Any]:
+        return self.phi(self.network.layer(connection.source), states[connection.source])
+
+    def prediction(self, layer: Layer, states: Arrays) -> NDArray[Any]:
+        """b + Σ W · φ(x_below)"""
+        x = next(iter(states.values()))
+        total = np.zeros((len(x), layer.size), x.dtype)
+        for bias in layer.biases:
+            bias.add_to(total, self.weights[bias.name])
+        for c in self.network.into(layer.name):
+            drive = c.forward(c.part(self.weights), self.activity(c, states), self.winners[c])
+            total[:, c.neurons] += drive / c.divisor
+        return total
+
+    def feedback(
+        self, layer: Layer, states: Arrays, errors: Arrays, gates: Arrays | None = None
+    ) -> NDArray[Any]:
+        """φ′(x) · Σ Wᵀ · ε_above"""
+        total = sum(
+            c.transpose(c.part(self.weights), errors[c.target], self.winners[c]) / c.divisor
+            for c in self.network.out_of(layer.name)
+            if errors[c.target].any()
+        )
+        return np.asarray(self.slope(layer, states[layer.name], gates) * total)
+
+    def forward(self, x: NDArray[Any]) -> Arrays:
+        """Priming. It also chooses the winners of each max-pool that has none yet."""
+        states = {
+            layer.name: x[:, self.network.columns[layer.name]] for layer in self.network.inputs
+        }
+        for layer in self.network.predicted:
+            for c in self.network.into(layer.name):
+                if c not in self.winners:
+                    self.winners[c] = c.choose(self.activity(c, states)) if c.pool else None
+            states[layer.name] = self.prediction(layer, states)
+        return states
+
+    def outputs(self, states: Arrays) -> NDArray[Any]:
+        """The outputs' states, end to end."""
+        return np.concatenate([states[layer.name] for layer in self.network.outputs], axis=1)
+
+    def clamped(self, predictions: Arrays, y: NDArray[Any]) -> Arrays:
+        """The state at which each output's loss holds it."""
+        return {
+            each.name: each.loss.clamp(
+                predictions[each.name], y[:, self.network.columns[each.name]]
+            )
+            for each in self.network.outputs
+        }
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.network.settings.infer.predictions == "fixed"
+
+    def seen(self, states: Arrays, primed: Arrays) -> Arrays:
+        """The states at which φ′, and the φ(x) of a weight update, are taken."""
+        return primed if self.is_fixed else states
+
+    def predictions(self, states: Arrays, primed: Arrays) -> Arrays:
+        """Each layer's prediction. It keeps its primed value until a layer below has moved."""
+        if self.is_fixed:
+            return {layer.name: primed[layer.name] for layer in self.network.predicted}
+        moved = {n for n, x in states.items() if x is not primed[n] and (x != primed[n]).any()}
+        return {
+            layer.name: self.prediction(layer, states)
+            if any(c.source in moved for c in self.network.into(layer.name))
+            else primed[layer.name]
+            for layer in self.network.predicted
+        }
+
+    def cycles(
+        self,
+        primed: Arrays,
+        y: NDArray[Any],
+        rule: Rule = "lagged",
+        *,
+        start: Arrays | None = None,
+        gates: Sequence[Arrays] | None = None,
+    ) -> Iterator[Cycle]:
+        """Each cycle's x += γ · (x_F − x + φ′(x) · Wᵀ · ε_above).
+
+        In `eq7`, ε is that of the current states. In `lagged`, as in DiffPC, each layer's ε is
+        latched just after its own step, against a prediction from before the step below.
+        `start` replaces the primed states of some hidden layers. `gates` says for each cycle
+        where each hidden layer's φ′ is not 0, in place of what its own states say.
+        """
+        schedule, hidden = self.network.settings.schedule, self.network.hidden
+        states = primed | (start or {}) | self.clamped(primed, y)
+        errors = {layer.name: 0 * primed[layer.name] for layer in self.network.predicted}
+        for number in range(schedule.cycles):
+            seen, predicted, steps = self.seen(states, primed), self.predictions(states, primed), {}
+            if rule == "eq7":
+                errors = {name: states[name] - x_F for name, x_F in predicted.items()}
+            for layer in hidden:
+                pull = self.feedback(layer, seen, errors, gates[number] if gates else None)
+                steps[layer.name] = predicted[layer.name] - states[layer.name] + pull
+            moved = {h.name: states[h.name] + self.network.gamma(h) * steps[h.name] for h in hidden}
+            states = states | moved | self.clamped(predicted, y)
+            errors = {name: states[name] - x_F for name, x_F in predicted.items()}
+            yield Cycle(states, errors, steps)
+
+    def relax(
+        self, primed: Arrays, y: NDArray[Any], rule: Rule, start: Arrays | None = None
+    ) -> tuple[Arrays, Arrays]:
+        """The states and errors after the last of `cycles`, or backprop's errors."""
+        if rule == "backprop":
+            errors = {layer.name: 0 * primed[layer.name] for layer in self.network.predicted}
+            errors |= {name: x - primed[name] for name, x in self.clamped(primed, y).items()}
+            for layer in reversed(self.network.hidden):
+                errors[layer.name] = self.feedback(layer, primed, errors)
+            return primed, errors
+        states, errors, _ = deque(self.cycles(primed, y, rule, start=start), maxlen=1)[0]
+        if rule == "eq7":
+            errors = {n: states[n] - x_F for n, x_F in self.predictions(states, primed).items()}
+        return states, errors
+
+    def gradients(
+        self, states: Arrays, errors: Arrays, connections: Sequence[Connection] | None = None
+    ) -> Arrays:
+        """∂E/∂W = −ε · φ(x_below)ᵀ, for these connections or all, and ∂E/∂b = −ε, as means."""
+        chosen = [
+            c
+            for c in (self.network.connections if connections is None else connections)
+            if c.weight
+        ]
+        gradients = {c.weight: np.zeros_like(self.weights[c.weight]) for c in chosen if c.weight}
+        slopes = {name: error / -len(error) for name, error in errors.items()}
+        for c in chosen:
+            outer = c.outer(slopes[c.target] / c.divisor, self.activity(c, states), self.winners[c])
+            c.part(gradients)[...] += outer
+        for layer in self.network.layers:
+            gradients |= {bias.name: bias.collect(slopes[layer.name]) for bias in layer.biases}
+        return gradients

@@ -1,0 +1,114 @@
+"""The `float` target, which runs the oracle in place of a machine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.backend import Engine, Setup, Target
+from diffpc_compiler.backend.optimizer import OuterProduct
+from diffpc_compiler.backend.results import Run
+from diffpc_compiler.equivalence.float_pc import Arrays, FloatNetwork, Rule
+from diffpc_compiler.errors import CompileError
+from diffpc_compiler.network import Connection
+from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.scores import output_errors
+from diffpc_compiler.support.plugins import unknown
+
+
+@dataclass(frozen=True)
+class FloatTarget(Target):
+    name = "float"
+    rule: Rule = "lagged"
+
+    def engine(self, setup: Setup) -> Engine:
+        if self.rule not in get_args(Rule):
+            raise CompileError(unknown("rule", self.rule, get_args(Rule)))
+        return FloatEngine(setup, self.rule)
+
+
+class FloatEngine(Engine):
+    """Trains in float32, and predicts and relaxes in float64."""
+
+    _relaxed: tuple[FloatNetwork, Arrays, Arrays]
+    """The last iteration's network, the states that its update sees, and its errors."""
+
+    def __init__(self, setup: Setup, rule: Rule) -> None:
+        super().__init__(setup)
+        self.rule: Rule = rule
+        self._predicted, self._errors = np.zeros((0, 0)), Arrays()
+
+    def weights(self) -> dict[str, NDArray[np.float32]]:
+        return {name: values.copy(order="C") for name, values in self.parameters.items()}
+
+    def predict(self, batch: Batch) -> NDArray[np.float64]:
+        self.prime(batch, np.float64)
+        return self._predicted
+
+    def relax(self, batch: Batch) -> Run:
+        states, errors = self._settle(batch, *self.prime(batch, np.float64))
+        silence = [{n: np.zeros(x.shape, np.int64) for n, x in d.items()} for d in (states, errors)]
+        return Run(states, errors, *silence)
+
+    def iterate(self, batch: Batch) -> None:
+        network, primed = self.prime(batch, np.float32)
+        if batch.y is not None:
+            states, errors = self._settle(batch, network, primed)
+            self._relaxed = network, network.seen(states, primed), errors
+
+    @np.errstate(all="ignore")  # a divergence is reported, not warned of
+    def sum_updates(
+        self,
+        batch: Batch,
+        gain: float,
+        out: Mapping[str, NDArray[Any]],
+        products: Mapping[Connection, OuterProduct],
+    ) -> None:
+        network, states, errors = self._relaxed
+        whole = [c for c in self.network.connections if c not in products]
+        for name, gradient in network.gradients(states, errors, whole).items():
+            np.multiply(gradient, -gain, out=out[name])
+        for c, product in products.items():
+            product.pre[...] = c.pooled(network.activity(c, states), network.winners[c])[0]
+            product.post[...] = errors[c.target][0, c.neurons] * (gain / c.divisor)
+
+    def predicted(self) -> NDArray[np.float64]:
+        return self._predicted
+
+    @np.errstate(all="ignore")
+    def energies(self, batch: Batch) -> tuple[float, float]:
+        if self.rule == "backprop":  # which has no relaxation to diverge
+            return 0.0, 0.0
+        first = output_errors(
+            self.network, self._predicted, batch.targets(self.network.output_size)
+        )
+        return float(np.vdot(first, first)), sum(
+            float(np.vdot(e, e)) for e in self._errors.values()
+        )
+
+    def prime(self, batch: Batch, dtype: Any) -> tuple[FloatNetwork, Arrays]:
+        gains: Arrays = {}
+        for layer in self.network.layers:
+            if layer.dropout and batch.keys is not None:
+                kept = np.empty((len(batch), layer.size), np.int32)
+                self.sampler.gains(batch, layer, kept)
+                gains[layer.name] = (kept != 0).astype(dtype) / (1 - layer.dropout)
+        weights = {name: w.astype(dtype, copy=False) for name, w in self.parameters.items()}
+        network = FloatNetwork(self.network, weights, gains)
+        primed = network.forward(self.sampler.floats(batch).astype(dtype, copy=False))
+        self._predicted = network.outputs(primed).astype(np.float64, copy=False)
+        return network, primed
+
+    @np.errstate(all="ignore")
+    def _settle(self, batch: Batch, network: FloatNetwork, primed: Arrays) -> tuple[Arrays, Arrays]:
+        y = batch.targets(self.network.output_size).astype(next(iter(primed.values())).dtype)
+        states, self._errors = self._relax(network, primed, y)
+        return states, self._errors
+
+    def _relax(
+        self, network: FloatNetwork, primed: Arrays, y: NDArray[Any]
+    ) -> tuple[Arrays, Arrays]:
+        """The states and errors after relaxing towards the targets."""
+        return network.relax(primed, y, self.rule)

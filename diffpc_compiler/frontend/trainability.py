@@ -1,0 +1,81 @@
+"""Schedules that would run, but could only give a bad model."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from diffpc_compiler.errors import CompileError, DataError
+from diffpc_compiler.network import Network
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+LEAST_REACH = 0.25
+"""Relaxation's spikes must be able to carry this much of an error of 1."""
+
+
+def check_trainable(network: Network) -> None:
+    """Raise `CompileError`, with the setting to change, if the schedule cannot do its job."""
+    for check in (errors_reach_every_layer, thresholds_suit_the_values, priming_reaches_the_output):
+        if problem := check(network):
+            raise CompileError(problem)
+
+
+def errors_reach_every_layer(network: Network) -> str | None:
+    hops = {layer.name: 0 for layer in network.outputs}
+    for layer in reversed(network.hidden):
+        hops[layer.name] = 1 + min(hops[c.target] for c in network.out_of(layer.name))
+    furthest, cycles = max(hops, key=lambda name: hops[name]), network.settings.schedule.cycles
+    if hops[furthest] < cycles:
+        return None
+    return (
+        f"{network.at('schedule') or network.at(furthest)}an error crosses one connection a cycle, "
+        f"so in {cycles} it never reaches layer '{furthest}'. "
+        f"Raise schedule.cycles to {2 * hops[furthest] + 2} or more"
+    )
+
+
+def thresholds_suit_the_values(network: Network) -> str | None:
+    schedule = network.settings.schedule
+    thresholds = schedule.thresholds(schedule.cycles)
+    size = "schedule.c" if schedule.kind == "constant_decay" else "schedule.m"
+    for layer in network.hidden:
+        scale = 1 if network.settings.standardize else max(1, *map(abs, network.input_range))
+        bound = layer.activation.bounds[1]
+        if min(thresholds) >= (largest := bound if bound < math.inf else scale):
+            return (
+                f"{network.at('schedule') or network.at(layer.name)}the finest threshold, "
+                f"{min(thresholds):g}, cannot resolve the activations of layer '{layer.name}', "
+                f"which are about {largest:g} at most. Lower {size}, or raise schedule.n"
+            )
+    if network.hidden and sum(thresholds) < LEAST_REACH:
+        return (
+            f"{network.at('schedule')}all of relaxation's spikes add up to {sum(thresholds):.3g}, "
+            f"too little to cover the activations and errors. Raise {size} or schedule.cycles"
+        )
+    return None
+
+
+def priming_reaches_the_output(network: Network) -> str | None:
+    prime, depth = network.settings.prime, network.depth
+    if prime.kind == "graded" or prime.cycles >= depth:
+        return None
+    return (
+        f"{network.at('prime')}ternary priming crosses one connection a cycle, so in "
+        f"{prime.cycles} it cannot cover all {depth}. Raise prime.cycles, or use `prime graded`"
+    )
+
+
+def check_targets(network: Network, y: NDArray[Any] | None) -> None:
+    """Errors smaller than the finest threshold send no spike, and teach hidden layers nothing."""
+    if y is None or y.ndim == 1 or not network.hidden:
+        return
+    schedule = network.settings.schedule
+    scale = network.output.error_scale or schedule.error_scale or 1
+    finest, spread = scale * min(schedule.thresholds(schedule.cycles)), (y.max(0) - y.min(0)).max()
+    if 0 < spread < finest and len(y) >= 32:
+        raise DataError(
+            f"the targets vary by {spread:.3g} at most, which is less than the finest error spike, "
+            f"{finest:g}. Scale the targets up, or raise schedule.n"
+        )

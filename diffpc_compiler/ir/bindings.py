@@ -1,0 +1,74 @@
+"""Bindings: the contract between a graph and its host.
+
+The passes that make a register declare here what it is for. Engines, streams, targets and emitted
+code look registers up here, so a pass may rename or replace any of them.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from diffpc_compiler.ir.phases import Phase
+from diffpc_compiler.network import Bias, Connection
+
+Name: TypeAlias = tuple[str, str]
+"""A layer, and one of its registers or ports."""
+ByLayer: TypeAlias = Mapping[str, str]
+"""A register or a port of each of some layers."""
+
+
+class Clamp(NamedTuple):
+    """The register that takes a layer's target, in any run that reaches `phase`."""
+
+    register: str
+    phase: Phase
+
+
+class Update(NamedTuple):
+    """The two registers whose product, post · preᵀ, changes a weight. A bias has no `pre`."""
+
+    pre: Name | None
+    post: Name
+
+    @property
+    def pre_register(self) -> str:
+        """That of a weight, whose connection says which layer it is in."""
+        assert self.pre
+        return self.pre[1]
+
+
+@dataclass(frozen=True)
+class Bindings:
+    # What the host feeds before a run.
+    inputs: ByLayer = field(default_factory=dict)
+    gains: ByLayer = field(default_factory=dict)
+    """Dropout's factor on each neuron."""
+    clamps: Mapping[str, Clamp] = field(default_factory=dict)
+    corrections: ByLayer = field(default_factory=dict)
+    """In a stream, what the last update adds to a prediction that is carried over."""
+
+    # What it reads afterwards.
+    predictions: ByLayer = field(default_factory=dict)
+    """Each output as priming left it."""
+    states: ByLayer = field(default_factory=dict)
+    errors: ByLayer = field(default_factory=dict)
+    sent: ByLayer = field(default_factory=dict)
+    """In a stream, the total worth of the activity spikes that a neuron has sent."""
+    updates: Mapping[Connection | Bias, Update] = field(default_factory=dict)
+
+    # How it classes the spikes that it counts. A pass's own ports count as activity.
+    activity_ports: ByLayer = field(default_factory=dict)
+    error_ports: ByLayer = field(default_factory=dict)
+
+    def fed(self) -> Iterator[Name]:
+        for registers in (self.inputs, self.gains, self.corrections):
+            yield from registers.items()
+        yield from ((layer, clamp.register) for layer, clamp in self.clamps.items())
+
+    def read(self) -> Iterator[Name]:
+        for registers in (self.predictions, self.states, self.errors, self.sent):
+            yield from registers.items()
+        yield from (name for update in self.updates.values() for name in update if name)
+
+    def is_error(self, port: Name) -> bool:
+        return self.error_ports.get(port[0]) == port[1]

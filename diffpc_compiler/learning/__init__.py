@@ -1,0 +1,1 @@
+"""Learning, by batches or from a stream: one loop, and the kinds of optimiser."""

@@ -1,0 +1,192 @@
+"""Taking a stream through clips: object after object, or task after task."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from diffpc_compiler.data import as_inputs
+from diffpc_compiler.data.clips import Clip, Clips
+from diffpc_compiler.data.conform import as_float
+from diffpc_compiler.data.labels import UNLABELLED
+from diffpc_compiler.data.reading import reading
+from diffpc_compiler.data.samples import Array
+from diffpc_compiler.errors import DataError
+from diffpc_compiler.learning.course import Course
+from diffpc_compiler.learning.learner import Learner
+from diffpc_compiler.learning.loop import train
+from diffpc_compiler.learning.stream import THRESHOLD, Frame, Stream
+from diffpc_compiler.network import Network
+from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.scores import Score
+
+PATIENCE = 10
+"""After this many bad frames in a row, the fault is not the frames'."""
+SAMPLE = 256
+"""The frames that are scored together, and about as many set the standardising."""
+
+
+@dataclass
+class FrameReader:
+    """Reads frames for a network. It skips those that it cannot use, and tells of each once."""
+
+    network: Network
+    tell: Callable[[str], None] = lambda problem: None
+    skipped: list[str] = field(default_factory=list)
+    _in_a_row: int = 0
+
+    def frames(self, clip: Clip) -> Iterator[tuple[Array, Array | None]]:
+        """Each frame, as `[1, size]`, with its label if it has one."""
+        for index in range(len(clip)):
+            try:
+                with reading(clip.place(index)):
+                    frame = as_inputs(clip.frame(index)[None], self.network)
+            except DataError as error:
+                self._skip(clip.place(index), error)
+            else:
+                self._in_a_row = 0
+                yield frame, clip.label(index)
+
+    def _skip(self, place: str, error: DataError) -> None:
+        self._in_a_row += 1
+        if self._in_a_row == PATIENCE:
+            raise DataError(f"{PATIENCE} frames in a row could not be used. {error}") from None
+        if place not in self.skipped:
+            self.skipped.append(place)
+            self.tell(f"skipped {error}")
+
+
+@dataclass
+class Tally:
+    """What some frames scored before they were learnt, and what they cost."""
+
+    frames: int = 0
+    score: Score = field(default_factory=Score)
+    costs: Counter[str] = field(default_factory=Counter)
+    seconds: float = 0.0
+    longest: float = 0.0
+    test: Score | None = None
+    """The held-out frames' score afterwards."""
+
+    def add(self, frame: Frame) -> None:
+        self.frames, self.seconds = self.frames + 1, self.seconds + frame.seconds
+        self.longest = max(self.longest, frame.seconds)
+        self.costs["steps"] += frame.steps
+        self.costs["weight_updates"] += frame.updates
+        for kind, count in zip(frame.spikes._fields, frame.spikes, strict=True):
+            self.costs[f"{kind}_spikes"] += count
+
+
+@dataclass
+class ClipTrainer:
+    """Trains a stream on clips. It is the `Curriculum` of each task in turn."""
+
+    model: Learner
+    reader: FrameReader
+    threshold: float = THRESHOLD
+    shuffle: bool = True
+    """Whether each epoch takes the clips in a new order. Frames always keep theirs."""
+    on_epoch: Callable[[Tally], None] = lambda tally: None
+    tallies: list[Tally] = field(default_factory=list)
+    """One for each epoch, of all tasks."""
+    has_learnt: bool = False
+    course: Course = field(init=False)
+
+    def learn(self, clips: Clips, epochs: int) -> None:
+        self._standardize(clips.train)
+        self._clips, self._random = clips, np.random.default_rng(self.model.seed)
+        settings = replace(self.model.network.settings.learn, warmup=0)
+        self.course = Course(settings, epochs, len(clips.train))
+        with Stream(self.model, self.threshold) as self._stream:
+            train(self, self.on_epoch)
+
+    def learn_epoch(self, should_stop: Callable[[], bool]) -> None:
+        """The rate decays between epochs, not within one, which would favour the first clips."""
+        self._stream.rate, self._tally, clips = self.course.rate(), Tally(), self._clips.train
+        for number in self._random.permutation(len(clips)) if self.shuffle else range(len(clips)):
+            self._learn_clip(self._stream, clips[number], self._tally)
+            self.course.done += 1
+
+    def end_epoch(self) -> Tally:
+        if not self._tally.frames:
+            raise DataError("none of the training frames could be used")
+        self._tally.test = self.score(self._clips.test)
+        self.tallies.append(self._tally)
+        return self._tally
+
+    def learn_tasks(self, tasks: Sequence[Clips], epochs: int) -> list[list[float | None]]:
+        """One task after another. Row k is the accuracy on every task after learning task k."""
+        self._standardize([clip for task in tasks for clip in task.train])
+        rows = []
+        for task in tasks:
+            self.learn(task, epochs)
+            scores = [self.score(each.test) for each in tasks]
+            rows.append([score.accuracy if score else None for score in scores])
+        return rows
+
+    def score(self, clips: Sequence[Clip]) -> Score | None:
+        """The model's own score on the labelled frames, so nothing carried can help it."""
+        total = Score()
+        for clip in clips:
+            for start in range(0, len(clip), SAMPLE):
+                frames = self.reader.frames(clip[start : start + SAMPLE])
+                if pairs := [(as_float(x), y) for x, y in frames if y is not None]:
+                    x, y = zip(*pairs, strict=True)
+                    total += self.model.score(Batch.of(np.concatenate(x), np.array(y)))
+        return total if total.samples else None
+
+    def _learn_clip(self, stream: Stream, clip: Clip, tally: Tally) -> None:
+        stream.reset()
+        for frame, label in self.reader.frames(clip):
+            outputs = stream.step(frame[0], label)
+            assert stream.last
+            tally.add(stream.last)
+            self.has_learnt |= label is not None
+            if label is not None:
+                tally.score += Score.of(self.model.network, outputs.reshape(1, -1), label[None])
+
+    def _standardize(self, clips: Sequence[Clip]) -> None:
+        model = self.model
+        if model.network.settings.standardize and not model.setup.preparation.standardized:
+            stride = -(-sum(map(len, clips)) // SAMPLE)
+            chosen = [clip[::stride] for clip in clips[:: -(-len(clips) // SAMPLE)]]
+            if x := [as_float(frame) for clip in chosen for frame, _ in self.reader.frames(clip)]:
+                model.standardize(Batch.of(np.concatenate(x)))
+
+
+def split_tasks(clips: Clips, count: int) -> list[Clips]:
+    """The classes in order, dealt into `count` tasks whose sizes differ by one at most."""
+    if any(clip.y.ndim > 1 for clip in clips.train):
+        raise DataError("tasks are groups of classes; give class numbers, not targets")
+    classes = np.setdiff1d(np.concatenate([clip.y for clip in clips.train]), [UNLABELLED])
+    if count > len(classes):
+        raise DataError(f"{len(classes)} classes cannot make {count} tasks; ask for fewer")
+    if not clips.test:
+        raise DataError("tasks are scored on held-out frames, and there are none; hold some out")
+
+    def of(task: Array, part: Sequence[Clip]) -> list[Clip]:
+        chosen = (clip for clip in part if np.isin(clip.y, task).any())
+        return [clip[np.isin(clip.y, [*task, UNLABELLED])] for clip in chosen]
+
+    return [
+        Clips(of(task, clips.train), of(task, clips.test), clips.classes)
+        for task in np.array_split(classes, count)
+    ]
+
+
+def forgetting(rows: Sequence[Sequence[float | None]]) -> float | None:
+    """How far each task but the last ends below its best accuracy since it was learnt."""
+    matrix = np.array(rows, float)
+    drops = [matrix[k:-1, k].max() - matrix[-1, k] for k in range(len(rows) - 1)]
+    known = [float(drop) for drop in drops if not np.isnan(drop)]
+    return sum(known) / len(known) if known else None
+
+
+def per_frame(tallies: Sequence[Tally]) -> dict[str, float]:
+    """The mean of each cost over all the frames."""
+    frames = sum(tally.frames for tally in tallies)
+    means = {name: sum(t.costs[name] for t in tallies) / frames for name in tallies[0].costs}
+    return means | {"seconds": sum(tally.seconds for tally in tallies) / frames}

@@ -1,0 +1,130 @@
+"""`Stream`: a model that learns from one frame at a time."""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.backend import FixedPointTarget
+from diffpc_compiler.data.conform import as_inputs, as_numbers, as_targets
+from diffpc_compiler.equivalence.float_target import FloatTarget
+from diffpc_compiler.errors import CompileError, DataError
+from diffpc_compiler.frontend.trainability import check_trainable
+from diffpc_compiler.learning.learner import Learner
+from diffpc_compiler.learning.stream_engines import FloatStreamEngine, Sent, SpikingStreamEngine
+from diffpc_compiler.learning.thresholded import ThresholdedSGD
+from diffpc_compiler.runtime import Batch
+
+THRESHOLD = 1e-5
+ONE_ROW = np.zeros(1, np.int64)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What one frame cost."""
+
+    steps: int
+    """Cycles of relaxation."""
+    spikes: Sent
+    updates: int
+    """Weights and biases that changed."""
+    seconds: float
+
+
+class Stream:
+    """Made by `Model.stream`. It learns into the model, and keeps only the last frame's state."""
+
+    def __init__(self, model: Learner, threshold: float = THRESHOLD) -> None:
+        network, settings = model.network, model.network.settings
+        if settings.learn.kind == "local":
+            raise CompileError(
+                f"{network.at('learn')}a stream cannot `learn local`; use `learn sgd`"
+            )
+        if settings.standardize and not model.setup.preparation.standardized:
+            warnings.warn(
+                "frames are not standardised until you call model.prepare(some_frames)",
+                stacklevel=3,
+            )
+        self._model, self._network = model, network
+        self._threshold = _amount("the threshold of an update", threshold)
+        self.rate = settings.learn.lr
+        """The learning rate. It does not decay, but may be set."""
+        self.last: Frame | None = None
+        is_backprop = isinstance(model.target, FloatTarget) and model.target.rule == "backprop"
+        self._steps = 0 if is_backprop else settings.schedule.cycles
+        if not is_backprop:
+            check_trainable(network)
+        self._running: tuple[SpikingStreamEngine | FloatStreamEngine, ThresholdedSGD] | None = None
+        self._revision, self._is_fresh = model.revision, True
+        self._start()
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def step(self, frame: object, label: object = None) -> NDArray[np.float64]:
+        """Predict the outputs for one frame. Then, if it has a label or target, learn from it."""
+        began, network = time.perf_counter(), self._network
+        x = as_inputs(as_numbers(frame, "frame's values")[None], network)
+        y = None if label is None else as_targets(as_numbers(label, "labels")[None], network, 1)
+        batch, rate, updates = Batch(x, y, ONE_ROW), _amount("the rate", self.rate), 0
+        engine, optimizer = self._start()
+        try:
+            engine.iterate(batch)
+            outputs, spikes = engine.predicted(), engine.take_sent()
+            if y is not None:
+                if self._is_fresh:  # a carried state has an energy of its own
+                    engine.check_convergence(batch)
+                self._revision = self._model.revision = self._revision + 1
+                engine.update(batch, optimizer, rate)
+                updates = optimizer.updates
+        except BaseException:
+            self.close()  # the frame is half done, so the next starts afresh from the weights
+            raise
+        self._is_fresh = y is None or network.settings.infer.carry == "none"
+        steps = 0 if y is None else self._steps
+        self.last = Frame(steps, spikes, updates, time.perf_counter() - began)
+        return outputs.reshape(network.output.shape)
+
+    def reset(self) -> None:
+        """Begin a new sequence: forget the last frame, and keep what was learnt."""
+        if self._running:
+            self._running[0].forget()
+        self._is_fresh = True
+
+    def close(self) -> None:
+        """Free its memory and stop any processes. Another `step` begins a new sequence."""
+        running, self._running = self._running, None
+        if running:
+            running[0].close()
+
+    def _start(self) -> tuple[SpikingStreamEngine | FloatStreamEngine, ThresholdedSGD]:
+        """The engine and the optimiser, which are new if anything else has changed the weights."""
+        if self._running and self._revision == self._model.revision:
+            return self._running
+        self.close()
+        target, setup = self._model.target, replace(self._model.setup, formats=None)
+        engine: SpikingStreamEngine | FloatStreamEngine
+        if isinstance(target, FloatTarget):
+            engine = FloatStreamEngine(setup, target.rule)
+        elif isinstance(target, FixedPointTarget):
+            engine = SpikingStreamEngine(target, setup)
+        else:
+            raise CompileError(f"the target '{target.name}' does not run streams")
+        self._running = engine, ThresholdedSGD(self._network, setup.parameters, self._threshold)
+        self._revision, self._is_fresh = self._model.revision, True
+        return self._running
+
+
+def _amount(what: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise DataError(f"{what} must be a number, 0 or more, not {value!r}")
+    return float(value)

@@ -1,0 +1,179 @@
+"""The engines of streams, which carry each frame's state over to the next."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.backend import FixedPointEngine, FixedPointTarget, Setup
+from diffpc_compiler.backend.optimizer import Optimizer
+from diffpc_compiler.backend.tensors import LARGEST
+from diffpc_compiler.equivalence.closed_form import fixed_errors
+from diffpc_compiler.equivalence.float_pc import Arrays, FloatNetwork, Rule
+from diffpc_compiler.equivalence.float_target import FloatEngine
+from diffpc_compiler.errors import CompileError, Overflow, RunError
+from diffpc_compiler.formats import Formats
+from diffpc_compiler.ir import Name, Phase
+from diffpc_compiler.learning.thresholded import ThresholdedSGD
+from diffpc_compiler.network import Bias, Connection, Layer
+from diffpc_compiler.passes.carry_state import CarryState
+from diffpc_compiler.passes.pipeline import with_pass_after_lowering
+from diffpc_compiler.passes.send_changes import SendChanges
+from diffpc_compiler.runtime import Batch, Integers
+from diffpc_compiler.runtime.machine import exactly
+
+
+class Sent(NamedTuple):
+    """The spikes of one frame: in priming, and of each kind in relaxation."""
+
+    priming: int = 0
+    activity: int = 0
+    error: int = 0
+
+
+class Unbounded(RunError):
+    def __init__(self) -> None:
+        super().__init__("the weights have grown without bound. Lower learn.lr or schedule.gamma")
+
+
+class SpikingStreamEngine(FixedPointEngine):
+    """Its machine keeps x_F and x_A, so after each update it adds Δb + ΔW · x_A to x_F."""
+
+    _optimizer: ThresholdedSGD | None
+
+    def __init__(self, target: FixedPointTarget, setup: Setup) -> None:
+        passes = with_pass_after_lowering(setup.passes, SendChanges(), CarryState())
+        super().__init__(target, replace(setup, passes=passes))
+        self._corrections = {
+            each.name: np.zeros(each.size, np.int64) for each in self.network.predicted
+        }
+
+    def adopt(self, formats: Formats) -> None:
+        """An update's `pre` keeps every bit of x_A."""
+        layers = {name: replace(f, pre=f.activity) for name, f in formats.layers.items()}
+        super().adopt(replace(formats, layers=layers))
+        self._gains = {
+            s.connection: s.factor or 0 for s in self.graph.synapses() if not s.transposed
+        }
+
+    def forget(self) -> None:
+        """Have the next frame start from nothing."""
+        self._is_fresh = True
+
+    def close(self) -> None:
+        """New formats close the machine too, and its state goes with it."""
+        super().close()
+        self.forget()
+
+    def feed(self, batch: Batch, phases: Sequence[Phase]) -> Mapping[Name, Integers]:
+        if self._is_fresh:
+            self.machine.forget()
+            for layer in self.network.predicted:
+                self._corrections[layer.name].fill(0)
+                for bias in layer.biases:
+                    self._add_bias(layer, bias, self.integers[bias.name])
+            self._is_fresh = False
+        registers = super().feed(batch, phases)
+        for name in self.graph.bindings.corrections.items():
+            change = self._corrections[name[0]]
+            # On short arrays, these are several times quicker than `max` and `min`.
+            peak = max(change.item(change.argmax()), -change.item(change.argmin()))
+            if peak > self.binder.formats[name].limit:
+                raise Overflow(*name)
+            registers[name][...] = change
+            change.fill(0)
+        return registers
+
+    def take_sent(self) -> Sent:
+        """Call it after each frame, as a tally that ran for ever would wrap."""
+        spikes, totals = self.machine.take_spikes(), [0, 0]
+        for port, counts in spikes.relaxation.items():
+            totals[self.graph.bindings.is_error(port)] += int(counts.sum())
+        return Sent(sum(spikes.priming.values()), *totals)
+
+    def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
+        assert isinstance(optimizer, ThresholdedSGD)
+        for c in optimizer.products:
+            optimizer.tensors[c.weight or ""].probe[...] = self._sent(c)[0]
+        super().update(batch, optimizer, rate)
+        if optimizer.has_outgrown:
+            try:
+                self.review()
+            except CompileError as error:
+                raise Unbounded from error
+
+    def _reload(self) -> None:
+        optimizer = self._optimizer
+        assert optimizer
+        if not optimizer.changed:
+            return
+        # A matrix's drive is already ΔW · x_A. Any other tensor's is its own change.
+        drives = {name: optimizer.tensors[name].take_drive() for name in optimizer.changed}
+        for layer in self.network.predicted:
+            for bias in (each for each in layer.biases if each.name in drives):
+                self._add_bias(layer, bias, drives[bias.name])
+            for c in (each for each in self.network.into(layer.name) if each.weight in drives):
+                drive = drives[name := c.weight or ""]
+                if c not in optimizer.products:
+                    change = c.part({name: drive.reshape(self.integers[name].shape, order="F")})
+                    drive = exactly(c.operator.forward, change, self._sent(c), c.fan_in)[0]
+                self._corrections[layer.name][c.neurons] += drive * self._gains[c]
+        rows = {
+            c.weight or "": optimizer.tensors[c.weight or ""].changed for c in optimizer.products
+        }
+        self.machine.reload(self.integers, rows)
+
+    def _sent(self, connection: Connection) -> Integers:
+        return self.machine.seen(connection, self.graph.bindings.sent[connection.source])
+
+    def _add_bias(self, layer: Layer, bias: Bias, integers: Integers) -> None:
+        correction = self.binder.formats[layer.name, self.graph.bindings.corrections[layer.name]]
+        shift = correction.fraction - self.formats.weights[bias.name].fraction
+        bias.add_to(self._corrections[layer.name], integers << shift)
+
+
+class FloatStreamEngine(FloatEngine):
+    """PCN or, with `carry=states`, PCN-TA."""
+
+    def __init__(self, setup: Setup, rule: Rule) -> None:
+        super().__init__(setup, rule)
+        self._carry = "none" if rule == "backprop" else setup.network.settings.infer.carry
+        self._carried: Arrays = {}
+
+    def forget(self) -> None:
+        self._carried = {}
+
+    def take_sent(self) -> Sent:
+        return Sent()
+
+    @np.errstate(all="ignore")  # a divergence is reported, not warned of
+    def iterate(self, batch: Batch) -> None:
+        super().iterate(batch)
+        if not np.abs(self.predicted()).max() < LARGEST:
+            raise Unbounded
+        if batch.y is None:
+            self.forget()
+
+    def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
+        assert isinstance(optimizer, ThresholdedSGD)
+        super().update(batch, optimizer, rate)
+        if optimizer.has_outgrown:
+            raise Unbounded
+
+    def _relax(
+        self, network: FloatNetwork, primed: Arrays, y: NDArray[Any]
+    ) -> tuple[Arrays, Arrays]:
+        start, hidden = self._carried, self.network.hidden
+        if self._carry == "states":
+            start = {name: state - primed[name] for name, state in start.items()}
+        if network.is_fixed and self.rule != "backprop" and not any(h.gamma for h in hidden):
+            errors = fixed_errors(network, primed, y, self.rule, start)
+            states = {name: primed[name] + error for name, error in errors.items()}
+        else:
+            start = {name: primed[name] + error for name, error in start.items()}
+            states, errors = network.relax(primed, y, self.rule, start)
+        if kept := {"states": states, "errors": errors}.get(self._carry):
+            self._carried = {layer.name: kept[layer.name] for layer in hidden}
+        return states, errors

@@ -1,0 +1,139 @@
+"""Layers, their biases, and the connections between them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from diffpc_compiler.network.activations import Activation, Linear
+from diffpc_compiler.network.losses import Loss, SquaredError
+from diffpc_compiler.network.operators import Operator, Pool, Winners
+from diffpc_compiler.support.caching import cached_property
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Bias:
+    """One value for each of `channels` runs of `repeat` neurons, from neuron `offset` on."""
+
+    name: str
+    channels: int
+    repeat: int = 1
+    offset: int = 0
+
+    @property
+    def neurons(self) -> slice:
+        return slice(self.offset, self.offset + self.channels * self.repeat)
+
+    def add_to(self, total: NDArray[Any], values: NDArray[Any]) -> None:
+        """Add its values to an array whose last axis is the layer's neurons."""
+        total[..., self.neurons] += values.repeat(self.repeat)
+
+    def collect(self, errors: NDArray[Any]) -> NDArray[Any]:
+        """The transpose of `add_to`, summed over the samples of `[N, size]`."""
+        runs = errors[:, self.neurons].reshape(len(errors), self.channels, self.repeat)
+        sums: NDArray[Any] = runs.sum(axis=(0, 2))
+        return sums
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A population of neurons with a state x. Later layers see φ(x)."""
+
+    name: str
+    role: Literal["input", "hidden", "output"]
+    shape: tuple[int, ...]
+    activation: Activation = Linear()  # noqa: RUF009 (it is frozen)
+    biases: tuple[Bias, ...] = ()
+    dropout: float = 0.0
+    error_scale: float | None = None
+    gamma: float | None = None
+    bits: int | None = None
+    """Its own error scale, rate γ, and bits in an incoming weight. None means the settings'."""
+    loss: Loss = SquaredError()  # noqa: RUF009
+    """Only an output's is used."""
+    definition: str = field(default="", compare=False, repr=False)
+    """The canonical text of its prediction, which the connections are too flat to give back."""
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Connection:
+    """One path from φ(source) into the prediction of `target`: a pool, if any, then an operator.
+
+    Sums and concatenations are spelt out as several connections. `dense(a + b, …)` is two that
+    share a weight, and `dense(concat(a, b), …)` two that each use some of its inputs.
+    """
+
+    source: str
+    target: str
+    operator: Operator
+    weight: str | None = None
+    """The name of its weight, as in `Model.weights`. An `Identity` has none."""
+    pool: Pool | None = None
+    first_input: int = 0
+    """Where its part of the weight starts, along the weight's second axis."""
+    offset: int = 0
+    """The neuron of the target that its first output feeds."""
+    term: int = 0
+    """Its place among the connections into the target, so that no two are equal."""
+
+    @property
+    def kind(self) -> str:
+        """What it is made of, in the language's words."""
+        return (f"{self.pool.kind}pool, " if self.pool else "") + self.operator.kind
+
+    @property
+    def has_winners(self) -> bool:
+        return self.pool is not None and self.pool.has_winners
+
+    @property
+    def neurons(self) -> slice:
+        """The part of the target that it feeds."""
+        return slice(self.offset, self.offset + self.operator.outputs)
+
+    @property
+    def divisor(self) -> int:
+        """`forward`, `transpose` and `outer` leave out a division by this, to stay in integers."""
+        return self.pool.divisor if self.pool else 1
+
+    @property
+    def fan_in(self) -> int:
+        return self.operator.fan_in * self.divisor
+
+    @property
+    def fan_out(self) -> int:
+        return self.operator.fan_out * (self.pool.window.overlap if self.pool else 1)
+
+    def part(self, weights: Mapping[str, NDArray[Any]]) -> Any:
+        """A view of its part of its weight, or None if it has none."""
+        if self.weight is None:
+            return None
+        stop = self.first_input + self.operator.weight_shape[1]
+        return weights[self.weight][:, self.first_input : stop]
+
+    def choose(self, x: NDArray[Any]) -> Winners:
+        return self.pool.choose(x) if self.pool else None
+
+    def pooled(self, x: NDArray[Any], winners: Winners) -> NDArray[Any]:
+        return self.pool.forward(x, winners) if self.pool else x
+
+    def forward(self, part: Any, x: NDArray[Any], winners: Winners = None) -> NDArray[Any]:
+        """What the source's activity adds to `neurons`."""
+        return self.operator.forward(part, self.pooled(x, winners))
+
+    def transpose(self, part: Any, e: NDArray[Any], winners: Winners = None) -> NDArray[Any]:
+        """What the whole target's error adds to the source's feedback."""
+        back = self.operator.transpose(part, e[:, self.neurons])
+        return self.pool.transpose(back, winners) if self.pool else back
+
+    def outer(self, e: NDArray[Any], x: NDArray[Any], winners: Winners = None) -> NDArray[Any]:
+        """e·xᵀ summed over the samples, in the shape of its part of the weight."""
+        return self.operator.outer(e[:, self.neurons], self.pooled(x, winners))

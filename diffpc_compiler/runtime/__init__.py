@@ -1,0 +1,77 @@
+"""All that a target's runtime may import. It needs only NumPy, and emitted code carries it."""
+
+from diffpc_compiler.errors import CompileError, Overflow, RunError
+from diffpc_compiler.formats import NOISE_BITS, RATE_BITS, Format
+from diffpc_compiler.formats.arithmetic import round_shift, scale
+from diffpc_compiler.ir import INFERENCE, PHASES, Name, Phase, Update
+from diffpc_compiler.network import (
+    OUTSIDE,
+    Architecture,
+    Bias,
+    Connection,
+    Conv,
+    Dense,
+    Identity,
+    Layer,
+    Pool,
+    Winners,
+)
+from diffpc_compiler.runtime.batches import Batch, chunks
+from diffpc_compiler.runtime.binder import Binder, Integers
+from diffpc_compiler.runtime.machine import (
+    Factors,
+    Machine,
+    Predict,
+    Snapshot,
+    Spikes,
+    Updates,
+    bias_register,
+    check_sum,
+    storage,
+)
+from diffpc_compiler.runtime.noise import mix, neuron_noise, sample_keys, synapse_noise
+from diffpc_compiler.support.caching import cached_property
+
+__all__ = [
+    "INFERENCE",
+    "NOISE_BITS",
+    "OUTSIDE",
+    "PHASES",
+    "RATE_BITS",
+    "Architecture",
+    "Batch",
+    "Bias",
+    "Binder",
+    "CompileError",
+    "Connection",
+    "Conv",
+    "Dense",
+    "Factors",
+    "Format",
+    "Identity",
+    "Integers",
+    "Layer",
+    "Machine",
+    "Name",
+    "Overflow",
+    "Phase",
+    "Pool",
+    "Predict",
+    "RunError",
+    "Snapshot",
+    "Spikes",
+    "Update",
+    "Updates",
+    "Winners",
+    "bias_register",
+    "cached_property",
+    "check_sum",
+    "chunks",
+    "mix",
+    "neuron_noise",
+    "round_shift",
+    "sample_keys",
+    "scale",
+    "storage",
+    "synapse_noise",
+]

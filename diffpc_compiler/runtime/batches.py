@@ -1,0 +1,49 @@
+"""Batches: rows of data that has been checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.network import Architecture
+
+MOST_SAMPLES, MOST_NEURONS = 256, 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some rows of checked data: see `as_inputs` and `as_targets`."""
+
+    x: NDArray[Any]
+    y: NDArray[Any] | None
+    rows: NDArray[np.int64]
+    keys: NDArray[np.uint64] | None = None
+    """Each sample's random key. Without keys there is no augmentation and no dropout."""
+
+    @classmethod
+    def of(cls, x: NDArray[Any], y: NDArray[Any] | None = None) -> "Batch":
+        """All the rows, in order."""
+        return cls(x, y, np.arange(len(x), dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, part: slice) -> "Batch":
+        keys = None if self.keys is None else self.keys[part]
+        return Batch(self.x, self.y, self.rows[part], keys)
+
+    def targets(self, outputs: int) -> NDArray[np.float64]:
+        """`[N, outputs]`, in which a class number is one-hot."""
+        assert self.y is not None
+        if self.y.ndim == 2:
+            return self.y[self.rows].astype(np.float64)
+        targets = np.zeros((len(self), outputs))
+        targets[np.arange(len(self)), self.y[self.rows]] = 1
+        return targets
+
+
+def chunks(network: Architecture, count: int) -> list[slice]:
+    """Slices of `count` samples, few enough in each that a run's memory stays modest."""
+    size = max(1, min(MOST_SAMPLES, MOST_NEURONS // sum(layer.size for layer in network.layers)))
+    return [slice(start, start + size) for start in range(0, count, size)]

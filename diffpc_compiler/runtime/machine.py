@@ -1,0 +1,156 @@
+"""What a fixed-point target supplies: a machine that runs the IR on a batch of integers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.errors import CompileError, RunError
+from diffpc_compiler.ir import Name, Phase, Update
+from diffpc_compiler.network import Architecture, Bias, Connection, Layer, Winners
+from diffpc_compiler.runtime.binder import Binder, Integers
+
+Updates: TypeAlias = Mapping[Connection | Bias, Update]
+Factors: TypeAlias = Mapping[Connection | Bias, float]
+Predict: TypeAlias = Callable[[NDArray[Any]], NDArray[np.float64]]
+"""From inputs as `as_inputs` gives them to outputs."""
+
+
+class Snapshot(NamedTuple):
+    """The end of one tick: each register, and the spikes on each port that sent any."""
+
+    phase: Phase
+    tick: int
+    values: Mapping[Name, Integers]
+
+
+class Spikes(NamedTuple):
+    """Spike counts, summed over runs."""
+
+    priming: Mapping[Name, int]
+    """The number sent on each port."""
+    relaxation: Mapping[Name, Integers]
+    """The number sent by each neuron, in each row of a batch: `[rows, size]`."""
+
+
+class Machine(ABC):
+    """Runs one lowered graph. Arrays are `[N, size]`, with each layer's neurons flattened."""
+
+    network: Architecture
+
+    @abstractmethod
+    def load(self, weights: Mapping[str, Integers]) -> None:
+        """Take these weights and biases, in PyTorch's shapes. They change only before a `load`.
+
+        A mapping that is given again holds the same arrays, changed in place. So does `changed`.
+        """
+
+    @abstractmethod
+    def inputs(self, count: int) -> Mapping[Name, Integers]:
+        """The registers that the host sets, for it to fill with the next `count` samples.
+
+        They are int32, or int64 where a format is wider than 32 bits.
+        """
+
+    @abstractmethod
+    def run(self, count: int, phases: Sequence[Phase]) -> None:
+        """Run `INFERENCE` or all `PHASES`. A run that raises `RunError` counts no spikes."""
+
+    @abstractmethod
+    def read(self, layer: str, register: str) -> Integers:
+        """A register after the last run. The next run may change the array."""
+
+    @abstractmethod
+    def take_spikes(self) -> Spikes:
+        """The spikes sent since this was last called."""
+
+    def trace(self, count: int, phases: Sequence[Phase]) -> Iterator[Snapshot]:
+        """`run`, showing as many of its ticks as this machine can."""
+        self.run(count, phases)
+        yield from ()
+
+    def predictor(self, binder: Binder) -> Predict | None:
+        """A quicker way to predict than `inputs`, `run` and `read`, if it has one."""
+        return None
+
+    def winners(self, connection: Connection) -> Winners:
+        """The winners of the connection's max-pool in the last run, or None if it has none."""
+        if connection.has_winners:
+            raise CompileError(f"{type(self).__name__} does not support max-pooling")
+        return None
+
+    def sum_updates(
+        self, updates: Updates, factors: Factors, out: Mapping[str, NDArray[Any]]
+    ) -> None:
+        """Write Σ post · preᵀ over the last run's samples, or Σ post for a bias, into `out`.
+
+        Each sum is exact, then rounded to float32, then multiplied by its factor in float32.
+        Connections that share a weight add theirs up in order. Those with no factor are left out.
+        """
+        for key in factors:
+            if isinstance(key, Connection) and key.weight:
+                out[key.weight][...] = 0
+        for key, factor in factors.items():
+            post = self.read(*updates[key].post).astype(np.int64)
+            if isinstance(key, Bias):
+                out[key.name][...] = key.collect(post).astype(np.float32) * np.float32(factor)
+            else:
+                seen = self.seen(key, updates[key].pre_register)
+                sums = exactly(key.operator.outer, post[:, key.neurons], seen, post.size)
+                key.part(out)[...] += sums.astype(np.float32) * np.float32(factor)
+
+    def seen(self, connection: Connection, register: str) -> Integers:
+        """A register of the source as the connection's weights see it, which is after any pool."""
+        values = self.read(connection.source, register).astype(np.int64)
+        return connection.pooled(values, self.winners(connection))
+
+    def reload(self, weights: Mapping[str, Integers], changed: Mapping[str, NDArray[Any]]) -> None:
+        """`load`, told for some dense weights which of their inputs have changed."""
+        self.load(weights)
+
+    def forget(self) -> None:
+        """Zero the registers and max-pools that a streaming graph keeps between its runs."""
+        raise CompileError(f"{type(self).__name__} does not support streams")
+
+    def store(self, stored: Mapping[str, Integers]) -> None:
+        """After `load`, take the longer integers that the graph's plasticity rules work on."""
+        raise CompileError(f"{type(self).__name__} does not support `learn local`")
+
+    def adapt(self, key: int, rate: int) -> None:
+        """Apply the plasticity rules to the one sample just run, whose random key is `key`."""
+        raise NotImplementedError
+
+    def stored(self) -> Mapping[str, Integers]:
+        """What `store` took, as it is now."""
+        raise NotImplementedError
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever it holds. It is not used again."""
+
+
+def check_sum(bound: int) -> int:
+    if bound >= 2**63:
+        raise RunError("a sum may not fit 64 bits. Lower schedule.n or quantize.weights")
+    return bound
+
+
+def exactly(product: Any, a: Integers, b: Integers, terms: int) -> NDArray[np.int64]:
+    """A bilinear `product` of integers in which no sum has more than `terms` terms."""
+    bound = check_sum(int(np.abs(a).max()) * int(np.abs(b).max()) * terms)
+    dtype = np.float64 if bound < 2**53 else np.int64  # floats are far faster, and exact till then
+    result: NDArray[np.int64] = product(a.astype(dtype), b.astype(dtype)).astype(np.int64)
+    return result
+
+
+def bias_register(layer: Layer, weights: Mapping[str, Integers]) -> NDArray[np.int64]:
+    """The value of the register whose source is the bias, `[size]`."""
+    total = np.zeros(layer.size, np.int64)
+    for bias in layer.biases:
+        bias.add_to(total, weights[bias.name])
+    return total
+
+
+def storage(bits: int) -> type[np.signedinteger[Any]]:
+    return np.int32 if bits <= 32 else np.int64

@@ -1,0 +1,83 @@
+"""A machine with its weights, as an emitted package offers it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.data.conform import as_inputs, as_targets
+from diffpc_compiler.errors import Overflow, RunError
+from diffpc_compiler.formats import Format
+from diffpc_compiler.ir import INFERENCE, PHASES, Bindings, Name, Phase
+from diffpc_compiler.network import Architecture
+from diffpc_compiler.runtime.batches import Batch, chunks
+from diffpc_compiler.runtime.binder import Binder, Integers, Read, Sampler
+from diffpc_compiler.runtime.machine import Machine
+from diffpc_compiler.runtime.preparation import Preparation
+
+
+def load_weights(
+    network: Architecture, bindings: Bindings, formats: Mapping[Name, Format], file: Path
+) -> tuple[Binder, dict[str, Integers]]:
+    """A package's binder and its integer weights. The file holds its preparation too."""
+    with np.load(file, allow_pickle=False) as arrays:
+        sampler = Sampler(network, Preparation.from_arrays(network, arrays))
+        weights = {name: arrays[name] for name in network.parameter_shapes()}
+    return Binder(network, bindings, formats, sampler), weights
+
+
+class Simulation:
+    def __init__(self, machine: Machine, binder: Binder, weights: Mapping[str, Integers]) -> None:
+        self.machine, self.network, self._binder = machine, binder.network, binder
+        machine.load(weights)
+        self._predictor = machine.predictor(binder) or self._predict
+
+    def __enter__(self) -> "Simulation":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.machine.close()
+
+    def predict(self, x: object) -> NDArray[np.float64]:
+        """The outputs, `[N, outputs]`."""
+        try:
+            outputs = self._predictor(as_inputs(x, self.network))
+        except Overflow as error:
+            raise _too_narrow(error) from None
+        return outputs.reshape(-1, *self.network.output.shape)
+
+    def relax(self, x: object, y: object) -> dict[str, NDArray[np.float64]]:
+        """Each layer's x_T after one iteration towards the labels or targets `y`."""
+        inputs, binder = as_inputs(x, self.network), self._binder
+        runs = self._runs(Batch.of(inputs, as_targets(y, self.network, len(inputs))), PHASES)
+        try:
+            parts = [binder.real(read, binder.bindings.states) for read in runs]
+        except Overflow as error:
+            raise _too_narrow(error) from None
+        return {
+            layer.name: np.concatenate([part[layer.name] for part in parts]).reshape(
+                -1, *layer.shape
+            )
+            for layer in self.network.layers
+        }
+
+    def _predict(self, x: NDArray[Any]) -> NDArray[np.float64]:
+        runs = self._runs(Batch.of(x), INFERENCE)
+        return np.concatenate([self._binder.predictions(read) for read in runs])
+
+    def _runs(self, data: Batch, phases: Sequence[Phase]) -> Iterator[Read]:
+        """Run the data a part at a time, and give the means to read each part's results."""
+        for part in chunks(self.network, len(data)):
+            batch = data[part]
+            self._binder.feed(self.machine.inputs(len(batch)), batch, phases)
+            self.machine.run(len(batch), phases)
+            yield self.machine.read
+
+
+def _too_narrow(error: Overflow) -> RunError:
+    return RunError(
+        f"{error.register} of layer '{error.layer}' overflowed its format. Compile "
+        "again with a larger quantize.state, or from a model that has run these inputs"
+    )

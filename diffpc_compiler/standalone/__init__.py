@@ -1,1 +1,0 @@
-"""What every emitted package carries with it. These modules need only NumPy."""

@@ -1,0 +1,178 @@
+"""The files of a run: a checkpoint while it lasts, and the model when it ends.
+
+The checkpoint has a file of its own, so an earlier model outlives a run that fails.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.backend import Engine, FixedPointEngine
+from diffpc_compiler.backend.local import LocalEngine
+from diffpc_compiler.errors import DataError
+from diffpc_compiler.learning.batches import ShuffledBatches
+from diffpc_compiler.learning.momentum import MomentumOptimizer
+from diffpc_compiler.storage import model_file
+from diffpc_compiler.storage.model_file import OURS, Progress, Saved
+from diffpc_compiler.storage.recipes import difference, recipe_of
+from diffpc_compiler.storage.restoring import restore, snapshot
+from diffpc_compiler.support.files import remove_abandoned
+
+UNSCORED, STORED = f"{OURS}unscored", f"{OURS}stored/"
+
+
+def checkpoint_path(output: str | Path) -> Path:
+    """`model.checkpoint.safetensors` for `model.safetensors`."""
+    output = Path(output)
+    return output.parent / f"{output.stem}.checkpoint{output.suffix}"
+
+
+def check_output(output: str | Path) -> None:
+    """Fail now, and not after the training, if the model could not be saved there."""
+    model_file.check_replaceable(output)
+    model_file.check_replaceable(checkpoint_path(output))
+    folder = next(folder for folder in Path(os.path.realpath(output)).parents if folder.exists())
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"?")
+    except OSError as error:
+        raise DataError(f"cannot write {output}: {error.strerror}") from None
+
+
+class Checkpoints:
+    """The `Checkpointer` of one call of `fit`."""
+
+    def __init__(self, run: ShuffledBatches, output: Path) -> None:
+        self.run, self.model, self.course, self.recipe = (
+            run,
+            run.learner,
+            run.course,
+            recipe_of(run),
+        )
+        self.output, self.path = output, checkpoint_path(output)
+        self._kept = 0
+        """The batches that the checkpoint on disk has learnt, if it is of this same run."""
+        check_output(output)
+        remove_abandoned(self.path.parent)
+
+    def start(self) -> str | None:
+        """Begin afresh. Returns what the user should know, if anything."""
+        if not model_file.is_model(self.path):
+            return None
+        try:
+            saved = model_file.read(self.path)
+        except DataError as error:
+            raise DataError(f"{error}. Remove it to start afresh") from None
+        if not (progress := saved.header.progress):
+            raise DataError(f"{self.path} is a finished model; move it, or choose another name")
+        if difference(self.model, self.recipe, saved):
+            return f"{self.path} is from another run, and will be replaced"
+        self._kept = progress.batches
+        return f"starting afresh, though this run could be resumed from {self.path}"
+
+    def resume(self) -> str | None:
+        """Take up the checkpoint or, failing that, the finished model, if there is either."""
+        found = (path for path in (self.path, self.output) if path.exists() and path.stat().st_size)
+        if (path := next(found, None)) is None:
+            return None
+        saved = model_file.read(path)
+        if cause := difference(self.model, self.recipe, saved):
+            raise DataError(
+                f"cannot resume from {path}, which is of another run ({cause}). Give what that "
+                "run was given, save elsewhere, or replace it by not resuming"
+            )
+        self.recipe = saved.header.recipe or self.recipe
+        restore(self.model, saved, path)
+        if (progress := saved.header.progress) is None:
+            self.course.done = self.course.total
+            return f"{path} is finished already"
+        try:
+            self._take_up(progress, saved)
+        except (KeyError, ValueError) as error:
+            raise model_file.damaged(path, f"its progress does not fit the run ({error})") from None
+        batch = self.course.done % self.course.batches + 1
+        return f"resuming from {path} at epoch {progress.epoch.number}, batch {batch}"
+
+    def save(self) -> str:
+        model, course, run = self.model, self.course, self.run
+        place = f"epoch {run.epoch.number}, and saved {self.path}"
+        if course.done <= self._kept:  # a rerun that forgot to resume must not set it back
+            return place
+        headroom: dict[str, dict[str, int]] = {}
+        if isinstance(engine := model.engine, FixedPointEngine):
+            for (layer, family), bits in engine.headroom.items():
+                headroom.setdefault(layer, {})[family] = bits
+        seconds = [epoch.seconds for epoch in (*model.history, run.epoch)]
+        progress = Progress(course.done, model.optimizer.steps, run.epoch, seconds, headroom)
+        unscored = {UNSCORED: np.concatenate(run.unscored)} if run.unscored else {}
+        self._write(self.path, progress, _moments(model.optimizer) | _long(engine) | unscored)
+        return place
+
+    def finish(self) -> None:
+        self._write(self.output, None, {})
+        with suppress(OSError):
+            self.path.unlink()
+
+    def _write(self, path: Path, progress: Progress | None, more: dict[str, NDArray[Any]]) -> None:
+        saved = snapshot(self.model)
+        header = replace(saved.header, recipe=self.recipe, progress=progress)
+        model_file.write(path, Saved(header, {**saved.tensors, **more}))
+
+    def _take_up(self, progress: Progress, saved: Saved) -> None:
+        model, course, run, epoch = self.model, self.course, self.run, progress.epoch
+        unscored = saved.tensors.get(UNSCORED, np.zeros((0, model.network.output_size)))
+        learnt = progress.batches % course.batches * model.network.settings.learn.batch
+        if not (
+            0 < progress.batches < course.total
+            and 0 <= progress.steps < 2**63
+            and progress.batches // course.batches <= len(model.history) == epoch.number - 1
+            and unscored.shape == (learnt - epoch.train.samples, model.network.output_size)
+        ):
+            raise ValueError("its counts disagree")
+        timed = zip([*model.history, epoch], progress.seconds, strict=True)
+        *model.history, run.epoch = (replace(each, seconds=s) for each, s in timed)
+        course.done, run.unscored = progress.batches, [unscored] if len(unscored) else []
+        model.optimizer.steps = progress.steps
+        for name, moment in _moments(model.optimizer).items():
+            moment[...] = saved.tensors[name].reshape(moment.shape)
+        if isinstance(engine := model.engine, FixedPointEngine):
+            engine.headroom = {
+                (layer, family): rooms[family]
+                for layer, rooms in progress.headroom.items()
+                for family in ("state", "feedback")
+                if family in rooms
+            }
+        if isinstance(engine, LocalEngine):
+            for name in _too_long(engine):
+                stored = saved.tensors[STORED + name].reshape(engine.parameters[name].shape)
+                engine.keep(name, stored.astype(np.int64))
+
+
+def _moments(optimizer: MomentumOptimizer) -> dict[str, NDArray[Any]]:
+    """Views of those in use. Their axes are reversed, as in memory, so saving copies nothing."""
+    used = {"adamw": ("first", "second"), "sgd": ("first",), "local": ()}[optimizer.settings.kind]
+    return {
+        f"{OURS}{moment}/{name}": values.T
+        for moment in used
+        for name, values in getattr(optimizer, moment).items()
+    }
+
+
+def _long(engine: Engine) -> dict[str, NDArray[Any]]:
+    if not isinstance(engine, LocalEngine):
+        return {}
+    return {STORED + name: engine.machine.stored()[name] for name in _too_long(engine)}
+
+
+def _too_long(engine: LocalEngine) -> list[str]:
+    """The locally learnt tensors whose integers a float32 master weight may not hold exactly."""
+    rules = engine.graph.plasticity.items()
+    return [name for name, rule in rules if rule.format.float_limit < rule.format.limit]

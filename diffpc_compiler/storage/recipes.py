@@ -1,0 +1,60 @@
+"""What a run was given. Two runs with the same recipe end with the same bits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from itertools import zip_longest
+from typing import Any
+
+from numpy.typing import NDArray
+
+from diffpc_compiler.learning.batches import ShuffledBatches
+from diffpc_compiler.learning.learner import Learner
+from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.preparation import OFFSET, SCALE
+from diffpc_compiler.storage.model_file import Saved, crc
+from diffpc_compiler.storage.restoring import snapshot
+
+START = "starting weights"
+
+
+def recipe_of(run: ShuffledBatches) -> dict[str, str]:
+    """The network, the passes and the seed complete it, and a file holds those anyway."""
+    model, target, held_out = run.learner, run.learner.target, run.held_out
+    own = repr(target) if is_dataclass(target) else target.name
+    return {
+        "epochs": str(run.course.epochs),
+        # Fixed-point targets agree bit for bit, so one may finish what another began.
+        "arithmetic": "fixed point" if model.formats else own,
+        "validation": "none" if held_out is None else _describe(held_out),
+        "data": _describe(run.data),
+        START: _fingerprint(model, snapshot(model).tensors),
+    }
+
+
+def difference(model: Learner, recipe: Mapping[str, str], saved: Saved) -> str | None:
+    """The first way in which the saved run is not this one."""
+    theirs, ours = saved.header, snapshot(model).header
+    if theirs.recipe is None:
+        return "it does not record how it was trained"
+    for there, here in zip_longest(theirs.network.splitlines(), ours.network.splitlines()):
+        if there != here:
+            return f"it has `{there}` where this run has `{here}`"
+    pairs: dict[str, tuple[object, object]]
+    pairs = {"seed": (theirs.seed, ours.seed), "passes": (theirs.passes, ours.passes)}
+    pairs |= {key: (theirs.recipe.get(key), value) for key, value in recipe.items()}
+    if recipe[START] == _fingerprint(model, saved.tensors):
+        del pairs[START]  # this is the very model that was stopped, or was loaded from the file
+    changes = (f"{key}: {a} there, {b} here" for key, (a, b) in pairs.items() if a != b)
+    return next(changes, None)
+
+
+def _describe(data: Batch) -> str:
+    assert data.y is not None
+    return f"{len(data)} samples (CRC {crc([data.x, data.y, data.rows]):08x})"
+
+
+def _fingerprint(model: Learner, tensors: Mapping[str, NDArray[Any]]) -> str:
+    names = [*model.setup.parameters, SCALE, OFFSET]
+    return f"CRC {crc(tensors[name] for name in names if name in tensors):08x}"

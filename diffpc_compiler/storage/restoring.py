@@ -1,0 +1,122 @@
+"""From a learner to what a file holds and back, checking that a file's parts fit together."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from diffpc_compiler.backend import Setup
+from diffpc_compiler.backend.tensors import Tensors
+from diffpc_compiler.errors import DataError, DiffPCError
+from diffpc_compiler.formats import MAX_BITS, Format, Formats
+from diffpc_compiler.frontend import parse_network
+from diffpc_compiler.frontend.format import format_network
+from diffpc_compiler.learning.learner import Learner
+from diffpc_compiler.network import Network
+from diffpc_compiler.passes import Pass, lower, resolve
+from diffpc_compiler.passes.pipeline import LOWERING
+from diffpc_compiler.runtime.preparation import SCALE, Preparation
+from diffpc_compiler.storage import state_dict
+from diffpc_compiler.storage.model_file import OURS, Header, Saved, damaged
+
+MOST_FRACTION = 256
+
+
+def snapshot(learner: Learner) -> Saved:
+    """What a model file holds. Its tensors are views, which learning goes on to change."""
+    setup = learner.setup
+    learner.engine.flush()
+    header = Header(
+        network=format_network(learner.network),
+        formats=learner.formats,
+        passes=[step.spelling for step in learner.passes],
+        seed=learner.seed,
+        columns=None if learner.columns is None else list(learner.columns),
+        classes=None if learner.classes is None else list(map(str, learner.classes)),
+        history=list(learner.history),
+    )
+    return Saved(header, {**setup.parameters, **setup.preparation.arrays()})
+
+
+def restore(learner: Learner, saved: Saved, path: Path) -> None:
+    """Make it what was read from `path`, which is a model of the same network."""
+    setup = setup_from_model(learner.network, path, saved, learner.passes)
+    learner.rebuild(setup, keep_moments=False)
+    take_names(learner, saved.header)
+    learner.history = list(saved.header.history)
+
+
+def take_names(learner: Learner, header: Header) -> None:
+    """Use a file's names for the classes and columns, where the learner has none."""
+    learner.classes = learner.classes or tuple(header.classes or ()) or None
+    learner.columns = learner.columns or tuple(header.columns or ()) or None
+
+
+def setup_from_state_dict(network: Network, path: Path, passes: tuple[Pass, ...]) -> Setup:
+    tensors, parameters = state_dict.read(path), Tensors(network.parameter_shapes())
+    with _naming(path):
+        parameters.assign(state_dict.match(network, tensors))
+    return Setup(network, parameters, Preparation.identity(network), passes)
+
+
+def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[Pass, ...]) -> Setup:
+    """It keeps the saved formats, unless `network` differs from the saved one."""
+    parameters, formats = Tensors(network.parameter_shapes()), saved.header.formats
+    with _naming(path):
+        parameters.assign({n: t for n, t in saved.tensors.items() if not n.startswith(OURS)})
+        if missing := [name for name in parameters if name not in saved.tensors]:
+            raise DataError(f"there is no '{missing[0]}'")
+        if SCALE in saved.tensors and not network.settings.standardize:
+            raise DataError(
+                "its weights learnt from standardised inputs; add `prepare standardize`"
+            )
+        setup = Setup(network, parameters, Preparation.from_arrays(network, saved.tensors), passes)
+    if formats is None or parse_network(saved.header.network, filename=str(path)) != network:
+        return setup
+    if problem := next(_misfits(network, formats), None):
+        raise damaged(path, f"its formats do not fit its network, as {problem}")
+    # JSON's objects have no order, and generated code should not depend on the file's.
+    layers = {layer.name: formats.layers[layer.name] for layer in network.layers}
+    weights = {name: formats.weights[name] for name in setup.parameters}
+    return replace(setup, formats=replace(formats, layers=layers, weights=weights))
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+
+
+def _misfits(network: Network, formats: Formats) -> Iterator[str]:
+    """Each check relies on those before it, so only the first problem may be asked for."""
+    for name in sorted(formats.layers.keys() ^ {layer.name for layer in network.layers}):
+        yield f"only one of them has a layer '{name}'"
+    for name in sorted(formats.weights.keys() ^ network.parameter_shapes().keys()):
+        yield f"only one of them has a weight '{name}'"
+    numbers: dict[str, Format | int] = {"threshold_grid": formats.threshold_grid, **formats.weights}
+    for layer, each in formats.layers.items():
+        numbers |= {f"{layer}: {field}": value for field, value in vars(each).items()}
+    for name, value in numbers.items():
+        format = value if isinstance(value, Format) else Format(2, value)
+        if not 1 <= format.bits <= MAX_BITS or abs(format.fraction) > MOST_FRACTION:
+            yield f"{name} is {value}"
+    schedule = network.settings.schedule
+    if min(schedule.thresholds(schedule.cycles)) * 2.0**formats.threshold_grid <= 0.5:
+        yield "a threshold would round to 0"
+    wanted = network.weight_bits()
+    for name, bits in wanted.items():
+        if formats.weights[name].bits != bits or formats.weight_bits != max(wanted.values()):
+            yield f"its weights should have {bits} bits"
+    for owner in network.predicted:
+        if (state := formats.layers[owner.name].state).bits <= state.fraction:
+            yield f"{owner.name}: state is {state}"
+        for bias in owner.biases:
+            own, total = formats.weights[bias.name], formats.layers[owner.name].bias
+            if own.fraction != total.fraction or own.bits > total.bits:
+                yield f"{bias.name} is {own}, and its register is {total}"
+    try:
+        lower(network, formats, resolve(LOWERING), verify_each=False)
+    except (DiffPCError, ValueError, OverflowError) as error:
+        yield f"it cannot be lowered with them ({error})"

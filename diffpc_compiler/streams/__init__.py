@@ -1,1 +1,0 @@
-"""Online learning: one frame at a time, each starting from what the last one left."""
