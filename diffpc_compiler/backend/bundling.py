@@ -1,7 +1,7 @@
 """Bundling: copying into an emitted package those definitions of ours that its files use.
 
 Definitions are followed by name from the generated files, through any package that re-exports
-them. The rest of each module is left out, and imports become relative.
+them. So are the core's methods. The rest of each module is left out, and imports become relative.
 """
 
 import ast
@@ -15,13 +15,20 @@ from pathlib import Path, PurePosixPath
 
 
 class _Module:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, prunes_methods: bool = False) -> None:
         self.lines, self.body = text.splitlines(keepends=True), ast.parse(text).body
         self.binding: dict[str, list[ast.stmt]] = defaultdict(list)
         """The statements that bind each name. Under "" are those that run for their effect."""
         self.imported: dict[str, tuple[str, str]] = {}
         """For each name imported from a module of ours: that module, and its name there."""
+        self.methods: list[tuple[ast.stmt, ast.FunctionDef]] = []
+        """Those that are taken out of their classes here, each to be kept only if it is named."""
         for node in self.body:
+            if prunes_methods and isinstance(node, ast.ClassDef):
+                for member in node.body[1:]:
+                    if isinstance(member, ast.FunctionDef) and not member.name.startswith("__"):
+                        node.body.remove(member)
+                        self.methods.append((node, member))
             if is_import := isinstance(node, ast.ImportFrom):
                 self.imported |= {alias: (home, name) for home, name, alias in _imports(node)}
             if not (is_import and any(_imports(node))) and not _is_docstring(node):
@@ -37,12 +44,21 @@ def bundle(files: Mapping[str, str]) -> dict[str, str]:
     modules = {path: _Module(text) for path, text in files.items() if path.endswith(".py")}
     kept: dict[str, set[ast.stmt]] = defaultdict(set)
     waiting = [(path, node) for path, module in modules.items() for node in module.body]
-    while waiting:
+    named = set(re.findall(r"\.(\w+)", files["README.md"]))  # which shows what users call
+
+    def methods() -> list[tuple[str, ast.stmt]]:
+        found = ((p, owner, m) for p, module in modules.items() for owner, m in module.methods)
+        return [
+            (p, m) for p, owner, m in found if m.name in named and kept[p] & {owner, m} == {owner}
+        ]
+
+    while waiting := waiting or methods():
         path, node = waiting.pop()
         if node in kept[path]:
             continue
         kept[path].add(node)
         module, used = modules[path], _used(node)
+        named |= {part.attr for part in ast.walk(node) if isinstance(part, ast.Attribute)}
         waiting += [(path, each) for name in used for each in module.binding.get(name, ())]
         wanted = [module.imported[name] for name in used if name in module.imported]
         for home, name, *_ in (*wanted, *_imports(node)):
@@ -71,6 +87,9 @@ def _text(path: str, module: _Module, kept: set[ast.stmt]) -> str:
                 first, last = part.lineno - 1, part.end_lineno or 0
                 text = textwrap.indent(_relative(path, needed), " " * part.col_offset)
                 lines[first:last] = [text, *[""] * (last - first - 1)]
+    for method in (method for _, method in module.methods if method not in kept):
+        first = min([method.lineno, *(d.lineno for d in method.decorator_list)]) - 2  # and a blank
+        lines[first : method.end_lineno] = [""] * len(lines[first : method.end_lineno])
     return re.sub(r"\n{4,}", "\n\n\n", "".join(lines))
 
 
@@ -94,7 +113,9 @@ def _definition(module: str, name: str) -> tuple[str, str]:
 
 @cache
 def _read(module: str) -> _Module:
-    return _Module(_file(module).read_text(encoding="utf-8"))
+    """Numba and Lava call methods that no code of ours names, so those near them are all kept."""
+    is_plain = module.startswith("diffpc_compiler.") and ".native." not in module
+    return _Module(_file(module).read_text(encoding="utf-8"), prunes_methods=is_plain)
 
 
 @cache

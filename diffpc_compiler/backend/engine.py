@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.backend.optimizer import KernelOptimizer, Optimizer, OuterProduct
+from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
 from diffpc_compiler.backend.results import Run, Traffic
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.formats import Formats
 from diffpc_compiler.native import KernelSampler
-from diffpc_compiler.network import Connection, Network
+from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Pass
 from diffpc_compiler.runtime import Batch, chunks
 from diffpc_compiler.runtime.preparation import Preparation
@@ -80,13 +80,7 @@ class Engine(ABC):
         """Prime on the batch and, if it has targets, relax. What follows speaks of this run."""
 
     @abstractmethod
-    def sum_updates(
-        self,
-        batch: Batch,
-        gain: float,
-        out: Mapping[str, NDArray[Any]],
-        products: Mapping[Connection, OuterProduct],
-    ) -> None:
+    def sum_updates(self, batch: Batch, gain: float, out: Gradients, products: Products) -> None:
         """Write gain · mean(post · preᵀ) for each weight, or for `products` its two factors."""
 
     @abstractmethod

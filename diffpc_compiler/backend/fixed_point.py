@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend.engine import Engine, Setup
-from diffpc_compiler.backend.optimizer import KernelOptimizer, Optimizer, OuterProduct
+from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
 from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
 from diffpc_compiler.errors import Overflow, RunError
@@ -117,13 +117,7 @@ class FixedPointEngine(Engine):
     def iterate(self, batch: Batch) -> None:
         self.run(batch, INFERENCE if batch.y is None else PHASES)
 
-    def sum_updates(
-        self,
-        batch: Batch,
-        gain: float,
-        out: Mapping[str, NDArray[Any]],
-        products: Mapping[Connection, OuterProduct],
-    ) -> None:
+    def sum_updates(self, batch: Batch, gain: float, out: Gradients, products: Products) -> None:
         machine, updates = self.machine, self.graph.bindings.updates
         machine.sum_updates(updates, self.factors(gain, len(batch), products), out)
         for c, product in products.items():
@@ -150,8 +144,7 @@ class FixedPointEngine(Engine):
     def learn_span(
         self, span: Batch, optimizer: KernelOptimizer, rates: Sequence[float]
     ) -> list[NDArray[np.float64]]:
-        if self._follow(optimizer):
-            self._trainer = self.target.trainer(self, optimizer)
+        self._follow(optimizer)
         if self._trainer is None:
             return super().learn_span(span, optimizer, rates)
         size, outputs = len(span) // len(rates), np.zeros((0, self.network.output_size))
@@ -166,12 +159,13 @@ class FixedPointEngine(Engine):
             *super().learn_span(span[len(outputs) :], optimizer, rates[len(outputs) // size :]),
         ]
 
-    def _follow(self, optimizer: Optimizer) -> bool:
-        """Have the optimiser keep the integers up to date. It says whether that is new."""
-        is_new, self._optimizer = self._optimizer is not optimizer, optimizer
-        if is_new:
+    def _follow(self, optimizer: Optimizer) -> None:
+        """Have the optimiser keep the integers up to date, until the formats change."""
+        if self._optimizer is not optimizer:
             optimizer.round_into(self.integers, self.formats.weights)
-        return is_new
+            self._optimizer = optimizer
+            if isinstance(optimizer, KernelOptimizer):
+                self._trainer = self.target.trainer(self, optimizer)
 
     def energies(self, batch: Batch) -> tuple[float, float]:
         def energy(errors: NDArray[Any]) -> float:

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,14 +22,18 @@ class OuterProduct(NamedTuple):
     post: NDArray[np.float32]
 
 
+Gradients: TypeAlias = Mapping[str, NDArray[Any]]
+Products: TypeAlias = Mapping[Connection, OuterProduct]
+
+
 class Optimizer(ABC):
     """Turns a batch's summed updates into a step of the float32 master weights.
 
     An engine writes gain · mean(post · preᵀ) into `gradients`, or its factors into `products`.
     """
 
-    gradients: Mapping[str, NDArray[Any]]
-    products: Mapping[Connection, OuterProduct] = {}
+    gradients: Gradients
+    products: Products = MappingProxyType({})
 
     def __init__(self, settings: Learn) -> None:
         self.settings, self.steps = settings, 0

@@ -1,6 +1,5 @@
 """The `float` target, which runs the oracle in place of a machine."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -8,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend import Engine, Setup, Target
-from diffpc_compiler.backend.optimizer import OuterProduct
+from diffpc_compiler.backend.optimizer import Gradients, Products
 from diffpc_compiler.backend.results import Run
 from diffpc_compiler.equivalence.float_pc import Arrays, FloatNetwork, Rule
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.network import Connection
 from diffpc_compiler.runtime import Batch
 from diffpc_compiler.runtime.scores import output_errors
 from diffpc_compiler.support.plugins import unknown
@@ -59,13 +57,7 @@ class FloatEngine(Engine):
             self._relaxed = network, network.seen(states, primed), errors
 
     @np.errstate(all="ignore")  # a divergence is reported, not warned of
-    def sum_updates(
-        self,
-        batch: Batch,
-        gain: float,
-        out: Mapping[str, NDArray[Any]],
-        products: Mapping[Connection, OuterProduct],
-    ) -> None:
+    def sum_updates(self, batch: Batch, gain: float, out: Gradients, products: Products) -> None:
         network, states, errors = self._relaxed
         whole = [c for c in self.network.connections if c not in products]
         for name, gradient in network.gradients(states, errors, whole).items():

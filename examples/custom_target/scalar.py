@@ -34,8 +34,8 @@ class Scalar(FixedPointTarget):
     name = "scalar"
 
     def check(self, graph: Graph) -> None:
-        pools = [c.pool.kind for c in graph.network.connections if c.pool]
-        if "max" in pools or graph.plasticity or graph.streaming:
+        has_max_pool = any(c.has_winners for c in graph.network.connections)
+        if has_max_pool or graph.plasticity or graph.streaming:
             raise CompileError("scalar has no max-pools, `learn local` or streams: use numba")
 
     def machine(self, graph: Graph) -> Machine:
@@ -87,9 +87,9 @@ class ScalarMachine(Machine):
         return self.registers[layer, register]
 
     def run(self, count: int, phases: Sequence[Phase]) -> None:
-        for layer in self.network.layers:
-            if (layer.name, "b") in self.registers:
-                self.registers[layer.name, "b"][...] = bias_register(layer, self.weights)
+        for (layer, name), values in self.registers.items():
+            if self.cores[layer].registers[name].source == "bias":
+                values[...] = bias_register(self.network.layer(layer), self.weights)
         in_flight, sent = dict[Name, Any](), self.sent.copy()
         for phase in phases:
             stage = self.graph.stages[phase]
@@ -109,7 +109,7 @@ class ScalarMachine(Machine):
         """Run one tick in each neuron of a layer, and yield its spikes."""
         shared = OPERATIONS | ERRORS | core.uniforms(phase, tick)
         registers = {name: self.registers[core.layer, name] for name in core.registers}
-        for at in np.ndindex(registers["x_T"].shape):
+        for at in np.ndindex(next(iter(registers.values())).shape):
             neuron: dict[str, Any] = {name: int(values[at]) for name, values in registers.items()}
             neuron["sent_"] = []
             exec(self.code[core.layer, phase, is_first], shared, neuron)
