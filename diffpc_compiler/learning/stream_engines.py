@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointEngine, FixedPointTarget, Setup
 from diffpc_compiler.backend.optimizer import Optimizer
-from diffpc_compiler.backend.tensors import LARGEST
+from diffpc_compiler.backend.tensors import LARGEST, Tensors
 from diffpc_compiler.equivalence.closed_form import fixed_errors
 from diffpc_compiler.equivalence.float_pc import Arrays, FloatNetwork, Rule
 from diffpc_compiler.equivalence.float_target import FloatEngine
@@ -17,11 +17,13 @@ from diffpc_compiler.errors import CompileError, Overflow, RunError
 from diffpc_compiler.formats import Formats
 from diffpc_compiler.ir import Name, Phase
 from diffpc_compiler.learning.thresholded import ThresholdedSGD
-from diffpc_compiler.network import Bias, Connection, Layer
+from diffpc_compiler.native import THREADS
+from diffpc_compiler.native.simd import LANES
+from diffpc_compiler.network import Connection, Layer
 from diffpc_compiler.passes.carry_state import CarryState
 from diffpc_compiler.passes.pipeline import with_pass_after_lowering
 from diffpc_compiler.passes.send_changes import SendChanges
-from diffpc_compiler.runtime import Batch, Integers
+from diffpc_compiler.runtime import Batch, Integers, bias_register
 from diffpc_compiler.runtime.machine import exactly
 
 
@@ -47,8 +49,10 @@ class SpikingStreamEngine(FixedPointEngine):
         passes = with_pass_after_lowering(setup.passes, SendChanges(), CarryState())
         super().__init__(target, replace(setup, passes=passes))
         self._corrections = {
-            each.name: np.zeros(each.size, np.int64) for each in self.network.predicted
+            layer.name: np.zeros((THREADS, layer.size + LANES), np.int64)[:, : layer.size]
+            for layer in self.network.predicted
         }
+        """What the next frame adds to each layer's x_F, as rows to be summed."""
 
     def adopt(self, formats: Formats) -> None:
         """An update's `pre` keeps every bit of x_A."""
@@ -72,18 +76,18 @@ class SpikingStreamEngine(FixedPointEngine):
             self.machine.forget()
             for layer in self.network.predicted:
                 self._corrections[layer.name].fill(0)
-                for bias in layer.biases:
-                    self._add_bias(layer, bias, self.integers[bias.name])
+                biases = bias_register(layer, self.integers) * self._bias_gain(layer)
+                self._corrections[layer.name][0] = biases
             self._is_fresh = False
         registers = super().feed(batch, phases)
         for name in self.graph.bindings.corrections.items():
-            change = self._corrections[name[0]]
+            change = np.add.reduce(rows := self._corrections[name[0]])
             # On short arrays, these are several times quicker than `max` and `min`.
             peak = max(change.item(change.argmax()), -change.item(change.argmin()))
             if peak > self.binder.formats[name].limit:
                 raise Overflow(*name)
             registers[name][...] = change
-            change.fill(0)
+            rows.fill(0)
         return registers
 
     def take_sent(self) -> Sent:
@@ -95,8 +99,10 @@ class SpikingStreamEngine(FixedPointEngine):
 
     def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
         assert isinstance(optimizer, ThresholdedSGD)
-        for c in optimizer.products:
-            optimizer.tensors[c.weight or ""].probe[...] = self._sent(c)[0]
+        if optimizer is not self._optimizer:
+            self._route(optimizer)
+        for c, probe in self._probes:
+            np.multiply(self._sent(c)[0], self._gains[c], out=probe, dtype=np.int64)
         super().update(batch, optimizer, rate)
         if optimizer.has_outgrown:
             try:
@@ -104,34 +110,48 @@ class SpikingStreamEngine(FixedPointEngine):
             except CompileError as error:
                 raise Unbounded from error
 
-    def _reload(self) -> None:
-        optimizer = self._optimizer
-        assert optimizer
-        if not optimizer.changed:
-            return
-        # A matrix's drive is already ΔW · x_A. Any other tensor's is its own change.
-        drives = {name: optimizer.tensors[name].take_drive() for name in optimizer.changed}
+    def _route(self, optimizer: ThresholdedSGD) -> None:
+        """Have the optimiser add a matrix's ΔW · x_A, and a plain bias's Δb, to the corrections.
+
+        Any other tensor's change is collected, for `_reload` to spread over its neurons.
+        """
+        tensors, direct = optimizer.tensors, dict[str, NDArray[np.int64]]()
         for layer in self.network.predicted:
-            for bias in (each for each in layer.biases if each.name in drives):
-                self._add_bias(layer, bias, drives[bias.name])
-            for c in (each for each in self.network.into(layer.name) if each.weight in drives):
-                drive = drives[name := c.weight or ""]
-                if c not in optimizer.products:
-                    change = c.part({name: drive.reshape(self.integers[name].shape, order="F")})
-                    drive = exactly(c.operator.forward, change, self._sent(c), c.fan_in)[0]
-                self._corrections[layer.name][c.neurons] += drive * self._gains[c]
-        rows = {
-            c.weight or "": optimizer.tensors[c.weight or ""].changed for c in optimizer.products
-        }
-        self.machine.reload(self.integers, rows)
+            rows = self._corrections[layer.name]
+            for c in filter(optimizer.products.__contains__, self.network.into(layer.name)):
+                direct[c.weight or ""] = rows[:, c.neurons]
+            for bias in layer.biases:
+                tensors[bias.name].probe[...] = self._bias_gain(layer)
+                direct |= {bias.name: rows[:, bias.neurons]} if bias.repeat == 1 else {}
+        shapes = {n: w.shape for n, w in self.integers.items() if n not in direct}
+        self._changes = Tensors(shapes, np.int64)
+        for name, tensor in tensors.items():
+            tensor.drive_into(direct[name] if name in direct else self._changes.flat[name][None])
+        self._probes = [(c, tensors[c.weight or ""].probe) for c in optimizer.products]
+        self._changed_rows = {name: tensors[name].changed for name in direct}
+
+    def _reload(self) -> None:
+        assert self._optimizer
+        if not (changed := self._optimizer.changed):
+            return
+        for name in self._changes.keys() & changed:
+            layer = self.network.layer(name.partition(".")[0])
+            total = self._corrections[layer.name][0]
+            for bias in (each for each in layer.biases if each.name == name):
+                bias.add_to(total, self._changes[name])
+            for c in (each for each in self.network.into(layer.name) if each.weight == name):
+                drive = exactly(c.operator.forward, c.part(self._changes), self._sent(c), c.fan_in)
+                total[c.neurons] += drive[0] * self._gains[c]
+            self._changes.flat[name].fill(0)
+        self.machine.reload(self.integers, self._changed_rows)
 
     def _sent(self, connection: Connection) -> Integers:
         return self.machine.seen(connection, self.graph.bindings.sent[connection.source])
 
-    def _add_bias(self, layer: Layer, bias: Bias, integers: Integers) -> None:
+    def _bias_gain(self, layer: Layer) -> int:
+        """What aligns the layer's biases with its corrections."""
         correction = self.binder.formats[layer.name, self.graph.bindings.corrections[layer.name]]
-        shift = correction.fraction - self.formats.weights[bias.name].fraction
-        bias.add_to(self._corrections[layer.name], integers << shift)
+        return 1 << correction.fraction - self.formats.layers[layer.name].bias.fraction
 
 
 class FloatStreamEngine(FloatEngine):

@@ -79,15 +79,13 @@ class TensorStep:
 
     def __init__(self, master: NDArray[Any], inputs: int) -> None:
         outputs = master.size // inputs
-        stride = padded(outputs, LANES)
         self.pre, self.post = (
             np.ones(inputs, np.float32),
-            aligned_zeros(stride, np.float32)[:outputs],
+            aligned_zeros(padded(outputs, LANES), np.float32)[:outputs],
         )
         self.changed = np.zeros(inputs, np.uint8)
         """For each input, whether the last step changed any of its integers."""
         self.probe = np.ones(inputs, np.int64)
-        self.drives = aligned_zeros((THREADS if inputs > ROWS else 1, stride), np.int64)
         self.fields = {
             "master": master,
             "outputs": outputs,
@@ -96,16 +94,16 @@ class TensorStep:
             "ceiling": LARGEST,
             "integers": np.zeros(0, np.int16),
             "probe": self.probe,
-            "drive": self.drives,
-            "drive_stride": stride,
+            "drive": np.zeros(0, np.int64),
             "changed": self.changed,
         }
 
-    def take_drive(self) -> NDArray[np.int64]:
-        """Δintegers · `probe`, over the steps since it was last taken."""
-        total: NDArray[np.int64] = self.drives.sum(axis=0)[: len(self.post)]
-        self.drives.fill(0)
-        return total
+    def drive_into(self, rows: NDArray[np.int64]) -> None:
+        """Have each step add Δintegers · `probe` to these. Give it before `round_into`.
+
+        Threads share a matrix, and each adds to a row of its own. `LANES` more columns must follow.
+        """
+        self.fields |= {"drive": rows, "drive_stride": rows.strides[0] // rows.itemsize}
 
 
 class ThresholdedSGD(Optimizer):

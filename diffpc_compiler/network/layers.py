@@ -85,6 +85,9 @@ class Connection:
     term: int = 0
     """Its place among the connections into the target, so that no two are equal."""
 
+    def __hash__(self) -> int:
+        return hash((self.target, self.term))  # which is many times quicker than all its fields
+
     @property
     def kind(self) -> str:
         """What it is made of, in the language's words."""
