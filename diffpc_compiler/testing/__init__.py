@@ -10,8 +10,7 @@ if find_spec("hypothesis") is None:
     )
 
 from diffpc_compiler.testing.case import Case, Inputs, Weights
-from diffpc_compiler.testing.passes import check_pass
-from diffpc_compiler.testing.rule import check_equivalence
+from diffpc_compiler.testing.passes import check_equivalence, check_pass
 from diffpc_compiler.testing.search import Counterexample, Discard, check
 from diffpc_compiler.testing.strategies import (
     cases,

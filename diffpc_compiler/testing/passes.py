@@ -1,20 +1,21 @@
-"""`check_pass`: a graph after a pass against the graph before it."""
+"""Checks of passes: one against the graph before it, and a pipeline against float PC."""
 
 import difflib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TypeAlias
 
 from diffpc_compiler.backend import FixedPointEngine, ReferenceTarget
-from diffpc_compiler.equivalence import differences
+from diffpc_compiler.equivalence import compare_with_float, differences
+from diffpc_compiler.equivalence.invariants import broken_invariants
 from diffpc_compiler.equivalence.recording import Recording, record, twin
 from diffpc_compiler.errors import CompileError, Overflow
 from diffpc_compiler.ir import Graph, format_graph
-from diffpc_compiler.passes import Pass, resolve
+from diffpc_compiler.passes import Pass, Passes, resolve
 from diffpc_compiler.passes.pipeline import DEFAULT, LOWERING, apply_verified
 from diffpc_compiler.support.plugins import unknown
 from diffpc_compiler.testing.case import Case
-from diffpc_compiler.testing.rule import departure
 from diffpc_compiler.testing.search import Cases, Discard, check, discarding_refusals
 from diffpc_compiler.testing.targets import in_training
 
@@ -62,7 +63,7 @@ def check_pass(
             return f"{chosen.name} gave two results for one graph:\n\n{_diff(first, second)}"
         changed = twin(engine, ReferenceTarget(), later.apply(result))
         if is_lowering:
-            problem = departure(changed, case)
+            problem = _departure(changed, case)
         else:
             limit = tolerance(case) if callable(tolerance) else tolerance
             problem = _change(case, engine, changed, limit)
@@ -73,6 +74,33 @@ def check_pass(
         return problem and f"After {chosen.name}: {problem}\n\n{_diff(text, first)}"
 
     return check(preserves, cases, examples=examples, seed=seed)
+
+
+def check_equivalence(
+    passes: Passes = None, cases: Cases = None, *, examples: int | None = None, seed: int = 0
+) -> int:
+    """Raise `Counterexample` unless what the passes make is DiffPC.
+
+    Its states and errors in every cycle, and its weight updates, must be within the derived bound
+    of lagged float PC, and it must keep the rule's invariants.
+    """
+    __tracebackhide__ = True
+
+    def is_diffpc(case: Case) -> str | None:
+        with discarding_refusals():
+            engine = case.engine("reference", passes)
+        return _departure(engine, case)
+
+    return check(is_diffpc, cases, examples=examples, seed=seed)
+
+
+def _departure(engine: FixedPointEngine, case: Case) -> str | None:
+    """The first way in which the engine's run of the case is not DiffPC."""
+    run = record(engine, case.batch, trace="ticks")
+    if run.fault:
+        raise Discard(f"the run stops with: {run.fault}")
+    problem = next(chain(compare_with_float(run).excesses, broken_invariants(run)), None)
+    return problem and f"The run departs from the rule: {problem}"
 
 
 @dataclass(frozen=True)
@@ -106,19 +134,16 @@ def _position(step: Pass, after: str | None) -> int:
 
 
 def _change(
-    case: Case, before: FixedPointEngine, after: FixedPointEngine, tolerance: float | None
+    case: Case, before: FixedPointEngine, after: FixedPointEngine, limit: float | None
 ) -> str | None:
     """The first change that the host can see, with the tick on which the runs part."""
     expected, actual = (record(engine, case.batch, trace="ticks") for engine in (before, after))
     if isinstance(expected.fault, Overflow) and not actual.fault:
         expected = differences.without_overflow(expected)  # the register may be dead, or wider
-    if (expected.fault and actual.fault) or (tolerance is not None and expected.fault):
+    if expected.fault and (actual.fault or limit is not None):
         raise Discard(f"the run stops with: {expected.fault}")
-    problem = next(differences.in_faults(expected, actual), None)
-    if tolerance is None:
-        problem = problem or next(_inexact(expected, actual), None)
-    else:
-        problem = problem or next(_beyond(expected, actual, tolerance), None)
+    moved = _inexact(expected, actual) if limit is None else _beyond(expected, actual, limit)
+    problem = next(chain(differences.in_faults(expected, actual), moved), None)
     if problem and (start := next(differences.in_ticks(expected, actual), None)):
         return f"{problem}.\nThe first difference: {start}."
     return problem

@@ -66,7 +66,7 @@ def check(
     current profile, which is 100 unless you change it.
     """
     __tracebackhide__ = True
-    trials = _Trials(prop)
+    search = _Search(prop)
     if isinstance(cases, Case):
         cases = st.just(cases)
 
@@ -83,8 +83,8 @@ def check(
     )
     @hypothesis.given(strategies.cases() if cases is None else cases)
     def holds(case: Case) -> None:
-        is_repeat = case in trials.outcomes and not trials.failures
-        outcome = trials.outcome(case)
+        is_repeat = case in search.outcomes and not search.failures
+        outcome = search.outcome(case)
         if is_repeat or isinstance(outcome, Discard):
             hypothesis.reject()
         if outcome:
@@ -96,8 +96,8 @@ def check(
         raise Counterexample(found.case, found.problem) from None
     except Unsatisfiable:
         pass
-    discards = [outcome for outcome in trials.outcomes.values() if outcome]
-    drawn = len(trials.outcomes)
+    discards = [outcome for outcome in search.outcomes.values() if outcome]
+    drawn = len(search.outcomes)
     if drawn - len(discards) < max(1, LEAST_SHARE * drawn):
         raise AssertionError(
             f"{len(discards)} of {drawn} cases were discarded, so this check shows little. "
@@ -107,8 +107,8 @@ def check(
 
 
 @dataclass
-class _Trials:
-    """Many draws make the same case, above all while shrinking. Each case runs once."""
+class _Search:
+    """The outcome of each case so far. Draws repeat, above all in shrinking, but run once."""
 
     prop: Property
     outcomes: dict[Case, Counterexample | Discard | None] = field(default_factory=dict)
@@ -124,16 +124,17 @@ class _Trials:
         return self.outcomes.get(case)
 
     def _retry(self, case: Case) -> Counterexample | None:
-        """Dropping a layer or a neuron changes the random weights, and may hide a bug by chance.
+        """A failure with other seeds, if the case is a step towards a tiny network.
 
-        So a step towards a tiny network gets more tries, with the recipes that first showed it.
+        Dropping a layer or a neuron changes the random weights, and may hide a bug by chance. So
+        such a step gets more tries, with the recipes that first showed the bug.
         """
         if not self.failures or _excess(case) >= min(map(_excess, self.failures)):
             return None
         if case.network.settings != self.failures[-1].network.settings:
             return None
-        lively = replace(self.failures[0], text=case.text)
-        tries = (self._run(lively.reseeded(seed)) for seed in range(RESEEDINGS))
+        first = replace(self.failures[0], text=case.text)
+        tries = (self._run(first.reseeded(seed)) for seed in range(RESEEDINGS))
         return next((each for each in tries if isinstance(each, Counterexample)), None)
 
     def _run(self, case: Case) -> Counterexample | Discard | None:

@@ -20,6 +20,7 @@ from diffpc_compiler.testing.architectures import (
 from diffpc_compiler.testing.case import Case, Inputs, Weights
 
 T = TypeVar("T")
+N = TypeVar("N", int, float)
 Text: TypeAlias = st.SearchStrategy[str]
 Feature: TypeAlias = Literal["dropout", "conv", "avgpool", "maxpool", "sum", "concat", "branch"]
 
@@ -72,7 +73,7 @@ def networks(
     """
     _check_known("feature", features, FEATURES)
     _check_known("activation", activations, ACTIVATIONS)
-    widths = _pick(*(width for width in WIDTHS if width <= max_width))
+    widths = _up_to(max_width, *WIDTHS)
     shapes: st.SearchStrategy[tuple[int, ...]] = st.tuples(widths)
     if {"conv", "avgpool", "maxpool"} & set(features):
         channels, sides = _pick(1, 2, 3, 4), _pick(1, 2, 3, 4, 5, 6, 7)
@@ -104,8 +105,8 @@ def schedules(*, kinds: Collection[str] = SCHEDULES, max_n: int = 16, max_cycles
         "constant_decay": {"c": _pick(0.25, 0.1, 0.03), "a": _pick(1, 0.5, 0.1)},
     }
     shared: dict[str, st.SearchStrategy[Any]] = {
-        "n": _pick(*(n for n in (3, 2, 1, 4, 5, 6, 8, 12, 16) if n <= max_n)),
-        "cycles": _pick(*(k for k in (3, 2, 1, 4, 5, 6, 8, 8, 15) if k <= max_cycles)),
+        "n": _up_to(max_n, 3, 2, 1, 4, 5, 6, 8, 12, 16),
+        "cycles": _up_to(max_cycles, 3, 2, 1, 4, 5, 6, 8, 8, 15),
         "gamma": _pick(0.5, 0.25, 0.1, 0.05, 1),
         "error_scale": _pick(None, None, 1, 0.125, 0.02),
         "strict": _pick(None, "true"),
@@ -120,7 +121,7 @@ def primings() -> Text:
 
 def formats(*, max_weight_bits: int = 16, max_state_bits: int = 60) -> Text:
     """`quantize` statements. A state of a fixed width may overflow, or be refused."""
-    bits = _pick(*(b for b in (8, 2, 3, 4, 6, 8, 9, 12, 16) if b <= max_weight_bits))
+    bits = _up_to(max_weight_bits, 8, 2, 3, 4, 6, 8, 9, 12, 16)
     fixed = (f", state={width}" for width in (24, 32, 40, 18) if width <= max_state_bits)
     return st.builds("quantize weights={}{}".format, bits, _pick(*[""] * 8, *fixed)).map(
         lambda line: "" if line == "quantize weights=8" else line
@@ -144,7 +145,7 @@ def weights(*, max_scale: float = 8) -> st.SearchStrategy[Weights]:
     return st.builds(
         Weights,
         seed=st.integers(0, 255),
-        scale=_pick(*(scale for scale in (1.0, 2.0, 0.5, 3.0, 0.125, 8.0) if scale <= max_scale)),
+        scale=_up_to(max_scale, 1.0, 2.0, 0.5, 3.0, 0.125, 8.0),
         bias=_pick(0.5, 1.0, 0.0, 4.0),
         step=_pick(0.0, 0.25, 0.0),
     )
@@ -155,7 +156,7 @@ def inputs(*, max_count: int = max(COUNTS)) -> st.SearchStrategy[Inputs]:
     return st.builds(
         Inputs,
         seed=st.integers(0, 255),
-        count=_pick(*(count for count in COUNTS if count <= max_count)),
+        count=_up_to(max_count, *COUNTS),
         density=_pick(1.0, 1.0, 1.0, 1.0, 0.5, 0.5, 0.1, 0.0),
         target=_pick(1.0, 1.0, 4.0, 4.0, 0.0),
         step=_pick(0.0, 0.25, 0.0),
@@ -209,6 +210,10 @@ def _call(head: str, **arguments: st.SearchStrategy[Any]) -> Text:
 def _pick(*choices: T) -> st.SearchStrategy[T]:
     """One of the choices. To repeat one makes it likelier."""
     return st.sampled_from(choices)
+
+
+def _up_to(limit: N, *choices: N) -> st.SearchStrategy[N]:
+    return _pick(*(choice for choice in choices if choice <= limit))
 
 
 def _mostly(values: st.SearchStrategy[T]) -> st.SearchStrategy[T | None]:

@@ -40,7 +40,8 @@ def check_target(
         if problem := next(_in_runs(case, target, passes, trace), None):
             train = False  # one run is enough to shrink this, and far quicker
         elif train:
-            problem = next(_in_training(case, target, passes), None)
+            with case.model("reference", passes) as expected, case.model(target, passes) as actual:
+                problem = next(in_training(case, expected, actual), None)
         return problem and f"The target differs from the reference interpreter: {problem}"
 
     return check(agrees, cases, examples=examples, seed=seed)
@@ -82,8 +83,3 @@ def _in_runs(case: Case, target: str | Target, passes: Passes, trace: bool) -> I
         yield from differences.between_targets(*predictions)
     if expected.fault:
         raise Discard(f"both stop with: {expected.fault}")
-
-
-def _in_training(case: Case, target: str | Target, passes: Passes) -> Iterator[str]:
-    with case.model("reference", passes) as expected, case.model(target, passes) as actual:
-        yield from in_training(case, expected, actual)
