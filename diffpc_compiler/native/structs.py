@@ -30,6 +30,7 @@ class Struct:
     """Annotate a subclass's fields as `int`, `float` (32 bits), `Pointer[dtype]` or a `Struct`.
 
     A `Pointer[Any]` takes the type of its first array, and a kernel is compiled for each such type.
+    A field `x_stride` that is not given is the length of a row of the array `x`.
     A struct keeps alive whatever it points to. Fields may change between launches, not in one.
     """
 
@@ -47,9 +48,12 @@ class Struct:
     def __init__(self, **fields: Any) -> None:
         self._slots = np.zeros(len(self._kinds) + 1, np.int64)
         self._floats = self._slots.view(np.float64)
-        self._address: int = self._slots.ctypes.data
+        self.address: int = self._slots.ctypes.data
         self._values: dict[str, Any] = {}
         self.set(**fields)
+        for name, array in fields.items():
+            if (stride := f"{name}_stride") in self._kinds and stride not in fields:
+                self.set(**{stride: array.shape[1]})
 
     def set(self, **fields: Any) -> None:
         for name, value in fields.items():
@@ -59,7 +63,7 @@ class Struct:
             elif kind is types.float32:
                 self._floats[slot] = value
             elif kind is Struct:
-                self._slots[slot] = value._address
+                self._slots[slot] = value.address
             elif value is not (old := self._values.get(name)):
                 if value.dtype != (
                     kind if kind is not None else (value if old is None else old).dtype
@@ -70,10 +74,6 @@ class Struct:
 
     def get(self, name: str) -> Any:
         return self._values[name]
-
-
-def address_of(struct: Struct) -> int:
-    return struct._address
 
 
 def type_of(struct: Struct) -> "StructType":

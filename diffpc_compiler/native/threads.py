@@ -23,7 +23,7 @@ from numba import types
 from diffpc_compiler.native.kernel import Kernel, inline
 from diffpc_compiler.native.memory import aligned_zeros
 from diffpc_compiler.native.primitive import Emitter, Value, primitive
-from diffpc_compiler.native.structs import Pointer, Struct, address_of, type_of
+from diffpc_compiler.native.structs import Pointer, Struct, type_of
 from diffpc_compiler.support.caching import cached_property
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
@@ -49,7 +49,7 @@ class Step:
     tick: int = 0
 
     def row(self) -> tuple[int, int, int]:
-        return self.kernel.address(type_of(self.arguments)), address_of(self.arguments), self.tick
+        return self.kernel.address(type_of(self.arguments)), self.arguments.address, self.tick
 
     @cached_property
     def call(self) -> Callable[[int, int, int, int], None]:

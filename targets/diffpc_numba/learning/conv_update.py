@@ -78,28 +78,23 @@ class ConvUpdate(WeightUpdate[ConvLink]):
         spare = len(pieces) * positions * lanes  # for neurons that other connections feed
         post_staging = by_place(link.target[link.connection.neurons], staged, len(link.target))
         post_staging[post_staging == NOWHERE] = spare
-        image_stride = padded(2 * direction.image_size + 2, 2 * LANES)
-        errors_stride = padded(2 * spare + 2, 2 * LANES)
         update = Correlation(
             pre=pre,
-            pre_stride=pre.shape[1],
             pre_size=len(link.source),
             pre_staging=by_place(link.source, 2 * direction.staging),
             post=post,
-            post_stride=post.shape[1],
             post_size=len(link.target),
             post_staging=2 * post_staging,
-            image=aligned_zeros((THREADS, image_stride), np.int16),
-            image_stride=image_stride,
-            errors=aligned_zeros((THREADS, errors_stride), np.int16),
-            errors_stride=errors_stride,
+            image=aligned_zeros(
+                (THREADS, padded(2 * direction.image_size + 2, 2 * LANES)), np.int16
+            ),
+            errors=aligned_zeros((THREADS, padded(2 * spare + 2, 2 * LANES)), np.int16),
             pieces=np.array(pieces, np.int64),
             piece_count=len(pieces),
             reads=2 * np.array(reads, np.int32),
             terms=2 * direction.products[0].reads.astype(np.int32),
             is_half_width=lanes == HALF,
             sums=aligned_zeros((THREADS, weights.size), np.int64),
-            sums_stride=weights.size,
             threads=THREADS,
             weights=weights.reshape(conv.groups, rows, blocks, lanes).swapaxes(1, 2).copy(),
             out=out,

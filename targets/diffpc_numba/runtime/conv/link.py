@@ -73,7 +73,6 @@ class ConvLink(Link):
             events[name] = np.where(table == NOWHERE, np.int32(otherwise), table)
         destinations = by_place(channels_last(channels, size // channels), receivers)
         sums_stride = padded(size + channels, LANES) + 3 * LANES
-        image_stride = padded(direction.image_size + 2, 2 * LANES)
         return (dense | events) | {
             "matrices": self._packed(dense["matrices"]),
             "tap_rows": self._packed(events["tap_rows"]),
@@ -86,11 +85,11 @@ class ConvLink(Link):
             "size": size,
             "sums": aligned_zeros((THREADS, sums_stride), np.int32),
             "wide": aligned_zeros((THREADS, sums_stride), np.int64),
-            "sums_stride": sums_stride,
             "is_in_place": np.array_equal(destinations, np.arange(size)),
             "destinations": destinations,
-            "image": aligned_zeros((THREADS, image_stride), np.int16),
-            "image_stride": image_stride,
+            "image": aligned_zeros(
+                (THREADS, padded(direction.image_size + 2, 2 * LANES)), np.int16
+            ),
         }
 
     def _packed(self, table: NDArray[np.int32]) -> Any:

@@ -34,7 +34,7 @@ class PooledProjection(Projection):
             "cover_starts": np.searchsorted(pixel[order], np.arange(window.pixels + 1)),
             "covers": position[order] * channels,
         }
-        stride, totals_stride = padded(pool.outputs, LANES), padded(len(source), LANES) + LANES
+        stride = padded(pool.outputs, LANES)
         self._seen: dict[str, Array] = {
             n: aligned_zeros((rows, stride), np.int32) for n in self.seen
         }
@@ -47,8 +47,7 @@ class PooledProjection(Projection):
             stride=stride + LANES,
             slots=by_place(source, slots),
             places=by_place(slots, source),
-            totals=aligned_zeros((rows, totals_stride), np.int32),
-            totals_stride=totals_stride,
+            totals=aligned_zeros((rows, padded(len(source), LANES) + LANES), np.int32),
             best=aligned_zeros((rows, stride + LANES), np.int32),
             winners=aligned_zeros((rows, stride + LANES), np.int32),
             scratch=aligned_zeros((THREADS, stride + LANES), np.int32),
@@ -72,12 +71,9 @@ class PooledProjection(Projection):
         return [step, self.link.delivery(self._pool.get("pooled"), accumulator, transposed=False)]
 
     def pooling(self, name: str, register: Array, reporter: Accumulator) -> list[Step]:
-        fields = {
-            "register": register,
-            "register_stride": register.shape[1],
-            "out": self._seen[name],
-        }
-        return [Step(pool_register, PoolArguments(pool=self._pool, reporter=reporter, **fields))]
+        out = self._seen[name]
+        arguments = PoolArguments(pool=self._pool, reporter=reporter, register=register, out=out)
+        return [Step(pool_register, arguments)]
 
     def pooled(self, name: str, register: Array) -> Array:
         return self._seen[name]
