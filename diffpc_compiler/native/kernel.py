@@ -39,6 +39,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False}
 TOOLS = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
 """The packages whose versions stand for their source in the key."""
+_VERSIONS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
 _IMPORT = re.compile(
     r"""[\n:;][ \t]* (?=[fi])
     (?:from\b((?:[\w.\ \t]|\\\r?\n)+?))? \bimport\b[ \t]*(?:\\\r?\n[ \t]*)*
@@ -81,7 +82,7 @@ class Kernel:
     def address(self, struct: StructType) -> int:
         """Where its machine code for such arguments is. The first use loads or compiles it."""
         if struct not in self._addresses:
-            identity = (self.function.__qualname__, struct, self._sources, _tools())
+            identity = (self.function.__qualname__, struct, self._sources, _VERSIONS, _cpu())
             symbol = f"{self.function.__name__}_{_digest(repr(identity).encode()).hex()[:32]}"
             with _compiling:
                 engine = _engine()
@@ -224,10 +225,6 @@ def _cpu() -> tuple[str, str, str]:
 
 def has_cpu_feature(name: str) -> bool:
     return f"+{name}" in _cpu()[2].split(",")
-
-
-def _tools() -> tuple[object, ...]:
-    return sys.version, numba.__version__, llvmlite.__version__, np.__version__, _cpu()
 
 
 def _target_machine() -> Any:

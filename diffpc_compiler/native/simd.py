@@ -43,20 +43,14 @@ def _operands(e: Emitter, *values: Value) -> tuple[bool, list[Any]]:
     return isinstance(common.dtype, types.Float), [e.vector(value, common) for value in values]
 
 
-def _arithmetic(integer: str, floating: str = "") -> Callable[..., Any]:
-    def emit(e: Emitter, a: Value, b: Value) -> Any:
-        is_float, operands = _operands(e, a, b)
-        return getattr(e.builder, floating if is_float else integer)(*operands)
-
-    return emit
+def _arithmetic(integer: str, floating: str, e: Emitter, a: Value, b: Value) -> Any:
+    is_float, operands = _operands(e, a, b)
+    return getattr(e.builder, floating if is_float else integer)(*operands)
 
 
-def _comparison(symbol: str) -> Callable[..., Any]:
-    def emit(e: Emitter, a: Value, b: Value) -> Any:
-        is_float, operands = _operands(e, a, b)
-        return (e.builder.fcmp_ordered if is_float else e.builder.icmp_signed)(symbol, *operands)
-
-    return emit
+def _comparison(symbol: str, e: Emitter, a: Value, b: Value) -> Any:
+    is_float, operands = _operands(e, a, b)
+    return (e.builder.fcmp_ordered if is_float else e.builder.icmp_signed)(symbol, *operands)
 
 
 def _negate(e: Emitter, a: Value) -> Any:
@@ -76,17 +70,17 @@ def _define_operators() -> None:
         "sub": ("sub", "fsub"),
         "mul": ("mul", "fmul"),
         "truediv": ("", "fdiv"),
-        "and": ("and_",),
-        "or": ("or_",),
-        "lshift": ("shl",),
-        "rshift": ("ashr",),
-        "xor": ("xor",),
+        "and": ("and_", ""),
+        "or": ("or_", ""),
+        "lshift": ("shl", ""),
+        "rshift": ("ashr", ""),
+        "xor": ("xor", ""),
     }
     for name, instructions in arithmetic.items():
         for form in (f"__{name}__", f"__i{name}__"):
-            extend(getattr(operator, form), _common, _arithmetic(*instructions), either)
+            extend(getattr(operator, form), _common, partial(_arithmetic, *instructions), either)
     for name, symbol in {"gt": ">", "ge": ">=", "lt": "<", "eq": "==", "ne": "!="}.items():
-        extend(getattr(operator, name), _mask, _comparison(symbol), either)
+        extend(getattr(operator, name), _mask, partial(_comparison, symbol), either)
     extend(operator.neg, _common, _negate, [(VectorType,)])
     extend(abs, _common, _absolute, [(VectorType,)])
 
@@ -233,39 +227,24 @@ def where(e: Emitter, mask: Value, a: Value, b: Value) -> Any:
     return e.builder.select(mask.ir, *_operands(e, a, b)[1])
 
 
-def _choose(e: Emitter, symbol: str, a: Value, b: Value) -> Any:
-    return e.builder.select(_comparison(symbol)(e, a, b), *_operands(e, a, b)[1])
+def _choose(symbol: str, e: Emitter, a: Value, b: Value) -> Any:
+    return e.builder.select(_comparison(symbol, e, a, b), *_operands(e, a, b)[1])
 
 
-@primitive(_common)
-def minimum(e: Emitter, a: Value, b: Value) -> Any:
-    return _choose(e, "<", a, b)
+minimum = primitive(_common)(lambda e, a, b: _choose("<", e, a, b))
+maximum = primitive(_common)(lambda e, a, b: _choose(">", e, a, b))
 
 
-@primitive(_common)
-def maximum(e: Emitter, a: Value, b: Value) -> Any:
-    return _choose(e, ">", a, b)
+def _lanewise(intrinsic: str) -> Callable[..., Vector]:
+    return primitive(_common)(lambda e, a: e.call(f"llvm.{intrinsic}.{{}}", a.ir.type, a.ir))
 
 
-@primitive(_common)
-def sqrt(e: Emitter, a: Value) -> Any:
-    return e.call("llvm.sqrt.{}", a.ir.type, a.ir)
-
-
-@primitive(_common)
-def _rint(e: Emitter, a: Value) -> Any:
-    return e.call("llvm.rint.{}", a.ir.type, a.ir)
-
+sqrt, count_ones, _rint = _lanewise("sqrt"), _lanewise("ctpop"), _lanewise("rint")
 
 # NumPy's methods of these names, so that one function can round both arrays and vectors.
 _method = partial(overload_method, VectorType, jit_options={"forceinline": True, **OPTIONS})
 _method("round")(lambda a: lambda a: _rint(a))
 _method("clip")(lambda a, low, high: lambda a, low, high: minimum(maximum(a, low), high))
-
-
-@primitive(_common)
-def count_ones(e: Emitter, a: Value) -> Any:
-    return e.call("llvm.ctpop.{}", a.ir.type, a.ir)
 
 
 @primitive(lambda mask: types.boolean)
