@@ -53,15 +53,11 @@ class NumbaTarget(FixedPointTarget):
         return LearningSimulator(graph.network, wiring, modules, rules)
 
     def trainer(self, engine: FixedPointEngine, optimizer: KernelOptimizer) -> Trainer | None:
-        simulator = engine.machine
-        if not isinstance(simulator, LearningSimulator) or not simulator.can_pipeline(
-            engine.binder
-        ):
+        machine, updates = engine.machine, engine.graph.bindings.updates
+        if not (isinstance(machine, LearningSimulator) and machine.can_pipeline(engine.binder)):
             return None
-        needs_checks = simulator.may_overflow(
-            engine.graph.bindings.updates, optimizer.settings.batch
-        )
-        return None if needs_checks else NumbaTrainer(engine, simulator, optimizer)
+        needs_checks = machine.may_overflow(updates, optimizer.settings.batch)
+        return None if needs_checks else NumbaTrainer(engine, machine, optimizer)
 
     def package(self, graph: Graph) -> dict[str, str]:
         wiring, sources = generate(graph)

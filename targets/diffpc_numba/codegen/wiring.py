@@ -18,14 +18,12 @@ POOLS = {"max": PooledProjection, "avg": PooledProjection}
 
 
 def _connection(graph: Graph, c: Connection) -> ConnectionPlan:
-    projection = POOLS[c.pool.kind] if c.pool else Projection
+    link, projection = LINKS[type(c.operator)], POOLS[c.pool.kind] if c.pool else Projection
     if not c.weight:
-        return ConnectionPlan(LINKS[type(c.operator)], projection, 0, [])
+        return ConnectionPlan(link, projection, 0, [])
     pre = graph.bindings.updates[c].pre_register
     seen = sorted({pre, graph.bindings.sent.get(c.source, pre)})
-    return ConnectionPlan(
-        LINKS[type(c.operator)], projection, graph.formats.weights[c.weight].limit, seen
-    )
+    return ConnectionPlan(link, projection, graph.formats.weights[c.weight].limit, seen)
 
 
 def generate(graph: Graph) -> tuple[Wiring, dict[str, str]]:

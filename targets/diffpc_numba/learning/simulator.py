@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,16 +18,6 @@ from diffpc_numba.runtime.plans import Wiring
 from diffpc_numba.runtime.schedule.pipeline import PipelinedSimulator
 
 
-class _CachedSums(NamedTuple):
-    """The steps of `sum_updates`, reused while the number of sums and `out` stay the same."""
-
-    wanted: int
-    out: Mapping[str, NDArray[Any]]
-    sums: UpdateSums
-    step: Step
-    may_overflow: list[Connection]
-
-
 class LearningSimulator(PipelinedSimulator):
     def __init__(
         self, network: Architecture, wiring: Wiring, modules: Mapping[str, ModuleType], rules: Rules
@@ -38,7 +28,8 @@ class LearningSimulator(PipelinedSimulator):
         self.plastic: PlasticWeights | None = None
 
     def _allocate(self, rows: int) -> None:
-        self._summing: _CachedSums | None = None
+        self._summed: tuple[int, object] = 0, None
+        """The number of sums and the `out` for which `sum_updates` last built its steps."""
         super()._allocate(rows)
 
     def reload(self, weights: Mapping[str, Integers], changed: Mapping[str, NDArray[Any]]) -> None:
@@ -59,19 +50,16 @@ class LearningSimulator(PipelinedSimulator):
     def sum_updates(
         self, updates: Updates, factors: Factors, out: Mapping[str, NDArray[Any]]
     ) -> None:
-        kept = self._summing
-        if kept is None or kept.wanted != len(factors) or kept.out is not out:
-            sums = UpdateSums(self, updates, factors, out)
-            step = in_order([in_parallel(sums.per_sample, self.tile), sums.per_batch])
-            kept = _CachedSums(
-                len(factors), out, sums, step, self.may_overflow(updates, self._rows)
-            )
-            self._summing = kept
-        for c in kept.may_overflow:
+        if len(factors) != self._summed[0] or out is not self._summed[1]:
+            self._sums = sums = UpdateSums(self, updates, factors, out)
+            self._summing = in_order([in_parallel(sums.per_sample, self.tile), sums.per_batch])
+            self._unproved = self.may_overflow(updates, self._rows)
+            self._summed = len(factors), out
+        for c in self._unproved:
             pre, post = self.seen(c, updates[c].pre_register), self.read(*updates[c].post)
             check_sum(int(np.abs(pre).max()) * int(np.abs(post).max()) * post.size)
-        kept.sums.scale(factors, self._count)
-        launch(kept.step, self._count)
+        self._sums.scale(factors, self._count)
+        launch(self._summing, self._count)
 
     def may_overflow(self, updates: Updates, samples: int) -> list[Connection]:
         """The connections whose formats alone do not prove that their update fits 64 bits."""

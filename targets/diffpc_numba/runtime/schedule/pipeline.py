@@ -5,7 +5,7 @@ cache, where a whole batch would not.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -123,10 +123,14 @@ class Pipeline:
             step.arguments.set(source=x)
 
 
-class _Predicting(NamedTuple):
-    pipeline: Pipeline
-    running: Step
-    outputs: NDArray[np.float64]
+class _InferencePipeline(Pipeline):
+    """A pipeline that predicts into `outputs`, for up to twice as many samples as `x` has."""
+
+    def __init__(self, simulator: Simulator, binder: Binder, x: NDArray[Any]) -> None:
+        simulator.reserve(THREADS * simulator.tile)
+        super().__init__(simulator, binder, x)
+        self.outputs = self.select(Batch(x, None, np.arange(2 * len(x), dtype=np.int64)))
+        self.step, _ = self.running(INFERENCE)
 
 
 class Predictor:
@@ -134,27 +138,23 @@ class Predictor:
 
     def __init__(self, simulator: Simulator, binder: Binder) -> None:
         self._simulator, self._binder = simulator, binder
-        self._built: dict[np.dtype[Any], _Predicting] = {}
+        self._built: dict[np.dtype[Any], _InferencePipeline] = {}
 
     def __call__(self, x: NDArray[Any]) -> NDArray[np.float64]:
         outputs = np.empty((len(x), self._simulator.network.output_size))
         for start in range(0, len(x), SAMPLES_PER_LAUNCH):
             part = x[start : start + SAMPLES_PER_LAUNCH]
             built = self._built.get(x.dtype)
-            if not (built and built.pipeline.suits(x) and len(part) <= len(built.outputs)):
-                built = self._built[x.dtype] = self._build(part)
-            built.pipeline.read_from(part)
-            if self._simulator.fails(built.running, len(part)):
-                self._simulator.undo_spike_counts(built.running, len(part))
+            if not (built and built.suits(x) and len(part) <= len(built.outputs)):
+                built = self._built[x.dtype] = _InferencePipeline(
+                    self._simulator, self._binder, part
+                )
+            built.read_from(part)
+            if self._simulator.fails(built.step, len(part)):
+                self._simulator.undo_spike_counts(built.step, len(part))
                 self._raise_first_fault(x, start)
             outputs[start : start + len(part)] = built.outputs[: len(part)]
         return outputs
-
-    def _build(self, x: NDArray[Any]) -> _Predicting:
-        self._simulator.reserve(THREADS * self._simulator.tile)
-        pipeline = Pipeline(self._simulator, self._binder, x)
-        outputs = pipeline.select(Batch(x, None, np.arange(2 * len(x), dtype=np.int64)))
-        return _Predicting(pipeline, pipeline.running(INFERENCE)[0], outputs)
 
     def _raise_first_fault(self, x: NDArray[Any], start: int) -> NoReturn:
         """Raise the fault that other machines would, by running their batches from `start` on."""
