@@ -4,6 +4,7 @@ A `When` becomes a mask. An assignment that range analysis cannot prove keeps th
 values, which is compared with the register's limit when the kernel ends.
 """
 
+import re
 from collections.abc import Iterator
 
 from diffpc_compiler.backend import storage
@@ -38,11 +39,10 @@ from diffpc_numba.runtime.plans import MOST_TESTS, field
 class KernelPrinter:
     def __init__(self, core: Core, phase: Phase, program: Program, stage: Stage) -> None:
         self.core, self.phase, self.program, self.stage = core, phase, program, stage
-        self.fused = stage.fused
         self.ports = sorted(sends(core.programs[phase].statements))
         touched = (reads(program.statements) | writes(program.statements)) & core.formats.keys()
         bits = max([working_bits(core, phase), *(core.formats[name].bits for name in touched)])
-        self.lane = f"np.{storage(bits).__name__}"
+        self.lane = _dtype(bits)
         self.taken = {*RESERVED, *core.registers, *core.constants, *core.tables}
         self.locals: dict[object, str] = {}
         self.checks: dict[tuple[str, str], str] = {}
@@ -55,20 +55,32 @@ class KernelPrinter:
         ]
         """For each firing test, two variables: the list of vectors that pass it, and its length."""
         is_plain = all(isinstance(statement, Assign) for statement in program.on_cycle)
-        self.may_skip = self.fused and is_plain and bool(self.tests or not program.on_tick)
+        self.may_skip = self.stage.fused and is_plain and bool(self.tests or not program.on_tick)
         """Whether a cycle is skipped when the last changed nothing and no spike has arrived."""
         carried = _needed(program.on_cycle) & writes(program.on_cycle)
         self.state = carried if self.may_skip else set()
 
-    @property
-    def packed_registers(self) -> tuple[list[str], list[str]] | None:
+    def definitions(self, name: str) -> list[str]:
+        """The kernel's struct, with a field for each `layer.name` that it reads, and the kernel."""
+        struct, core = name.title().replace("_", ""), self.core
+        kernel = "\n".join(self.kernel(name, struct))
+        kinds = dict.fromkeys(("status", "must_run"), "Pointer[np.int32]")
+        kinds |= {"fault": "Pointer[np.int64]", "rows": "RowRanges"}
+        kinds |= {field(n): f"Pointer[{_dtype(f.bits)}]" for n, f in core.formats.items()}
+        kinds |= {field(table): "Pointer[np.int64]" for table in core.tables}
+        kinds |= {field(port): "Port" for port in core.ports()}
+        used = sorted(set(re.findall(r"\blayer\.(\w+)", kernel)))
+        members = [f"{each}: {kinds.get(each, 'int')}" for each in used]
+        members += [f"faults = {list(self.checks)!r}"] if self.checks else []
+        members += self.packed_registers()
+        return ["\n".join([f"class {struct}(Struct):", *indent(members)]), kernel]
+
+    def packed_registers(self) -> Iterator[str]:
         """The registers that the kernel reads and writes, if it can run on an active set."""
         statements, registers = self.program.statements, self.core.registers
-        written = writes(statements)
         read = (_needed(statements) & registers.keys()) | writes(self.program.on_tick)
-        if not self.may_skip or any(registers[name].source == "bias" for name in read):
-            return None
-        return sorted(read), sorted(written)
+        if self.may_skip and all(registers[name].source != "bias" for name in read):
+            yield f"packed_registers = {(sorted(read), sorted(writes(statements)))!r}"
 
     def firing_tests(self) -> list[FiringTest]:
         """A firing test for each independent part of `on_tick`, or none unless all have one."""
@@ -149,7 +161,7 @@ class KernelPrinter:
     def candidate_loop(self, number: int, test: FiringTest) -> list[str]:
         """The tick loop, over a list of candidates because a branch on each would mispredict."""
         candidates, listed = self.lists[number]
-        halving = self.fused and halving_of(test.block, self.core, self.phase, self.stage.n)
+        halving = self.stage.fused and halving_of(test.block, self.core, self.phase, self.stage.n)
         body = self.closed_form(halving, test.block) if halving else self.body((), test.block)
         if self.may_skip:
             marked = f"load(layer.rows.changed, at + i) | cast({self.may_fire(test)}, np.int32)"
@@ -198,7 +210,7 @@ class KernelPrinter:
 
     def body(self, on_cycle: Block, on_tick: Block) -> list[str]:
         lines = [*self.tables(on_cycle, "tick"), *self.block(on_cycle, None, 0)]
-        if on_tick and self.fused:
+        if on_tick and self.stage.fused:
             each = [*self.tables(on_tick, "t"), *self.block(on_tick, None, 0)]
             return [*lines, f"for t in {self.ticks()}:", *indent(each)]
         return [*lines, *self.tables(on_tick, "tick"), *self.block(on_tick, None, 0)]
@@ -245,7 +257,7 @@ class KernelPrinter:
         for name in sorted(wanted & self.core.registers.keys()):
             index = "i" if self.core.registers[name].source == "bias" else "at + i"
             value = f"load(layer.{field(name)}, {index})"
-            if f"np.{storage(self.core.formats[name].bits).__name__}" != self.lane:
+            if _dtype(self.core.formats[name].bits) != self.lane:
                 value = f"cast({value}, {self.lane})"
             lines.append(f"{variable(name)} = {value}")
         return lines
@@ -255,7 +267,7 @@ class KernelPrinter:
             yield f"{variable(name)} = splat(layer.{field(name)}[{tick}], {self.lane})"
 
     def ticks(self) -> str:
-        length = f"layer.{field(self.phase, 'ticks')}" if self.fused else "1"
+        length = f"layer.{field(self.phase, 'ticks')}" if self.stage.fused else "1"
         return f"range(tick, tick + {length})"
 
     def least(self, threshold: Expr) -> str:
@@ -278,6 +290,10 @@ class KernelPrinter:
 
     def text(self, expr: Expr) -> str:
         return vector_text(expr, self.lane)
+
+
+def _dtype(bits: int) -> str:
+    return f"np.{storage(bits).__name__}"
 
 
 def _needed(block: Block) -> set[str]:

@@ -4,9 +4,9 @@ Sizes, shifts and thresholds reach the kernels as data. So a deeper or wider net
 of formats in the middle of training, compiles nothing new.
 """
 
-from diffpc_compiler.ir import Core, Graph, sends
+from diffpc_compiler.ir import Core, Graph, Program, indent, sends
 from diffpc_compiler.runtime import Connection, Conv, Dense, Identity
-from diffpc_numba.codegen.layer_source import layer_source
+from diffpc_numba.codegen.kernel_source import KernelPrinter
 from diffpc_numba.runtime.conv.link import ConvLink
 from diffpc_numba.runtime.dense.link import DenseLink
 from diffpc_numba.runtime.links import ConnectionPlan, IdentityLink, Link, Projection
@@ -15,6 +15,18 @@ from diffpc_numba.runtime.pool.projection import PooledProjection
 
 LINKS: dict[type, type[Link]] = {Dense: DenseLink, Conv: ConvLink, Identity: IdentityLink}
 POOLS = {"max": PooledProjection, "avg": PooledProjection}
+HEADER = '''\
+"""One kind of layer, printed from its unit programs. Kernels take `LANES` neurons at a time."""
+
+import numpy as np
+
+from diffpc_compiler.native import Kernel, Pointer, Struct
+from diffpc_compiler.native.simd import any_of, cast, maximum, minimum, round_shift, scale
+from diffpc_compiler.native.simd import count_ones, store, total, where
+from diffpc_numba.runtime.neurons import CHANGING, LANES, first_lanes, load, splat
+from diffpc_numba.runtime.ports import Port, add_to_tally, append, report
+from diffpc_numba.runtime.schedule.active_set import RowRanges
+'''
 
 
 def _connection(graph: Graph, c: Connection) -> ConnectionPlan:
@@ -36,7 +48,7 @@ def generate(graph: Graph) -> tuple[Wiring, dict[str, str]]:
     reordered = {end for c in asking for end in (c.source, c.target)} - {*graph.bindings.inputs}
     for layer in graph.network.layers:
         core = graph.core(layer.name)
-        source = layer_source(core, graph.stages)
+        source = _layer_source(core, graph)
         count = sum(name.startswith(layer.role) for name in modules.values())
         name = f"{layer.role}_layer_{count + 1}" if count else f"{layer.role}_layer"
         channels_last = layer.name in reordered and len(layer.shape) > 1
@@ -54,6 +66,22 @@ def generate(graph: Graph) -> tuple[Wiring, dict[str, str]]:
     ]
     wiring = Wiring(stages, layers, plans, synapses, graph.streaming)
     return wiring, {name: source for source, name in modules.items()}
+
+
+def _layer_source(core: Core, graph: Graph) -> str:
+    """A layer's programs as a module of kernels."""
+    parts, listing = [HEADER.rstrip()], []
+    for phase, program in core.programs.items():
+        stage = graph.stages[phase]
+        variants: dict[str, Program] = {phase: program} if program else {}
+        if program.on_tick and stage.n > 1 and not stage.fused:
+            variants[f"{phase}_later"] = Program(on_tick=program.on_tick)
+        for name, variant in variants.items():
+            parts += KernelPrinter(core, phase, variant, stage).definitions(name)
+        if variants:
+            listing.append(f"{phase!r}: [{', '.join(variants)}],")
+    table = ["# For each phase: a cycle's first tick, and any later ones.", "KERNELS = {"]
+    return "\n\n\n".join([*parts, "\n".join([*table, *indent(listing), "}"])]) + "\n"
 
 
 def _layer(core: Core, module: str, channels_last: bool) -> LayerPlan:
