@@ -13,6 +13,7 @@ Lava is archived, so three of its faults are worked around here, with no edit to
 import dataclasses
 import multiprocessing
 import os
+from collections.abc import Iterable
 from typing import Any, TypeVar
 from unittest.mock import patch
 
@@ -92,13 +93,18 @@ class DynamicProcess(AbstractProcess):  # type: ignore[misc]
         setattr(self.pinned_model_, name, model_type(type(member), dtype))
         return member
 
-    def add_ref_port(self, name: str, var: Any, dtype: type = np.int64) -> None:
-        self.declare(name, RefPort(var.shape), dtype).connect_var(var)
+    def add_ref_ports(self, stem: str, variables: Iterable[tuple[Any, type]]) -> None:
+        """Declare ports `stem_0`, `stem_1`, …, one for each of these variables and its dtype."""
+        for number, (var, dtype) in enumerate(variables):
+            self.declare(f"{stem}_{number}", RefPort(var.shape), dtype).connect_var(var)
 
 
-def write(ref_port: Any, values: Any) -> None:
-    ref_port.write(values)
-    ref_port.wait()  # or the next step may start before the value is in place
+def write(model: Any, stem: str, values: Iterable[Any]) -> None:
+    """Write one value through each of the model's RefPorts with this stem."""
+    for number, value in enumerate(values):
+        port = getattr(model, f"{stem}_{number}")
+        port.write(value)
+        port.wait()  # or the next step may start before the value is in place
 
 
 def model_type(kind: type, dtype: type = np.int64) -> Any:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection as Pipe
 from typing import Any
 
@@ -21,9 +22,9 @@ from diffpc_compiler.runtime import (
     Winners,
     storage,
 )
-from diffpc_loihi2.runtime.driver import Driver
+from diffpc_loihi2.runtime.lava_api import write
 from diffpc_loihi2.runtime.process_graph import CompiledNetwork, ProcessGraph
-from diffpc_loihi2.runtime.sequencer import Reports
+from diffpc_loihi2.runtime.sequencer import Reports, Sequencer, SequencerModel, Steps
 from diffpc_loihi2.runtime.specs import Command, Opcode, Parameters, Report
 from diffpc_loihi2.runtime.supervisor import SHUTDOWN_TIMEOUT, Session
 
@@ -127,7 +128,7 @@ class LavaMachine(Machine):
                 self.close()
             raise
 
-    def _driver(self, host: Pipe) -> Driver:
+    def _driver(self, host: Pipe) -> Sequencer:
         return Driver(ProcessGraph(self.compiled, self._weights, self._stored), host)
 
     def _cache_learnt(self, stored: Parameters) -> None:
@@ -167,6 +168,37 @@ class LavaMachine(Machine):
                 if "relax" in phases and report.relaxed[:, row].any():
                     counts = report.relaxed[:, row], self._relaxed.get((layer, port))
                     self._relaxed[layer, port] = _sum_of_rows(*counts)
+
+
+class Driver(Sequencer):
+    """The sequencer that serves the host. A request is a `DriverModel` method and its arguments."""
+
+    def __init__(self, graph: ProcessGraph, host: Pipe) -> None:
+        super().__init__(DriverModel, graph, name="driver", host=host)
+        self.add_ref_ports("parameter", [(each.var, each.dtype) for each in graph.parameters])
+        self.add_ref_ports("stored", [(var, np.int64) for var in graph.stored.values()])
+
+
+class DriverModel(SequencerModel):
+    def _script(self) -> Steps[None]:
+        host = self.proc_params["host"]
+        while True:  # between requests the whole network waits here, and uses no processor
+            method, arguments = host.recv()
+            host.send((yield from getattr(self, method)(*arguments)))
+
+    def load(self, weights: Parameters) -> Steps[None]:
+        values = [each.encode(weights) for each in self._graph.parameters]
+        yield from self._idle(partial(write, self, "parameter", values))
+
+    def store(self, stored: Parameters) -> Steps[None]:
+        values = [stored[name] for name in self._graph.stored]
+        yield from self._idle(partial(write, self, "stored", values))
+
+    def stored(self) -> Steps[dict[str, Integers]]:
+        found: dict[str, Integers] = {}
+        ports = {name: getattr(self, f"stored_{n}") for n, name in enumerate(self._graph.stored)}
+        yield from self._idle(lambda: found.update({n: port.read() for n, port in ports.items()}))
+        return found
 
 
 def _sum_of_rows(new: Integers, old: Integers | None) -> Integers:

@@ -32,12 +32,10 @@ class PlasticityProcess(DynamicProcess):
         for number, sender in enumerate(senders):
             port = graph.layers[sender.layer].factors_
             port.connect(self.declare(f"factors_{number}", InPort(port.shape)))
-        self.stored: dict[str, Any] = {}
         for number, rule in rules.items():
             values = stored[rule.name]
-            self.stored[rule.name] = self.declare(f"w_{number}", Var(values.shape, init=values))
-        for number, each in enumerate(outputs):
-            self.add_ref_port(f"output_{number}", each.var, each.dtype)
+            graph.stored[rule.name] = self.declare(f"w_{number}", Var(values.shape, init=values))
+        self.add_ref_ports("output", [(each.var, each.dtype) for each in outputs])
 
 
 class PlasticityModel(ClockedModel):
@@ -68,5 +66,4 @@ class PlasticityModel(ClockedModel):
         return self._command.opcode == Opcode.ADAPT
 
     def run_post_mgmt(self) -> None:
-        for number, each in enumerate(self.proc_params["outputs"]):
-            write(getattr(self, f"output_{number}"), each.encode(self._used))
+        write(self, "output", (each.encode(self._used) for each in self.proc_params["outputs"]))

@@ -66,6 +66,8 @@ class ProcessGraph:
         ]
         """The large dense synapses with no input in relaxation, which the sequencer makes cheap."""
         plastic = dict.fromkeys(rule.update.post[0] for rule in self.wiring.rules if stored)
+        self.stored: dict[str, Any] = {}
+        """The variable of each plastic weight or bias, which its plasticity process adds."""
         self.plasticity = [
             self._components.PlasticityProcess(self, name, modules["plasticity"], stored)
             for name in plastic

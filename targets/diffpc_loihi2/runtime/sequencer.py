@@ -26,8 +26,8 @@ class Sequencer(DynamicProcess):
             port.connect(process.commands_)
         for number, process in enumerate(graph.reporters.values()):
             process.report_.connect(self.declare(f"report_{number}", InPort(process.report_.shape)))
-        for number, synapse in enumerate(graph.priming_only):
-            self.add_ref_port(f"message_bits_{number}", synapse.process.num_message_bits)
+        switches = [(each.process.num_message_bits, np.int64) for each in graph.priming_only]
+        self.add_ref_ports("message_bits", switches)
 
 
 class SequencerModel(FixedPointModel):
@@ -81,8 +81,7 @@ class SequencerModel(FixedPointModel):
 
     def _set_message_bits(self, message_bits: int) -> None:
         """Switch the priming-only synapses. With 0 bits, `Dense` skips silent inputs."""
-        for number in range(len(self._graph.priming_only)):
-            write(getattr(self, f"message_bits_{number}"), np.array([message_bits]))
+        write(self, "message_bits", [np.array([message_bits])] * len(self._graph.priming_only))
 
     def _broadcast(self, command: Command, sample: Mapping[Any, Words]) -> None:
         header = command.words()
