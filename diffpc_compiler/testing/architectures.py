@@ -44,6 +44,8 @@ class LayerPlan:
     bias: bool = True
     dropout: float = 0.0
     error_scale: float | None = None
+    gamma: float | None = None
+    bits: int | None = None
     conv: tuple[WindowPlan, int] | None = None
     """With its number of groups."""
     pool: tuple[str, WindowPlan, bool] | None = None
@@ -54,8 +56,8 @@ class LayerPlan:
     """How it reads a second layer, and how many layers it passes over to reach that one."""
 
 
-def write_layers(shape: Shape, value_range: str, plans: Sequence[LayerPlan]) -> str:
-    """The last plan is the output's."""
+def write_layers(shape: Shape, value_range: str, plans: Sequence[LayerPlan], bits: int) -> str:
+    """The declarations. The last plan is the output's, and no layer gets more than `bits`."""
     layers, unread = [Term("x", shape)], {"x"}
     lines = [f"input x: {list(shape) if len(shape) > 1 else shape[0]}{value_range}"]
     for number, plan in enumerate(plans, 1):
@@ -63,11 +65,16 @@ def write_layers(shape: Shape, value_range: str, plans: Sequence[LayerPlan]) -> 
         other = layers[-1 - plan.join[1] % len(layers)] if plan.join else source
         term = _prediction(plan, source, other)
         unread -= {source.text, other.text}
-        option = f", error_scale={plan.error_scale}" if plan.error_scale else ""
+        own = {
+            "error_scale": plan.error_scale,
+            "gamma": plan.gamma if number < len(plans) else None,
+            "bits": plan.bits and min(plan.bits, bits),
+        }
+        options = "".join(f", {name}={value}" for name, value in own.items() if value)
         if number < len(plans):
             text = plan.activation.format(term.text)
             text = f"dropout({text}, {plan.dropout})" if plan.dropout else text
-            lines.append(f"layer h{number} = {text}{option}")
+            lines.append(f"layer h{number} = {text}{options}")
             layers.append(Term(f"h{number}", term.shape))
             unread.add(f"h{number}")
         else:  # the output gathers every branch that is still open
@@ -76,7 +83,7 @@ def write_layers(shape: Shape, value_range: str, plans: Sequence[LayerPlan]) -> 
                 term = _dense(plan, source, plan.units)
                 unread |= {other.text} - {source.text}
             rest = [_dense(plan, each, *term.shape).text for each in layers if each.text in unread]
-            lines.append(f"output y = {' + '.join([term.text, *rest])}{option}")
+            lines.append(f"output y = {' + '.join([term.text, *rest])}{options}")
     return "\n".join(lines)
 
 

@@ -3,16 +3,19 @@
 Each list of choices starts with its simplest, which is where shrinking ends.
 """
 
+import re
 from collections.abc import Collection
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
+from diffpc_compiler.network.settings import Quantize
 from diffpc_compiler.support.plugins import unknown
 from diffpc_compiler.testing.architectures import (
     Join,
     LayerPlan,
+    Shape,
     WindowPlan,
     can_learn_locally,
     write_layers,
@@ -74,7 +77,7 @@ def networks(
     _check_known("feature", features, FEATURES)
     _check_known("activation", activations, ACTIVATIONS)
     widths = _up_to(max_width, *WIDTHS)
-    shapes: st.SearchStrategy[tuple[int, ...]] = st.tuples(widths)
+    shapes: st.SearchStrategy[Shape] = st.tuples(widths)
     if {"conv", "avgpool", "maxpool"} & set(features):
         channels, sides = _pick(1, 2, 3, 4), _pick(1, 2, 3, 4, 5, 6, 7)
         shapes |= st.tuples(channels, sides) | st.tuples(channels, sides, sides)
@@ -83,10 +86,11 @@ def networks(
     # Shrinking empties a slot in one step, where it seldom manages to take a layer out of a list.
     slots = [st.none() | hidden] * (max_hidden - min_hidden) + [hidden] * min_hidden
     plans = st.tuples(*slots, output).map(lambda drawn: [plan for plan in drawn if plan])
-    layers = st.builds(write_layers, shapes, _pick("", " in [-1, 1]", " in [0, 3]"), plans)
     return st.builds(
         _write_file,
-        layers,
+        shapes,
+        _pick("", " in [-1, 1]", " in [0, 3]"),
+        plans,
         _or(schedule, schedules()),
         _or(prime, primings()),
         _or(infer, _pick(*[""] * 5, "infer predictions=fixed")),
@@ -163,7 +167,10 @@ def inputs(*, max_count: int = max(COUNTS)) -> st.SearchStrategy[Inputs]:
     )
 
 
-def _write_file(layers: str, *statements: str) -> str:
+def _write_file(shape: Shape, value_range: str, plans: list[LayerPlan], *statements: str) -> str:
+    """A whole file. No layer has more bits than `quantize`, so a limit on that holds for all."""
+    given = re.search(r"\bweights\s*=\s*(\d+)", "\n".join(statements))
+    layers = write_layers(shape, value_range, plans, int(given[1]) if given else Quantize.weights)
     if not can_learn_locally(layers):
         statements = tuple(line for line in statements if not line.startswith("learn local"))
     return "".join(f"{line}\n" for line in (layers, *statements) if line)
@@ -193,6 +200,8 @@ def _layers(
         activation=_pick(*(ACTIVATIONS[name] for name in activations)),
         bias=_pick(True, True, False),
         error_scale=_pick(*[None] * 5, 0.25),
+        gamma=_pick(*[None] * 8, 0.05, 0.125),
+        bits=_pick(*[None] * 8, 3, 6),
         **fields,
     )
 

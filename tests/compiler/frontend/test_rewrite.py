@@ -47,6 +47,10 @@ learn    adamw(1e-3, 32, momentum=0.8)  # fast
         (["hidden.dropout=0.2"], ", 0.1)", ", 0.2)"),
         (["hidden.error_scale=auto"], "0.25", "auto"),
         (["label.error_scale=2"], "hidden, 10)", "hidden, 10), error_scale=2"),
+        (["hidden.gamma=0.5"], "scale=0.25", "scale=0.25, gamma=0.5"),
+        (["hidden.bits=4", "hidden.error_scale=1"], "scale=0.25", "scale=1, bits=4"),
+        (["edges.gamma=0.5", "edges.bits=4"], "kernel=1))", "kernel=1)), gamma=0.5, bits=4"),
+        (["label.bits=4", "label.units=3"], "hidden, 10)", "hidden, 3), bits=4"),
         (["edges.1.kernel=5"], "4, 3,", "4, 5,"),
         (["image.range=[0, 2]", "image.shape=[1, 9, 9]"], "[1, 8, 8]", "[1, 9, 9] in [0, 2]"),
         (
@@ -60,6 +64,12 @@ def test_only_the_values_change(overrides, old, new):
     rewritten = rewrite(TEXT, overrides)
     assert rewritten == TEXT.replace(old, new, 1)
     assert parse_network(rewritten) == parse_network(TEXT, overrides=overrides)
+
+
+def test_a_layer_s_written_options_change_in_place():
+    text = TEXT.replace("error_scale=0.25", "{}, error_scale=0.25, {}  # its own")
+    rewritten = rewrite(text.format("bits=4", "gamma=0.5"), ["hidden.gamma=0.1", "hidden.bits=6"])
+    assert rewritten == text.format("bits=6", "gamma=0.1")
 
 
 def test_a_windows_file_stays_one():

@@ -75,6 +75,8 @@ SHAPES: dict[str, Callable[[Network], Any]] = {
     "concatenated outputs": lambda n: any(c.offset for c in n.connections),
     "a branch": lambda n: any(len({c.target for c in n.out_of(h.name)}) > 1 for h in n.layers[1:]),
     "dropout": lambda n: any(h.dropout for h in n.layers),
+    "a layer's own gamma": lambda n: any(n.gamma(h) != n.settings.schedule.gamma for h in n.hidden),
+    "a layer's own bits": lambda n: len(set(n.weight_bits().values())) > 1,
     "no bias": lambda n: any(not h.biases for h in n.layers[1:]),
 }
 BEHAVIOURS: dict[str, Callable[[Recording], Any]] = {
@@ -126,7 +128,7 @@ def test_narrowing() -> None:
         assert all(isinstance(c.operator, Dense) for c in network.connections)
         assert max(layer.size for layer in network.layers) <= 4
         assert network.settings.schedule.n <= 4
-        assert network.settings.quantize.weights <= 6
+        assert max(network.weight_bits().values()) <= network.settings.quantize.weights <= 6
     with pytest.raises(InvalidArgument, match="Did you mean 'maxpool'"):
         testing.networks(features=["max_pool"])
 
