@@ -1,20 +1,13 @@
 """The rules that span several statements. Each raises `SourceError` or adds to a report."""
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
+from diffpc_compiler.frontend import limits
 from diffpc_compiler.frontend.declarations import Definition
 from diffpc_compiler.frontend.format import format_network
-from diffpc_compiler.frontend.limits import (
-    MAX_CONNECTIONS,
-    MAX_LAYER_CONNECTIONS,
-    MAX_LAYERS,
-    MAX_PARAMETERS,
-)
 from diffpc_compiler.frontend.statements import STATEMENTS
 from diffpc_compiler.network import Network
 from diffpc_dsl import Report, SourceError, Span, excess, suggest
@@ -24,9 +17,9 @@ _EXAMPLES = {"input": "input image: [28, 28]", "output": "output label = dense(h
 
 
 def layers_are_few(declarations: Sequence[Declaration]) -> None:
-    if len(declarations) > MAX_LAYERS:
-        message = f"a network has at most {MAX_LAYERS:,} layers"
-        raise SourceError.at(declarations[MAX_LAYERS].name.span, message)
+    if len(declarations) > limits.MAX_LAYERS:
+        message = f"a network has at most {limits.MAX_LAYERS:,} layers"
+        raise SourceError.at(declarations[limits.MAX_LAYERS].name.span, message)
 
 
 def name_is_free(name: Name, declared: Mapping[str, Declaration]) -> None:
@@ -83,17 +76,17 @@ def connections_are_few(definitions: Iterable[Definition]) -> None:
     total = 0
     for definition in definitions:
         sources = definition.sources
-        if len(sources) > MAX_LAYER_CONNECTIONS:
-            message = f"a layer has at most {MAX_LAYER_CONNECTIONS} connections"
-            raise SourceError.at(sources[MAX_LAYER_CONNECTIONS].span, message)
-        if total + len(sources) > MAX_CONNECTIONS:
-            message = f"a network has at most {MAX_CONNECTIONS:,} connections"
-            raise SourceError.at(sources[MAX_CONNECTIONS - total].span, message)
+        if len(sources) > limits.MAX_LAYER_CONNECTIONS:
+            message = f"a layer has at most {limits.MAX_LAYER_CONNECTIONS} connections"
+            raise SourceError.at(sources[limits.MAX_LAYER_CONNECTIONS].span, message)
+        if total + len(sources) > limits.MAX_CONNECTIONS:
+            message = f"a network has at most {limits.MAX_CONNECTIONS:,} connections"
+            raise SourceError.at(sources[limits.MAX_CONNECTIONS - total].span, message)
         total += len(sources)
 
 
 def layers_are_used(definitions: Mapping[str, Definition], report: Report) -> None:
-    """With no cycle, every layer reaches the output if each of the others is read by some layer."""
+    """Each layer but the output is read by another. With no cycle, all then reach the output."""
     read = {source.text for definition in definitions.values() for source in definition.sources}
     for name, definition in definitions.items():
         if name not in read and definition.declaration.keyword.word != "output":
@@ -104,17 +97,17 @@ def layers_are_used(definitions: Mapping[str, Definition], report: Report) -> No
 
 def parameters_are_few(network: Network, declared: Mapping[str, Declaration]) -> None:
     sizes = {name: math.prod(shape) for name, shape in network.parameter_shapes().items()}
-    if (total := sum(sizes.values())) > MAX_PARAMETERS:
+    if (total := sum(sizes.values())) > limits.MAX_PARAMETERS:
         largest = max(sizes, key=sizes.__getitem__)
         raise SourceError.at(
             declared[largest.partition(".")[0]].name.span,
-            f"the network has {total:,} parameters, and the limit is {MAX_PARAMETERS:,}",
+            f"the network has {total:,} parameters, and the limit is {limits.MAX_PARAMETERS:,}",
             f"{largest} alone has {sizes[largest]:,}",
         )
 
 
 def text_can_be_read_back(network: Network, output: Declaration) -> None:
-    """A model file holds the long form, and a model that could be saved must also load."""
+    """The long form is within the parser's limits, since a model file holds it and must load."""
     if limit := excess(format_network(network)):
         message = f"with its defaults written out, the network is longer than {limit}"
         raise SourceError.at(output.name.span, message, "use fewer terms")

@@ -1,41 +1,25 @@
 """Reads one `input`, `layer` or `output` statement, with its overrides."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from diffpc_compiler.frontend.expressions import (
-    Application,
-    Changes,
-    Resolved,
-    evaluate,
-    prediction,
-    resolve,
-    sources,
-)
-from diffpc_compiler.frontend.functions import DROPOUT_RATE, Role
+from diffpc_compiler.frontend import expressions, values
+from diffpc_compiler.frontend.expressions import Application, Changes, Resolved
+from diffpc_compiler.frontend.functions import DROPOUT_RATE, OUTER
 from diffpc_compiler.frontend.overrides import value_of
 from diffpc_compiler.frontend.signatures import Bound, Signature
 from diffpc_compiler.frontend.terms import find_terms, pick_term
-from diffpc_compiler.frontend.values import (
-    ERROR_SCALE,
-    FRACTION,
-    WEIGHT_BITS,
-    Interval,
-    Shape,
-    Type,
-)
+from diffpc_compiler.frontend.values import Interval, Shape, Type
 from diffpc_compiler.network import Connection, Layer, Network
 from diffpc_compiler.support.caching import cached_property
 from diffpc_dsl import Report, SourceError, Span, unparse
 from diffpc_dsl.syntax import Call, Declaration, Name, Override
 
 _INPUT: dict[str, Type] = {"shape": Shape(), "range": Interval()}
-_OUTPUT: dict[str, Type] = {"error_scale": ERROR_SCALE, "bits": WEIGHT_BITS}
-LAYER_OPTIONS: dict[str, Type] = {**_OUTPUT, "gamma": FRACTION}
+_OUTPUT: dict[str, Type] = {"error_scale": values.ERROR_SCALE, "bits": values.WEIGHT_BITS}
+LAYER_OPTIONS: dict[str, Type] = {**_OUTPUT, "gamma": values.FRACTION}
 """What may follow a layer's expression. Each is a field of `Layer`. An output does not relax."""
 # An override can add dropout to a layer that was written without it.
 _HIDDEN: dict[str, Type] = {**LAYER_OPTIONS, "dropout": DROPOUT_RATE}
@@ -51,14 +35,14 @@ class Definition:
 
     @cached_property
     def sources(self) -> list[Name]:
-        return list(sources(self.expression)) if self.expression else []
+        return list(expressions.sources(self.expression)) if self.expression else []
 
-    def build(self, shapes: Mapping[str, tuple[int, ...]]) -> tuple[Layer, list[Connection]]:
-        """The layer and the connections into it, given the shapes of its sources."""
+    def build(self, layers: Mapping[str, Layer]) -> tuple[Layer, list[Connection]]:
+        """The layer and the connections into it, given the layers that it reads."""
         name = self.declaration.name.text
         if self.expression is None:
             return Layer(name, "input", self.options["shape"]), []
-        signal = evaluate(self.expression, name, shapes)
+        signal = expressions.evaluate(self.expression, name, layers)
         layer = Layer(
             name,
             "output" if self.declaration.keyword.word == "output" else "hidden",
@@ -67,13 +51,13 @@ class Definition:
             signal.biases,
             self.options.get("dropout", signal.dropout),
             **{name: self.options[name] for name in LAYER_OPTIONS if name in self.options},
-            definition=unparse(prediction(self.expression, defaults=True)),
+            definition=unparse(expressions.prediction(self.expression, defaults=True)),
         )
         return layer, [replace(c, term=term) for term, c in enumerate(signal.connections)]
 
 
 def read_declaration(declaration: Declaration, overrides: Sequence[Override]) -> Definition:
-    name, report, strays = declaration.name.text, Report(), Report()
+    name, report, unmatched = declaration.name.text, Report(), Report()
     is_input, is_output = (declaration.keyword.word == word for word in ("input", "output"))
     if is_input:
         if declaration.options:
@@ -90,20 +74,20 @@ def read_declaration(declaration: Declaration, overrides: Sequence[Override]) ->
         written = Signature(name, _OUTPUT if is_output else LAYER_OPTIONS)
         bound = written.bind(declaration.options, report)
 
-    own, changes = _share_out(overrides, declaration, signature, strays)
+    own, changes = _split_overrides(overrides, declaration, signature, unmatched)
     expression = None
     with report.gather():
-        expression = None if is_input else resolve(declaration.value, changes)
+        expression = None if is_input else expressions.resolve(declaration.value, changes)
         if is_output:
-            _check_plain(expression)
+            _check_output_is_linear(expression)
         # Which settings the layer has depends on its expression, so that must be right first.
-        strays.check()
+        unmatched.check()
     options = signature.read(bound | own, report)
     report.check()
     return Definition(declaration, expression, options)
 
 
-def _share_out(
+def _split_overrides(
     overrides: Sequence[Override], declaration: Declaration, signature: Signature, report: Report
 ) -> tuple[Bound, Changes]:
     """The overrides of the layer's own settings, and those of the calls in its expression."""
@@ -122,8 +106,8 @@ def _share_out(
     return own, changes
 
 
-def _check_plain(output: Resolved | None) -> None:
-    if isinstance(output, Application) and output.function.role in (Role.ACTIVATION, Role.DROPOUT):
+def _check_output_is_linear(output: Resolved | None) -> None:
+    if isinstance(output, Application) and output.function.role in OUTER:
         assert isinstance(output.node, Call)
         function = output.node.function
         hint = "the output's state is the network's answer, and no later layer sees it"

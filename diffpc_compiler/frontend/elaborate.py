@@ -4,8 +4,6 @@ There are three rounds: statements by themselves, then the graph, then sizes. A 
 if those before it found nothing, so one mistake gives one message.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -127,12 +125,10 @@ def _index_overrides(
 
 
 def _build(definitions: Iterable[Definition]) -> tuple[tuple[Layer, ...], tuple[Connection, ...]]:
-    layers: list[Layer] = []
+    layers: dict[str, Layer] = {}
     connections: list[Connection] = []
-    shapes: dict[str, tuple[int, ...]] = {}
     for definition in definitions:
-        layer, incoming = definition.build(shapes)
-        shapes[layer.name] = layer.shape
-        layers.append(layer)
+        layer, incoming = definition.build(layers)
+        layers[layer.name] = layer
         connections += incoming
-    return tuple(layers), tuple(connections)
+    return tuple(layers.values()), tuple(connections)

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeAlias
 
-from diffpc_compiler.frontend.functions import FUNCTIONS, SUM, Function, Role
+from diffpc_compiler.frontend.functions import FUNCTIONS, OUTER, SUM, Function
 from diffpc_compiler.frontend.limits import MAX_DEPTH, MAX_NEURONS
 from diffpc_compiler.frontend.signals import Signal, Site, activity, needs_own_layer
 from diffpc_compiler.frontend.signatures import Bound
 from diffpc_compiler.frontend.values import literal
+from diffpc_compiler.network import Layer
 from diffpc_dsl import Report, SourceError, Span, suggest
 from diffpc_dsl.syntax import Argument, Call, Expression, Name, Sum
 
 _ORDER = "a layer is dropout(activation(prediction), p); the outer two are optional"
-_OUTER = (Role.ACTIVATION, Role.DROPOUT)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def resolve(
     function = _function(node.function) if isinstance(node, Call) else SUM
     if owner:
         _check_nesting(node, function, owner)
-    depth += function.role not in _OUTER
+    depth += function.role not in OUTER
     if depth > MAX_DEPTH:
         raise needs_own_layer(node, f"terms nest more than {MAX_DEPTH} deep")
 
@@ -67,10 +67,10 @@ def _function(name: Name) -> Function:
 
 
 def _check_nesting(node: Call | Sum, function: Function, owner: Function) -> None:
-    if function.role not in _OUTER or (owner.role, function.role) == _OUTER[::-1]:
+    if function.role not in OUTER or (owner.role, function.role) == OUTER[::-1]:
         return
     message = f"{function.signature.name} cannot be inside {owner.signature.name}"
-    if owner.role in _OUTER:
+    if owner.role in OUTER:
         raise SourceError.at(node.span, message, _ORDER)
     raise needs_own_layer(node, f"{message}, because it acts on a layer's state")
 
@@ -96,7 +96,7 @@ def _arguments(
 
 
 def sources(resolved: Resolved) -> Iterator[Name]:
-    """The layers that it names, in reading order. Each mention becomes one connection."""
+    """The layers that an expression names, in reading order. Each mention is one connection."""
     if isinstance(resolved, Name):
         yield resolved
     else:
@@ -104,12 +104,12 @@ def sources(resolved: Resolved) -> Iterator[Name]:
             yield from sources(operand)
 
 
-def evaluate(resolved: Resolved, layer: str, shapes: Mapping[str, tuple[int, ...]]) -> Signal:
+def evaluate(resolved: Resolved, layer: str, layers: Mapping[str, Layer]) -> Signal:
     stems = (layer if k == 1 else f"{layer}.{k}" for k in count(1))
 
     def value(term: Resolved) -> Signal:
         if isinstance(term, Name):
-            return activity(term, term.text, shapes[term.text], layer)
+            return activity(term, layers[term.text].shape, layer)
         site = Site(term.node, stems)
         signal = term.function.apply(site, *map(value, term.operands), **term.values)
         if signal.size > MAX_NEURONS:
@@ -128,7 +128,7 @@ def prediction(resolved: Resolved, *, defaults: bool) -> Expression:
         return resolved
     function, signature = resolved.function, resolved.function.signature
     operands = tuple(prediction(operand, defaults=defaults) for operand in resolved.operands)
-    if function.role in _OUTER:
+    if function.role in OUTER:
         return operands[0]
     if function is SUM:
         return Sum(operands)

@@ -1,14 +1,12 @@
 """`Network` to canonical text."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.frontend.declarations import LAYER_OPTIONS
 from diffpc_compiler.frontend.expressions import prediction, resolve
 from diffpc_compiler.frontend.functions import RELU6
-from diffpc_compiler.frontend.relaxation import unsaid
+from diffpc_compiler.frontend.relaxation import implied_values
 from diffpc_compiler.frontend.signatures import Signature
 from diffpc_compiler.frontend.statements import (
     STATEMENTS,
@@ -32,7 +30,7 @@ def format_network(network: Network, *, defaults: bool = True) -> str:
     """
     declarations = [_declaration(network, layer, defaults) for layer in network.layers]
     values = to_values(network.settings)
-    implied = {} if defaults else unsaid(network, values)
+    implied = {} if defaults else implied_values(network, values)
     settings = [
         Setting(Name(keyword), setting_arguments(keyword, values[keyword], implied.get(keyword)))
         for keyword in STATEMENTS

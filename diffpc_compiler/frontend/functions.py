@@ -1,18 +1,15 @@
 """The table of functions in a layer's expression. A new kind of connection starts here."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
-from typing import Literal
 
 from diffpc_compiler.frontend import signals, sliding
 from diffpc_compiler.frontend.limits import MAX_NEURONS
 from diffpc_compiler.frontend.signals import Signal, Site
 from diffpc_compiler.frontend.signatures import Signature
-from diffpc_compiler.frontend.values import Flag, Maybe, Operand, PerAxis, Real, Whole
+from diffpc_compiler.frontend.values import Flag, Maybe, Operand, PerAxis, Real, Type, Whole
 from diffpc_compiler.network import Activation, Clip, ReLU
 
 RELU6 = Clip(6.0)
@@ -24,7 +21,7 @@ _PADDING = PerAxis(Whole(0, MAX_NEURONS))
 
 
 class Role(Enum):
-    """A layer is `dropout(activation(prediction))`. The first three make up a prediction."""
+    """A function's place in `dropout(activation(prediction))`. The first three predict."""
 
     WEIGHTED = auto()
     POOL = auto()
@@ -33,11 +30,14 @@ class Role(Enum):
     DROPOUT = auto()
 
 
+OUTER = (Role.ACTIVATION, Role.DROPOUT)
+
+
 @dataclass(frozen=True)
 class Function:
-    """`apply` gets the site, the signals of the operands, then the other parameters by name.
+    """A function of the language. Its first parameter is its operand; with none, it takes many.
 
-    The operand is the first parameter. A function with no parameters takes any number of them.
+    `apply` gets the site, the signals of the operands, then the other parameters by name.
     """
 
     signature: Signature
@@ -53,90 +53,60 @@ class Function:
         return list(self.signature.parameters)[1:]
 
 
-def _pool(kind: Literal["max", "avg"]) -> Function:
-    signature = Signature(
-        f"{kind}pool",
-        {
-            "source": Operand(),
-            "kernel": _EXTENT,
-            "stride": Maybe(_EXTENT, "kernel"),
-            "padding": _PADDING,
-        },
-        positional=4,
-        required=2,
-        defaults={"stride": None, "padding": 0},
-    )
-    return Function(signature, Role.POOL, partial(sliding.pool, kind))
+def _function(
+    name: str,
+    role: Role,
+    apply: Callable[..., Signal],
+    parameters: Mapping[str, Type],
+    **defaults: object,
+) -> Function:
+    """A row of the table. Arguments may go unnamed, except for `groups` and `bias`."""
+    positional = len(parameters.keys() - {"groups", "bias"})
+    return Function(Signature(name, parameters, positional, defaults), role, apply)
 
 
-def _activation(signature: Signature, make: Callable[..., Activation]) -> Function:
-    def apply(site: Site, term: Signal, **values: float) -> Signal:
-        return replace(term, activation=make(**values))
-
-    return Function(signature, Role.ACTIVATION, apply)
+def _activation(
+    make: Callable[..., Activation], site: Site, term: Signal, **values: float
+) -> Signal:
+    return replace(term, activation=make(**values))
 
 
 def _dropout(site: Site, value: Signal, *, p: float) -> Signal:
     return replace(value, dropout=p)
 
 
+_SOURCE: dict[str, Type] = {"source": Operand()}
+_TERM: dict[str, Type] = {"term": Operand()}
+_DENSE: dict[str, Type] = {**_SOURCE, "units": _COUNT, "bias": Flag()}
+_CONV: dict[str, Type] = {
+    **_SOURCE,
+    "filters": _COUNT,
+    "kernel": _EXTENT,
+    "stride": _EXTENT,
+    "padding": Maybe(_PADDING, "same", or_none=False),
+    "groups": _COUNT,
+    "bias": Flag(),
+}
+_POOL: dict[str, Type] = {
+    **_SOURCE,
+    "kernel": _EXTENT,
+    "stride": Maybe(_EXTENT, "kernel"),
+    "padding": _PADDING,
+}
+_CLIP: dict[str, Type] = {**_TERM, "max": Real(0, 65_536, open_low=True)}
+
 _TABLE = (
-    Function(
-        Signature(
-            "dense",
-            {"source": Operand(), "units": _COUNT, "bias": Flag()},
-            positional=2,
-            required=2,
-            defaults={"bias": True},
-        ),
-        Role.WEIGHTED,
-        signals.dense,
-    ),
-    Function(
-        Signature(
-            "conv",
-            {
-                "source": Operand(),
-                "filters": _COUNT,
-                "kernel": _EXTENT,
-                "stride": _EXTENT,
-                "padding": Maybe(_PADDING, "same", or_none=False),
-                "groups": _COUNT,
-                "bias": Flag(),
-            },
-            positional=5,
-            required=3,
-            defaults={"stride": 1, "padding": 0, "groups": 1, "bias": True},
-        ),
-        Role.WEIGHTED,
-        sliding.conv,
-    ),
-    _pool("max"),
-    _pool("avg"),
-    Function(
-        Signature("flatten", {"source": Operand()}, positional=1, required=1),
-        Role.LAYOUT,
-        signals.flatten,
-    ),
-    Function(Signature("concat", {}), Role.LAYOUT, signals.concat),
-    _activation(Signature("relu", {"term": Operand()}, positional=1, required=1), ReLU),
-    _activation(Signature("relu6", {"term": Operand()}, positional=1, required=1), lambda: RELU6),
-    _activation(
-        Signature(
-            "clip",
-            {"term": Operand(), "max": Real(0, 65_536, open_low=True)},
-            positional=2,
-            required=1,
-            defaults={"max": 1.0},
-        ),
-        Clip,
-    ),
-    Function(
-        Signature("dropout", {"term": Operand(), "p": DROPOUT_RATE}, positional=2, required=2),
-        Role.DROPOUT,
-        _dropout,
-    ),
+    _function("dense", Role.WEIGHTED, signals.dense, _DENSE, bias=True),
+    _function("conv", Role.WEIGHTED, sliding.conv, _CONV, stride=1, padding=0, groups=1, bias=True),
+    _function("maxpool", Role.POOL, partial(sliding.pool, "max"), _POOL, stride=None, padding=0),
+    _function("avgpool", Role.POOL, partial(sliding.pool, "avg"), _POOL, stride=None, padding=0),
+    _function("flatten", Role.LAYOUT, signals.flatten, _SOURCE),
+    _function("concat", Role.LAYOUT, signals.concat, {}),
+    _function("relu", Role.ACTIVATION, partial(_activation, ReLU), _TERM),
+    _function("relu6", Role.ACTIVATION, partial(_activation, lambda: RELU6), _TERM),
+    _function("clip", Role.ACTIVATION, partial(_activation, Clip), _CLIP, max=1.0),
+    _function("dropout", Role.DROPOUT, _dropout, _TERM | {"p": DROPOUT_RATE}),
 )
 
 FUNCTIONS = {function.signature.name: function for function in _TABLE}
-SUM = Function(Signature("a sum", {}), Role.LAYOUT, signals.add)
+SUM = _function("a sum", Role.LAYOUT, signals.add, {})

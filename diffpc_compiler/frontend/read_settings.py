@@ -1,12 +1,10 @@
 """Reads one settings statement, with its overrides."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 
 from diffpc_compiler.frontend.overrides import value_of
-from diffpc_compiler.frontend.relaxation import OPEN
+from diffpc_compiler.frontend.relaxation import unwritten
 from diffpc_compiler.frontend.signatures import Bound, Signature
 from diffpc_compiler.frontend.statements import (
     DEFAULTS,
@@ -24,7 +22,7 @@ from diffpc_dsl.syntax import Argument, Call, Expression, Name, Override, Settin
 def read_statement(
     keyword: str, written: Setting | None, overrides: Sequence[Override], report: Report
 ) -> Values:
-    """Overrides go from coarse to fine, in whatever order they came: statement, kind, values."""
+    """A statement's values. Overrides apply from coarse to fine: statement, kind, then values."""
     changes: list[tuple[Name, Expression]] = []
     for override in overrides:
         if override.term:
@@ -37,7 +35,7 @@ def read_statement(
     if written and not written.arguments:
         raise SourceError.at(written.span, f"{keyword} needs a value", _usage(keyword))
 
-    values = DEFAULTS[keyword] | dict.fromkeys(OPEN.get(keyword, ()))
+    values = unwritten(keyword)
     match form := STATEMENTS[keyword]:
         case Kinds():
             signature, bound = read_kind(keyword, form, written, changes, report)

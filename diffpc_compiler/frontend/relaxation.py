@@ -16,6 +16,11 @@ MOST_LIVE_LAYERS = 4
 FIXED_GAMMA = 0.5
 
 
+def unwritten(keyword: str) -> Values:
+    """The values of a statement that the text leaves out."""
+    return DEFAULTS[keyword] | dict.fromkeys(OPEN.get(keyword, ()))
+
+
 def complete(network: Network, values: Mapping[str, Values]) -> dict[str, Values]:
     """Every statement's values, with those that are still open chosen for this network."""
     schedule, hidden = values["schedule"], network.depth - 1
@@ -32,10 +37,10 @@ def complete(network: Network, values: Mapping[str, Values]) -> dict[str, Values
     return {**values, "schedule": schedule | chosen, "infer": infer}
 
 
-def unsaid(network: Network, values: Mapping[str, Values]) -> dict[str, Values]:
+def implied_values(network: Network, values: Mapping[str, Values]) -> dict[str, Values]:
     """The values that a text with these settings can leave out."""
-    silent = complete(network, {k: v | dict.fromkeys(OPEN.get(k, ())) for k, v in DEFAULTS.items()})
-    pairs = [(each["schedule"]["gamma"], each["infer"]["predictions"]) for each in (silent, values)]
-    if pairs[0] == pairs[1]:
-        return silent
-    return silent | {"schedule": silent["schedule"] | {"gamma": None}, "infer": DEFAULTS["infer"]}
+    implied = complete(network, {keyword: unwritten(keyword) for keyword in DEFAULTS})
+    chosen = implied["schedule"]["gamma"], implied["infer"]["predictions"]
+    if chosen == (values["schedule"]["gamma"], values["infer"]["predictions"]):
+        return implied
+    return implied | {"schedule": implied["schedule"] | {"gamma": None}, "infer": DEFAULTS["infer"]}

@@ -4,8 +4,6 @@ Every operation is linear, so it is pushed down to the layers at the leaves. Tha
 list of connections, each of them a source, perhaps a pool, and one operator.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +11,7 @@ from dataclasses import dataclass, replace
 from diffpc_compiler.frontend.limits import MAX_QUOTATION
 from diffpc_compiler.network import Activation, Bias, Connection, Dense, Identity, Layer
 from diffpc_dsl import SourceError, unparse
-from diffpc_dsl.syntax import Expression
+from diffpc_dsl.syntax import Expression, Name
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,7 @@ def add(site: Site, first: Signal, *others: Signal) -> Signal:
 
 
 def concat(site: Site, *parts: Signal) -> Signal:
-    """Channels come first, so each part is one run of the flat layer."""
+    """The parts joined along their channels. Those come first, so each part stays contiguous."""
     first, placed, offset = parts[0], [], 0
     for part in parts:
         if part.shape[1:] != first.shape[1:]:
@@ -125,6 +123,6 @@ def _gather(site: Site, shape: tuple[int, ...], placed: list[tuple[int, Signal]]
     )
 
 
-def activity(node: Expression, source: str, shape: tuple[int, ...], target: str) -> Signal:
+def activity(name: Name, shape: tuple[int, ...], target: str) -> Signal:
     """What a layer's name stands for: φ of its state."""
-    return Signal(node, shape, (Connection(source, target, Identity(math.prod(shape))),))
+    return Signal(name, shape, (Connection(name.text, target, Identity(math.prod(shape))),))

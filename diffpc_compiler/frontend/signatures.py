@@ -1,7 +1,5 @@
 """Matches arguments to parameters. Values from a file and from overrides take the same path."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -16,12 +14,11 @@ Bound: TypeAlias = dict[str, Expression]
 
 @dataclass(frozen=True)
 class Signature:
-    """The first `positional` parameters may go unnamed, and the first `required` must be given."""
+    """The parameters of a call or a statement. The first `positional` of them may go unnamed."""
 
     name: str
     parameters: Mapping[str, Type]
     positional: int = 0
-    required: int = 0
     defaults: Mapping[str, object] = field(default_factory=dict)
 
     def parameter(self, name: Name) -> str:
@@ -31,7 +28,7 @@ class Signature:
         return name.word
 
     def bind(self, arguments: Iterable[Argument], report: Report) -> Bound:
-        """Leaves out, and reports, the arguments that match no parameter."""
+        """The arguments by parameter. Those that match none are reported, and left out."""
         bound: Bound = {}
         unnamed = list(self.parameters)[: self.positional]
         for argument in arguments:
@@ -49,7 +46,7 @@ class Signature:
         return bound
 
     def require(self, bound: Bound, span: Span) -> None:
-        if missing := [n for n in list(self.parameters)[: self.required] if n not in bound]:
+        if missing := [n for n in self.parameters if n not in bound and n not in self.defaults]:
             raise SourceError.at(span, f"{self.name} needs its {' and '.join(missing)}")
 
     def read(self, bound: Bound, report: Report) -> dict[str, Any]:

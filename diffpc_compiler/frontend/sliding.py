@@ -1,7 +1,5 @@
 """Convolution and pooling of a `Signal`, by PyTorch's rules."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,7 +30,7 @@ def conv(
     groups: int,
     bias: bool,
 ) -> Signal:
-    """It distributes as `dense` does, with channels for columns. No `padding` means `same`."""
+    """A convolution, which distributes over channels as `dense` does. No `padding` is `same`."""
     check_unweighted(source, "conv")
     window = _window(site, "conv", source, kernel, stride, padding)
     if window.channels % groups or filters % groups:
@@ -58,7 +56,7 @@ def pool(
     stride: Sizes | None,
     padding: Sizes,
 ) -> Signal:
-    """Each channel is pooled alone, so a pool distributes over a concat. An average is linear."""
+    """A pool. It mixes no channels, so it distributes over a concat, and `avg` over a sum."""
     name = f"{kind}pool"
     check_unweighted(source, name)
     if any(c.pool for c in source.connections):

@@ -1,9 +1,7 @@
 """The table of settings statements. Reading, overriding and printing all follow it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeAlias
 
 from diffpc_compiler.frontend.limits import MAX_BATCH, MAX_CYCLES, MAX_EPOCHS, MAX_NEURONS
@@ -19,15 +17,7 @@ from diffpc_compiler.frontend.values import (
     Type,
     Whole,
 )
-from diffpc_compiler.network.settings import (
-    Augment,
-    Infer,
-    Learn,
-    Priming,
-    Quantize,
-    Schedule,
-    Settings,
-)
+from diffpc_compiler.network.settings import Settings
 from diffpc_dsl import SourceError
 from diffpc_dsl.syntax import Expression, Number
 
@@ -154,15 +144,8 @@ def to_values(settings: Settings) -> dict[str, Values]:
 
 
 def from_values(values: Mapping[str, Values]) -> Settings:
-    return Settings(
-        schedule=Schedule(**values["schedule"]),
-        prime=Priming(**values["prime"]),
-        infer=Infer(**values["infer"]),
-        quantize=Quantize(**values["quantize"]),
-        standardize=values["prepare"]["standardize"],
-        augment=Augment(**values["augment"]),
-        learn=Learn(**values["learn"]),
-    )
+    parts = {k: replace(getattr(Settings, k), **own) for k, own in values.items() if k != "prepare"}
+    return Settings(**parts, **values["prepare"])
 
 
 DEFAULTS = to_values(Settings())

@@ -1,7 +1,5 @@
 """Finds the call that an override such as `edges.kernel=3` or `edges.2.kernel=3` means."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -68,7 +68,7 @@ def priming_reaches_the_output(network: Network) -> str | None:
 
 
 def check_targets(network: Network, y: NDArray[Any] | None) -> None:
-    """Errors smaller than the finest threshold send no spike, and teach hidden layers nothing."""
+    """Refuse targets that vary by less than the finest threshold: their errors send no spike."""
     if y is None or y.ndim == 1 or not network.hidden:
         return
     schedule = network.settings.schedule

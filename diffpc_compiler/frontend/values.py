@@ -1,7 +1,5 @@
 """The types of the language's values. Each reads an expression, or says what it should be."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -76,11 +74,8 @@ class Maybe:
     or_none: bool = True
 
     def read(self, node: Expression, name: str) -> Any:
-        if isinstance(node, Name) and (
-            node.word == self.word or (self.or_none and node.word == "none")
-        ):
-            return None
-        return self.type.read(node, name)
+        words = (self.word, "none") if self.or_none else (self.word,)
+        return None if isinstance(node, Name) and node.word in words else self.type.read(node, name)
 
 
 @dataclass(frozen=True)
@@ -127,6 +122,8 @@ class Operand:
 
 
 ERROR_SCALE = Maybe(Real(1e-9, 65_536), "auto")
+FRACTION = Real(0, 1, open_low=True)
+WEIGHT_BITS = Whole(2, 16)
 
 
 def literal(value: object, type: Type | None = None) -> Expression:
@@ -143,7 +140,3 @@ def literal(value: object, type: Type | None = None) -> Expression:
         case tuple():
             return List(tuple(map(literal, value)))
     raise TypeError(f"{value!r} cannot be written in a .dpc file")
-
-
-FRACTION = Real(0, 1, open_low=True)
-WEIGHT_BITS = Whole(2, 16)

@@ -16,7 +16,7 @@ _CLOSERS = {"(": ")", "[": "]"}
 
 
 def split_statements(source: Source) -> Iterator[Span]:
-    """A statement is one line, or as many as it takes to close its brackets."""
+    """The span of each statement: one line, or as many as it takes to close its brackets."""
     start, end, depth = None, 0, 0
     for line in _LINE.finditer(source.text):
         code = line["code"]
@@ -41,7 +41,7 @@ def excess(text: str) -> str:
 
 
 def check_brackets(statement: Span) -> None:
-    """Brackets pair up, and nest no deeper than the recursive code downstream can follow."""
+    """Refuse brackets that do not pair up, or nest deeper than recursive code can follow."""
     opened: list[Span] = []
     for match in _BRACKET_OR_COMMENT.finditer(statement.text):
         here = statement.part(*match.span())

@@ -52,9 +52,9 @@ def parse_override(text: str, origin: str = "--set") -> syntax.Override:
     return override
 
 
-def parse_expression(text: str, origin: str = "<text>") -> syntax.Expression:
+def parse_expression(text: str) -> syntax.Expression:
     """Parses `dense(a + b, 10)`."""
-    expression: syntax.Expression = _parse(_whole(origin, text), "expression")
+    expression: syntax.Expression = _parse(_whole("<text>", text), "expression")
     return expression
 
 
