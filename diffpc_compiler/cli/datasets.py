@@ -1,4 +1,4 @@
-"""The data of the commands that train."""
+"""Which part of a data set a command trains or measures on."""
 
 import sys
 from dataclasses import dataclass
@@ -19,8 +19,15 @@ class Untrained:
     columns: tuple[str, ...] | None = None
 
 
+def test_part(dataset: Dataset) -> Samples:
+    """The test part, or all the data if it is not divided."""
+    samples = dataset.test or dataset.train
+    assert samples
+    return samples
+
+
 def training_and_test(dataset: Dataset, name: str, network: Network) -> tuple[Samples, Samples]:
-    """Every command holds out the same samples from data that has no test part."""
+    """Both parts. From data that has no test part, every command holds out the same samples."""
     training, test = dataset.train, dataset.test
     if training is None:
         raise DataError(f"{name} has only test data; add a training part")

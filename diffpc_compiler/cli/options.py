@@ -1,7 +1,8 @@
-"""The arguments that several commands share."""
+"""The arguments that several commands share, and how the commands address the user."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -36,3 +37,17 @@ Rule = Annotated[str | None, Option(help="For the float target: lagged, eq7 or b
 Epochs = Annotated[int | None, Option(min=1, help="Default: learn.epochs.")]
 Seed = Annotated[int, Option(min=0, help="Seeds the weights, the order of samples and all else.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def output(help: str) -> Any:
+    return Option("--output", "-o", help=help)
+
+
+def given(**options: object) -> dict[str, Any]:
+    """Those of a target's options that were given, since other targets refuse them."""
+    return {name: value for name, value in options.items() if value}
+
+
+def tell(line: str) -> None:
+    """Print to stderr, which leaves stdout to the result."""
+    print(line, file=sys.stderr, flush=True)

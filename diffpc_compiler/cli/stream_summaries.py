@@ -17,7 +17,7 @@ SPIKES = ("priming", "activity", "error")
 
 
 def notes(network: Network, clips: Clips) -> Iterator[str]:
-    """Whatever will run, but perhaps not as it was meant."""
+    """Notes on settings and data that will run, but perhaps not as they were meant."""
     learn, source = network.settings.learn, clips.train[0].source
     if learn.kind == "adamw":
         yield f"a stream takes plain gradient steps, not AdamW's, at learn.lr = {learn.lr:g}"
@@ -33,7 +33,7 @@ def notes(network: Network, clips: Clips) -> Iterator[str]:
 def summarize(
     trainer: ClipTrainer, score: Score | None, matrix: Sequence[Sequence[float | None]] | None
 ) -> dict[str, Any]:
-    """Costs are means over every frame of every epoch."""
+    """The object that --json prints. Its costs are means over every frame of every epoch."""
     tallies, costs = trainer.tallies, per_frame(trainer.tallies)
     summary = {
         "target": trainer.model.target.name,

@@ -18,7 +18,7 @@ def summarize_test(model: Model, score: Score) -> dict[str, Any]:
 
 
 def summarize_training(model: Model, history: Sequence[Epoch], score: Score) -> dict[str, Any]:
-    """The speed is that of all the epochs, and None if none was timed. The rest is of the last."""
+    """The figures of the last epoch, and the speed of all that were timed, if any was."""
     last, traffic = history[-1], history[-1].traffic
     timed = [epoch for epoch in history if epoch.seconds]
     samples, seconds = sum(e.train.samples for e in timed), sum(e.seconds for e in timed)

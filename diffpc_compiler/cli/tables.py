@@ -25,9 +25,9 @@ def _lines(rows: list[Row] | str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     formats = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
     lines = ["  ".join(map(format, line, formats)).rstrip() for line in cells]
-    return lines + [f"and {len(rows) - MOST_ROWS:,} more, which --json lists"] * (
-        len(rows) > MOST_ROWS
-    )
+    if len(rows) > MOST_ROWS:
+        lines.append(f"and {len(rows) - MOST_ROWS:,} more, which --json lists")
+    return lines
 
 
 def _cell(value: object) -> str:

@@ -1,6 +1,5 @@
 """`diffpc-compile`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -14,8 +13,7 @@ def compile(
     file: options.NetworkOrModel,
     target: Annotated[str, Option(help="numba, loihi2, or a plug-in that emits code.")] = "numba",
     output: Annotated[
-        Path | None,
-        Option("--output", "-o", help="The folder to write. Default: build/NET_TARGET."),
+        Path | None, options.output("The folder to write. Default: build/NET_TARGET.")
     ] = None,
     weights: options.Weights = None,
     passes: options.Passes = None,
@@ -48,7 +46,7 @@ def compile(
     if shown:
         lower(model.network, model.graph.formats, model.passes, show)
     untrained = "" if weights or file.suffix == ".safetensors" else ", with untrained weights"
-    print(f"wrote {folder}{untrained}. Try: python {folder / 'run.py'}", file=sys.stderr)
+    options.tell(f"wrote {folder}{untrained}. Try: python {folder / 'run.py'}")
 
 
 COMMANDS = {"compile": compile}

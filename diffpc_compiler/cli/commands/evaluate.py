@@ -3,19 +3,13 @@
 import csv
 import io
 import json
-import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Option
+from typing import Annotated
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.support.files import write_atomically
-
-if TYPE_CHECKING:
-    from diffpc_compiler.data import Dataset, Samples
 
 
 def evaluate(
@@ -29,11 +23,12 @@ def evaluate(
 ) -> None:
     """Score a model on the test part of the data, or on all of it if it is not divided."""
     from diffpc_compiler import api
+    from diffpc_compiler.cli.datasets import test_part
     from diffpc_compiler.cli.summaries import summarize_test
     from diffpc_compiler.data import load_for
 
     with api.load(file, target, set=overrides or (), passes=passes) as model:
-        samples = _test_part(load_for(model, data, label=label, only_test=True))
+        samples = test_part(load_for(model, data, label=label, only_test=True))
         score = model.evaluate(samples.x, samples.y)
     print(json.dumps(summarize_test(model, score)) if as_json else f"test {score}")
 
@@ -42,7 +37,7 @@ def predict(
     file: options.ModelFile,
     data: options.Data,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="A new .csv or .npy file. Default: print CSV.")
+        Path | None, options.output("A new .csv or .npy file. Default: print CSV.")
     ] = None,
     target: options.Target = "numba",
     label: options.Label = None,
@@ -54,6 +49,7 @@ def predict(
     import numpy as np
 
     from diffpc_compiler import api
+    from diffpc_compiler.cli.datasets import test_part
     from diffpc_compiler.data import load, with_columns
 
     if output and output.suffix.lower() not in ((".json",) if as_json else (".csv", ".npy")):
@@ -62,40 +58,35 @@ def predict(
         raise DataError(f"{output} exists; remove it, or choose another name")
     with api.load(file, target, set=overrides or (), passes=passes) as model:
         dataset = with_columns(load(data, label=label, only_test=True), model.columns)
-        samples = _test_part(dataset)
+        samples = test_part(dataset)
         outputs = model.predict(samples.x).reshape(len(samples), -1)
     if output and output.suffix.lower() == ".npy":
         np.save(buffer := io.BytesIO(), outputs)
-        return write_atomically(output, buffer.getvalue())
+        write_atomically(output, buffer.getvalue())
+        return
     names = dict(enumerate(model.classes or ()))
     classes = [names.get(index, index) for index in outputs.argmax(axis=1).tolist()]
-    is_classifier = bool(model.history) and model.history[-1].train.accuracy is not None
-    is_classifier |= not model.history and outputs.shape[1] > 1
-    files = (dataset.files or {}).get("test" if dataset.test else "train")
-    found: dict[tuple[str, str], Sequence[object]] = {}
-    found |= {("file", "files"): list(map(str, files))} if files else {}
-    found |= {("class", "classes"): classes} if is_classifier else {}
-    text = io.StringIO()
-    if as_json:
-        fields = {name: values for (_, name), values in found.items()}
-        print(json.dumps(fields | {"outputs": outputs.tolist()}), file=text)
-    else:
-        table = csv.writer(text, lineterminator="\n")
-        table.writerow(
-            [name for name, _ in found] + [f"output_{k}" for k in range(outputs.shape[1])]
-        )
-        for row, *labels in zip(outputs.tolist(), *found.values(), strict=True):
-            table.writerow([*map(_as_cell, labels), *row])
+    history = model.history
+    is_classifier = history[-1].train.accuracy is not None if history else outputs.shape[1] > 1
+    labels: dict[str, Sequence[object]] = {}
+    if files := (dataset.files or {}).get("test" if dataset.test else "train"):
+        labels["files" if as_json else "file"] = list(map(str, files))
+    if is_classifier:
+        labels["classes" if as_json else "class"] = classes
+    rows = outputs.tolist()
+    text = json.dumps(labels | {"outputs": rows}) + "\n" if as_json else _as_csv(labels, rows)
     if output:
-        return write_atomically(output, text.getvalue().encode())
-    sys.stdout.write(text.getvalue())
-    return None
+        write_atomically(output, text.encode())
+    else:
+        print(text, end="")
 
 
-def _test_part(dataset: "Dataset") -> "Samples":
-    samples = dataset.test or dataset.train
-    assert samples
-    return samples
+def _as_csv(labels: Mapping[str, Sequence[object]], outputs: list[list[float]]) -> str:
+    table = csv.writer(text := io.StringIO(), lineterminator="\n")
+    table.writerow([*labels, *(f"output_{k}" for k in range(len(outputs[0])))])
+    for row, *names in zip(outputs, *labels.values(), strict=True):
+        table.writerow([*map(_as_cell, names), *row])
+    return text.getvalue()
 
 
 def _as_cell(name: object) -> str:

@@ -32,25 +32,24 @@ def explain(
 
     from diffpc_compiler import api
     from diffpc_compiler.backend import FixedPointEngine, explanation
+    from diffpc_compiler.cli.datasets import test_part
     from diffpc_compiler.cli.tables import format_tables
     from diffpc_compiler.data import Samples, load_for
 
-    chosen: dict[str, Any] = {"set": overrides or (), "passes": passes}
-    chosen |= {"profile": profile} if profile else {}
+    chosen: dict[str, Any] = {"set": overrides or (), "passes": passes} | options.given(
+        profile=profile
+    )
     model = api.compile_or_load(file, target, seed=seed, weights=weights, **chosen)
     if not isinstance(model.engine, FixedPointEngine):
         raise CompileError(f"the target '{target}' has no registers to explain. Try --target numba")
     counted = None
     if data:
-        dataset = load_for(model, data, label=label, only_test=True)
-        whole = dataset.test or dataset.train
-        assert whole
+        whole = test_part(load_for(model, data, label=label, only_test=True))
         # Spread over the data, which may be sorted by class.
         rows = np.linspace(0, len(whole) - 1, min(samples, len(whole))).astype(int)
         counted = Samples(whole.x[rows], None if whole.y is None else whole.y[rows])
     tables = explanation.explain(model.engine, counted)
-    heading = {"target": model.target.name}
-    print(json.dumps(heading | tables) if as_json else format_tables(tables))
+    print(json.dumps({"target": model.target.name} | tables) if as_json else format_tables(tables))
 
 
 COMMANDS = {"explain": explain}

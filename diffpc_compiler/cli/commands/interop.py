@@ -3,7 +3,6 @@
 import json
 import math
 import shlex
-import sys
 from dataclasses import asdict
 from enum import Enum
 from pathlib import Path
@@ -19,7 +18,8 @@ from diffpc_compiler.support.files import write_atomically
 
 CHECKED = 1000
 """The number of samples on which an import is compared with the float network."""
-WANTED = {"import": 0.99, "nir": 0.97}
+IMPORT_AGREEMENT, NIR_AGREEMENT = 0.99, 0.97
+"""Below this share of classes that agree with float, a command suggests a remedy."""
 
 Data = Annotated[str | None, Option(help="Typical inputs, to calibrate on and to measure with.")]
 
@@ -32,8 +32,7 @@ class Format(str, Enum):
 def import_(
     file: Annotated[Path, Argument(metavar="MODEL.onnx", help="The network to import.")],
     output: Annotated[
-        Path | None,
-        Option("--output", "-o", help="The new .dpc file. Its weights go beside it."),
+        Path | None, options.output("The new .dpc file. Its weights go beside it.")
     ] = None,
     data: Data = None,
     input_range: Annotated[
@@ -65,10 +64,9 @@ def import_(
     check_new(text, weights := text.with_suffix(".safetensors"))
     dataset = load(data, label=label) if data else None
     samples = dataset and (dataset.train or dataset.test)
-    y = samples.y if samples else None
+    x, y = (samples.x, samples.y) if samples else (None, None)
     if classifier is None and y is not None and y.ndim > 1 and not np.isin(y, (0, 1)).all():
         classifier = False  # the targets are a regression's
-    x = samples.x if samples else None
     imported = import_onnx(file, x=x, input_range=input_range, classifier=classifier)
     model = api.compile(imported.model.network, "float", set=overrides or ())
     model.set_weights(imported.model.weights)
@@ -84,7 +82,7 @@ def import_(
         x = probes(network, x, CHECKED, seed=1)
         ours, theirs = (m.predict(x).reshape(len(x), -1).argmax(axis=1) for m in (spiking, model))
         same = (ours == theirs).mean()
-        remedy = ". Raise quantize.weights for more" if same < WANTED["import"] else ""
+        remedy = ". Raise quantize.weights for more" if same < IMPORT_AGREEMENT else ""
         notes.append(
             f"at {bits} bits it agrees with float on {same:.1%} of {len(x):,} samples{remedy}"
         )
@@ -92,14 +90,14 @@ def import_(
     write_atomically(text, format_network(network, defaults=False).encode())
     command = shlex.join(["diffpc", "train", str(text), "--weights", str(weights)])
     print(f"wrote {text} and {weights}", *notes, sep="\n  ")
-    print(f"Try: {command} --data {shlex.quote(data or 'DATA')}", file=sys.stderr)
+    options.tell(f"Try: {command} --data {shlex.quote(data or 'DATA')}")
 
 
 def export(
     file: options.ModelFile,
     format: Annotated[Format, Option(help="onnx: the float network. nir: a spiking one.")],
     output: Annotated[
-        Path | None, Option("--output", "-o", help="A new file. Default: MODEL.onnx or MODEL.nir.")
+        Path | None, options.output("A new file. Default: MODEL.onnx or MODEL.nir.")
     ] = None,
     quantized: Annotated[
         bool, Option("--quantized", help="Take the weights as spikes see them, not the float ones.")
@@ -140,7 +138,7 @@ def export(
         )
         if not data:
             lines.append("add --data to balance and measure it on real ones")
-        elif found.classes < WANTED["nir"]:
+        elif found.classes < NIR_AGREEMENT:
             lines.append("more --steps may bring it closer")
     print(json.dumps(summary) if as_json else "\n  ".join(lines))
 

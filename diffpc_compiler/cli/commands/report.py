@@ -1,6 +1,5 @@
 """`diffpc report`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +13,7 @@ def report(
     data: Annotated[
         str | None, Option(help="Score and trace on this data's test part, or on all of it.")
     ] = None,
-    output: Annotated[Path, Option("--output", "-o", help="The page.")] = Path("report.html"),
+    output: Annotated[Path, options.output("The page.")] = Path("report.html"),
     target: options.Target = "numba",
     label: options.Label = None,
     passes: options.Passes = None,
@@ -32,7 +31,7 @@ def report(
             dataset = load_for(model, data, label=label, only_test=True)
             model.classes, samples = model.classes or dataset.classes, dataset.test or dataset.train
         write_report(output, model, samples, file.name)
-    print(f"wrote {output}", file=sys.stderr)
+    options.tell(f"wrote {output}")
 
 
 COMMANDS = {"report": report}

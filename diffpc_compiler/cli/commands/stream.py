@@ -1,13 +1,13 @@
 """`diffpc stream`"""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from diffpc_compiler.cli import options
+from diffpc_compiler.cli.options import tell
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.frontend import read_network
 
@@ -20,7 +20,7 @@ def stream(
         int | None, Option(min=1, help="For each task. Default: learn.epochs.")
     ] = None,
     seed: options.Seed = 0,
-    output: Annotated[Path | None, Option("--output", "-o", help="Save the model here.")] = None,
+    output: Annotated[Path | None, options.output("Save the model here.")] = None,
     tasks: Annotated[
         int | None, Option(min=1, help="Learn the classes in this many groups, one after another.")
     ] = None,
@@ -47,20 +47,20 @@ def stream(
 
     if output:
         model_file.check_replaceable(output)
-    chosen = {"rule": rule} if rule else {}
+    chosen = options.given(rule=rule)
     model = api.compile(network, target, seed=seed, passes=passes, weights=weights, **chosen)
     clips = read_clips(data, network, model.classes, model.columns, label).holding_out(hold_out)
     model.classes, model.columns = clips.classes or model.classes, clips.columns or model.columns
     for note in summaries.notes(network, clips):
-        _tell(f"note: {note}")
-    trainer = ClipTrainer(model, FrameReader(network, _tell), threshold, shuffle)
-    trainer.on_epoch = lambda tally: _tell(summaries.describe_epoch(len(trainer.tallies), tally))
+        tell(f"note: {note}")
+    trainer = ClipTrainer(model, FrameReader(network, tell), threshold, shuffle)
+    trainer.on_epoch = lambda tally: tell(summaries.describe_epoch(len(trainer.tallies), tally))
     epochs, matrix = epochs or network.settings.learn.epochs, None
 
     def save() -> None:
         if output:
             model.save(output)
-        _tell(f"saved {output}" if output else "not saved: add -o model.safetensors")
+        tell(f"saved {output}" if output else "not saved: add -o model.safetensors")
 
     with model:
         try:
@@ -77,10 +77,6 @@ def stream(
     print(json.dumps(summary) if as_json else summaries.describe(summary))
     if skipped := trainer.reader.skipped:
         raise DataError(f"learnt from all but {len(skipped)} of the frames, such as {skipped[0]}")
-
-
-def _tell(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 COMMANDS = {"stream": stream}

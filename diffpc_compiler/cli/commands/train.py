@@ -1,7 +1,6 @@
 """`diffpc train`"""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -19,8 +18,7 @@ def train(
     epochs: options.Epochs = None,
     seed: options.Seed = 0,
     output: Annotated[
-        Path | None,
-        Option("--output", "-o", help="Save the model here, and checkpoints beside it."),
+        Path | None, options.output("Save the model here, and checkpoints beside it.")
     ] = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on from the checkpoint of -o, if there is one.")
@@ -47,14 +45,12 @@ def train(
 
     if output:
         check_output(output)
-    chosen = {"rule": rule} if rule else {}
+    chosen = options.given(rule=rule)
     model = api.compile(network, target, seed=seed, passes=passes, weights=weights, **chosen)
     dataset = load_for(model, data, label=label)
     training, test = training_and_test(dataset, data, network)
-    model.classes, model.columns = (
-        dataset.classes or model.classes,
-        dataset.columns or model.columns,
-    )
+    model.classes = dataset.classes or model.classes
+    model.columns = dataset.columns or model.columns
     with model:
         try:
             history = model.fit(
@@ -68,15 +64,12 @@ def train(
             )
         except KeyboardInterrupt:
             if output and checkpoint_path(output).exists():
-                print("to go on, run the same command with --resume", file=sys.stderr)
+                options.tell("to go on, run the same command with --resume")
             raise Exit(options.INTERRUPTED) from None
         score = model.evaluate(test.x, test.y)
     summary = summarize_training(model, history, score)
     print(json.dumps(summary) if as_json else describe_training(summary, score))
-    print(
-        f"the model is in {output}" if output else "not saved: add -o model.safetensors",
-        file=sys.stderr,
-    )
+    options.tell(f"the model is in {output}" if output else "not saved: add -o model.safetensors")
 
 
 COMMANDS = {"train": train}

@@ -1,7 +1,7 @@
 """`diffpc tune`"""
 
 import json
-import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +11,9 @@ from diffpc_compiler.cli import options
 from diffpc_compiler.errors import TuneError
 from diffpc_compiler.frontend import read_network
 
-SEARCH, CHOICE, WORKERS = "What to search", "How to choose", "Where to run"
+_search = partial(Option, rich_help_panel="What to search")
+_choice = partial(Option, rich_help_panel="How to choose")
+_workers = partial(Option, rich_help_panel="Where to run")
 
 
 def tune(
@@ -19,56 +21,42 @@ def tune(
     data: options.Data,
     search: Annotated[
         list[str] | None,
-        Option(
+        _search(
             metavar="KEY=VALUES",
             help="A --set key, with a list (4,6,8) or a range (3..8, 2..12:2, 1e-4..1e-2:log). "
             "Repeat it for more keys. Default: the paper's search of n and a.",
-            rich_help_panel=SEARCH,
         ),
     ] = None,
     trials: Annotated[
         int | None,
-        Option(
+        _search(
             min=1,
             help="Draw this many with Optuna. Default: the whole grid, or 30 if there is none.",
-            rich_help_panel=SEARCH,
         ),
     ] = None,
-    at_once: Annotated[
-        int, Option(min=1, help="Trials that Optuna draws in a round.", rich_help_panel=SEARCH)
-    ] = 4,
+    at_once: Annotated[int, _search(min=1, help="Trials that Optuna draws in a round.")] = 4,
     validation: Annotated[
-        float,
-        Option(help="The share of the training data that scores trials.", rich_help_panel=CHOICE),
+        float, _choice(help="The share of the training data that scores trials.")
     ] = 0.2,
-    max_ticks: Annotated[
-        int | None, Option(min=1, help="The most ticks of relaxation.", rich_help_panel=CHOICE)
-    ] = None,
+    max_ticks: Annotated[int | None, _choice(min=1, help="The most ticks of relaxation.")] = None,
     max_bits: Annotated[
-        float | None, Option(min=0, help="The most bits a neuron may send.", rich_help_panel=CHOICE)
+        float | None, _choice(min=0, help="The most bits a neuron may send.")
     ] = None,
     tolerance: Annotated[
         float | None,
-        Option(
+        _choice(
             min=0,
             help="Scores this near the best tie, as in 0.005, and the cheapest wins. "
             "Default: one standard error.",
-            rich_help_panel=CHOICE,
         ),
     ] = None,
-    workers: Annotated[
-        int, Option(min=1, help="Processes on this machine.", rich_help_panel=WORKERS)
-    ] = 1,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="A Dask scheduler.", rich_help_panel=WORKERS)
-    ] = None,
+    workers: Annotated[int, _workers(min=1, help="Processes on this machine.")] = 1,
+    scheduler: Annotated[str | None, _workers(metavar="ADDRESS", help="A Dask scheduler.")] = None,
     wait: Annotated[
-        float,
-        Option(help="Seconds to wait for the scheduler, or for a worker.", rich_help_panel=WORKERS),
+        float, _workers(help="Seconds to wait for the scheduler, or for a worker.")
     ] = 30,
     output: Annotated[
-        Path | None,
-        Option("--output", "-o", help="The study's folder, to resume from. Default: NET.tuning."),
+        Path | None, options.output("The study's folder, to resume from. Default: NET.tuning.")
     ] = None,
     restart: Annotated[
         bool, Option("--restart", help="Discard the folder's trials, and begin again.")
@@ -117,12 +105,12 @@ def tune(
         )
     except KeyboardInterrupt:
         again = "the same command without --restart" if restart else "the same command"
-        print(f"stopped. To go on from {folder}, run {again}", file=sys.stderr)
+        options.tell(f"stopped. To go on from {folder}, run {again}")
         raise Exit(options.INTERRUPTED) from None
     print(json.dumps(study.to_json()) if as_json else study)
     if not study.chosen:
         raise TuneError(study.reason)
-    print(f"wrote {folder / api.CHOSEN}, and the plots in {folder / api.PAGE}", file=sys.stderr)
+    options.tell(f"wrote {folder / api.CHOSEN}, and the plots in {folder / api.PAGE}")
 
 
 COMMANDS = {"tune": tune}

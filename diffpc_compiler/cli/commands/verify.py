@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from diffpc_compiler.model import Model
 
 MOST_DEPARTURES = 5
+VERDICTS = {
+    "agrees": "{name} agrees with reference, bit for bit",
+    "differs": "FAILED: {name} differs from reference: {detail}",
+    "skipped": "{name} was not compared: {detail}",
+}
 
 
 def verify(
@@ -113,13 +118,7 @@ def _describe(result: Verification) -> str:
     if any(layer.state_bound is None or layer.state_bound > 1 for layer in result.layers):
         lines.append("the bound is a worst case, and says little here: go by distances and cosines")
     for name, agreement in result.targets.items():
-        lines.append(
-            {
-                "agrees": f"{name} agrees with reference, bit for bit",
-                "differs": f"FAILED: {name} differs from reference: {agreement.detail}",
-                "skipped": f"{name} was not compared: {agreement.detail}",
-            }[agreement.verdict]
-        )
+        lines.append(VERDICTS[agreement.verdict].format(name=name, detail=agreement.detail))
     return "\n".join(lines)
 
 
