@@ -39,18 +39,11 @@ def register_bits(graph: Graph, core: Core) -> dict[str, int]:
     }
 
 
-def largest_spike(core: Core, phase: Phase, port: str) -> int:
-    """The largest magnitude of one spike on the port, whatever it is worth."""
-    statements, known = flatten(core.programs[phase].statements), intervals(core, phase)
-    sent = [s.spike for s in statements if isinstance(s, Send) and s.port == port]
-    return max((bounds(spike, known).magnitude for spike in sent), default=0)
-
-
-def worths(graph: Graph, core: Core, port: str) -> dict[Phase, list[int]]:
-    """The worth of the port's spike on each tick of each sending phase, or 0 if none is sent."""
-    found = {}
+def worths(graph: Graph, synapse: Synapse) -> dict[Phase, list[int]]:
+    """The worth of the synapse's spike on each tick of each sending phase, or 0 if none is sent."""
+    core, found = graph.core(synapse.source), {}
     for phase, program in core.programs.items():
-        worth, stage = sends(program.statements).get(port), graph.stages[phase]
+        worth, stage = sends(program.statements).get(synapse.port), graph.stages[phase]
         if worth is not None:
             found[phase] = [
                 int(evaluate(worth, core.uniforms(phase, tick))) * program.runs_in(tick // stage.n)
@@ -59,25 +52,25 @@ def worths(graph: Graph, core: Core, port: str) -> dict[Phase, list[int]]:
     return found
 
 
-def pool_gain(graph: Graph, core: Core, synapse: Synapse, phase: Phase) -> int:
+def pool_gain(graph: Graph, synapse: Synapse, phase: Phase) -> int:
     """The factor by which a pool enlarges a spike before it reaches the weights.
 
     It is 1, except in priming, when a max-pool applies the spikes' worth itself.
     """
-    pool = synapse.connection.pool
-    if pool and pool.has_winners and not synapse.transposed and phase in INFERENCE:
-        return max(map(abs, worths(graph, core, synapse.port).get(phase, [1])))
+    if synapse.connection.has_winners and not synapse.transposed and phase in INFERENCE:
+        return max(map(abs, worths(graph, synapse).get(phase, [1])))
     return 1
 
 
 def largest_messages(graph: Graph, synapse: Synapse) -> dict[Phase, int]:
     """The largest magnitude that reaches the synapse's weights, in each phase that sends."""
-    core = graph.core(synapse.source)
-    return {
-        phase: spike * pool_gain(graph, core, synapse, phase)
-        for phase in PHASES
-        if (spike := largest_spike(core, phase, synapse.port))
-    }
+    core, found = graph.core(synapse.source), {}
+    for phase in PHASES:
+        statements, known = flatten(core.programs[phase].statements), intervals(core, phase)
+        sent = [s.spike for s in statements if isinstance(s, Send) and s.port == synapse.port]
+        if largest := max((bounds(spike, known).magnitude for spike in sent), default=0):
+            found[phase] = largest * pool_gain(graph, synapse, phase)
+    return found
 
 
 def payload_bits(graph: Graph, synapse: Synapse) -> dict[Phase, int]:

@@ -77,7 +77,7 @@ def _link(graph: Graph, synapse: Synapse, number: int) -> Link:
         inlet=f"from_{_identifier(synapse.source)}_{number}_",
         register=synapse.register,
         factor=synapse.factor,
-        worth=worths(graph, graph.core(synapse.source), synapse.port),
+        worth=worths(graph, synapse),
     )
 
 
@@ -85,7 +85,7 @@ def _spike_sum_limit(graph: Graph, core: Core, port: str) -> int | None:
     """The Σ|spike| up to which none of the port's synapses can wrap, or None if none ever can."""
     gains = [
         largest_weight(graph, synapse)
-        * pool_gain(graph, core, synapse, phase)
+        * pool_gain(graph, synapse, phase)
         * (synapse.connection.pool.window.overlap if synapse.connection.pool else 1)
         for synapse in graph.synapses()
         if (synapse.source, synapse.port) == (core.layer, port)

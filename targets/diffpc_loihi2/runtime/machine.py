@@ -29,6 +29,37 @@ from diffpc_loihi2.runtime.specs import Command, Opcode, Parameters, Report
 from diffpc_loihi2.runtime.supervisor import SHUTDOWN_TIMEOUT, Session
 
 
+class Driver(Sequencer):
+    """The sequencer that serves the host. A request is a `DriverModel` method and its arguments."""
+
+    def __init__(self, graph: ProcessGraph, host: Pipe) -> None:
+        super().__init__(DriverModel, graph, name="driver", host=host)
+        self.add_ref_ports("parameter", [(each.var, each.dtype) for each in graph.parameters])
+        self.add_ref_ports("stored", [(var, np.int64) for var in graph.stored.values()])
+
+
+class DriverModel(SequencerModel):
+    def _script(self) -> Steps[None]:
+        host = self.proc_params["host"]
+        while True:  # between requests the whole network waits here, and uses no processor
+            method, arguments = host.recv()
+            host.send((yield from getattr(self, method)(*arguments)))
+
+    def load(self, weights: Parameters) -> Steps[None]:
+        values = [each.encode(weights) for each in self._graph.parameters]
+        yield from self._idle(partial(write, self, "parameter", values))
+
+    def store(self, stored: Parameters) -> Steps[None]:
+        values = [stored[name] for name in self._graph.stored]
+        yield from self._idle(partial(write, self, "stored", values))
+
+    def stored(self) -> Steps[dict[str, Integers]]:
+        found: dict[str, Integers] = {}
+        ports = {name: getattr(self, f"stored_{n}") for n, name in enumerate(self._graph.stored)}
+        yield from self._idle(lambda: found.update({n: port.read() for n, port in ports.items()}))
+        return found
+
+
 class LavaMachine(Machine):
     """The host's side of a Lava network. It starts Lava on demand, and again after a failure."""
 
@@ -128,7 +159,7 @@ class LavaMachine(Machine):
                 self.close()
             raise
 
-    def _driver(self, host: Pipe) -> Sequencer:
+    def _driver(self, host: Pipe) -> Driver:
         return Driver(ProcessGraph(self.compiled, self._weights, self._stored), host)
 
     def _cache_learnt(self, stored: Parameters) -> None:
@@ -168,37 +199,6 @@ class LavaMachine(Machine):
                 if "relax" in phases and report.relaxed[:, row].any():
                     counts = report.relaxed[:, row], self._relaxed.get((layer, port))
                     self._relaxed[layer, port] = _sum_of_rows(*counts)
-
-
-class Driver(Sequencer):
-    """The sequencer that serves the host. A request is a `DriverModel` method and its arguments."""
-
-    def __init__(self, graph: ProcessGraph, host: Pipe) -> None:
-        super().__init__(DriverModel, graph, name="driver", host=host)
-        self.add_ref_ports("parameter", [(each.var, each.dtype) for each in graph.parameters])
-        self.add_ref_ports("stored", [(var, np.int64) for var in graph.stored.values()])
-
-
-class DriverModel(SequencerModel):
-    def _script(self) -> Steps[None]:
-        host = self.proc_params["host"]
-        while True:  # between requests the whole network waits here, and uses no processor
-            method, arguments = host.recv()
-            host.send((yield from getattr(self, method)(*arguments)))
-
-    def load(self, weights: Parameters) -> Steps[None]:
-        values = [each.encode(weights) for each in self._graph.parameters]
-        yield from self._idle(partial(write, self, "parameter", values))
-
-    def store(self, stored: Parameters) -> Steps[None]:
-        values = [stored[name] for name in self._graph.stored]
-        yield from self._idle(partial(write, self, "stored", values))
-
-    def stored(self) -> Steps[dict[str, Integers]]:
-        found: dict[str, Integers] = {}
-        ports = {name: getattr(self, f"stored_{n}") for n, name in enumerate(self._graph.stored)}
-        yield from self._idle(lambda: found.update({n: port.read() for n, port in ports.items()}))
-        return found
 
 
 def _sum_of_rows(new: Integers, old: Integers | None) -> Integers:
