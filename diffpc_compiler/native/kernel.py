@@ -51,7 +51,7 @@ _compiling = threading.RLock()
 
 
 def inline(function: F) -> F:
-    """A helper that kernels call."""
+    """Compile a function for kernels to call. It is always inlined."""
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(F, numba.njit(forceinline=True, **wrappers, **OPTIONS)(function))
 
@@ -80,7 +80,7 @@ class Kernel:
         return cls(function, is_alone=True)
 
     def address(self, struct: StructType) -> int:
-        """Where its machine code for such arguments is. The first use loads or compiles it."""
+        """The address of its machine code for this struct. The first use loads or compiles it."""
         if struct not in self._addresses:
             identity = (self.function.__qualname__, struct, self._sources, _VERSIONS, _cpu())
             symbol = f"{self.function.__name__}_{_digest(repr(identity).encode()).hex()[:32]}"
@@ -199,7 +199,7 @@ def _named(origin: str, names: str, package: str) -> list[str]:
 
 @cache
 def _find(name: str) -> ModuleSpec | None:
-    """Where a module is, whether it has been imported yet or not."""
+    """A module's spec, found without importing it."""
     if module := sys.modules.get(name):
         return module.__spec__ or ModuleSpec(name, None, origin=vars(module).get("__file__"))
     package, _, last = name.rpartition(".")
@@ -214,7 +214,7 @@ def _find(name: str) -> ModuleSpec | None:
 
 @cache
 def _cpu() -> tuple[str, str, str]:
-    """As Numba has it, so `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` apply."""
+    """The CPU's triple, name and features. `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` apply."""
     features = numba.config.CPU_FEATURES
     return (
         llvm.get_process_triple(),

@@ -8,7 +8,7 @@ import numpy as np
 
 CACHE_LINE = 64
 ARENA = 8 << 20
-"""NumPy asks the system for huge pages for an array this large."""
+"""The size of an arena: large enough that NumPy asks the system for huge pages."""
 SHARED = range(16 << 10, ARENA // 4)
 """The sizes of array that are cut from an arena."""
 
@@ -27,7 +27,7 @@ def padded(count: int, multiple: int) -> int:
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Any:
     """An array that starts on a cache line, so that no vector straddles two.
 
-    Middling arrays are cut from a shared block. That puts them on huge pages, which spares the
+    Mid-sized arrays are cut from a shared arena. That puts them on huge pages, which spares the
     TLB, and staggers them, so that a layer's registers do not compete for the same cache sets.
     """
     size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize

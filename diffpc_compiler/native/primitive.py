@@ -1,4 +1,4 @@
-"""Teaching Numba new operations, each as a rule for its type and the LLVM IR that it emits."""
+"""Primitives: new operations for Numba, each a typing rule and the LLVM IR that it emits."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from numba.extending import lower_builtin, models, register_model
 
 
 class VectorType(types.Type):  # type: ignore[misc]
-    """`lanes` numbers or booleans in registers. LLVM splits it to suit the CPU."""
+    """A SIMD vector of `lanes` numbers or booleans. LLVM splits it to suit the CPU."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
@@ -36,7 +36,7 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True)
 class Emitter:
-    """What a primitive builds its code with. `result` is the Numba type that it must return."""
+    """A primitive's IR builder. `result` is the Numba type that the primitive must return."""
 
     context: Any
     builder: Any

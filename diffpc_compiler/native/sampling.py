@@ -35,7 +35,7 @@ callable_in_kernels(prepared)
 
 
 class Selection(Struct):
-    """A `Batch`. A kernel writes its sample `tick + row` to a row."""
+    """The rows and keys of a `Batch`. Row r of a kernel's output gets sample `tick + r`."""
 
     rows: Pointer[np.int64]
     keys: Pointer[np.uint64]
@@ -43,7 +43,7 @@ class Selection(Struct):
 
 
 class Gather(Struct):
-    """From uint8 or float32 samples to int32 or, at resolution 0, to float32."""
+    """One input's copy, from uint8 or float32 samples to int32, or to float32 at resolution 0."""
 
     selection: Selection
     source: Pointer[Any]
@@ -137,14 +137,14 @@ class KernelSampler(Sampler):
         return Step(_drop, dropout)
 
     def inputs(self, batch: Batch, layer: Layer, out: NDArray[Any], resolution: float) -> None:
-        """A resolution of 0 leaves the values as floats."""
+        """Write one input of the batch to `out`. A resolution of 0 leaves the values as floats."""
         if (kind := (layer.name, batch.x.dtype, out.dtype)) not in self._gatherings:
             step = self.gathering(batch.x, layer, out, resolution)
             self._gatherings[kind] = step.arguments, in_parallel(step, ROWS)
         gather, step = self._gatherings[kind]
         gather.set(source=batch.x, out=out, stride=_stride(out), resolution=resolution)
         self.select(batch)
-        launch(step, len(batch), helpers=len(batch) > 1)
+        launch(step, len(batch), workers=len(batch) > 1)
 
     def floats(self, batch: Batch) -> NDArray[np.float32]:
         """All the inputs, end to end."""

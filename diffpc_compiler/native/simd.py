@@ -150,7 +150,7 @@ def _prefetching(*, to_write: bool) -> Callable[..., None]:
 
 
 prefetch, claim = _prefetching(to_write=False), _prefetching(to_write=True)
-"""`prefetch(pointer, index)` starts to load a cache line. `claim` also takes it from others."""
+"""`prefetch(pointer, index)` starts to load a cache line. `claim` loads it for writing."""
 
 
 @primitive(lambda pointer, index, vector: types.none)
@@ -167,7 +167,7 @@ def lane_numbers(e: Emitter) -> Any:
 
 @primitive(lambda count: types.int64)
 def opaque(e: Emitter, count: Value) -> Any:
-    """The same number, which LLVM cannot see through. A loop that counts so is not unrolled."""
+    """An optimisation barrier: it returns `count`, and a loop counted by it is not unrolled."""
     word = ir.IntType(64)
     return e.builder.asm(ir.FunctionType(word, [word]), "", "=r,0", [count.ir], False)
 
@@ -267,7 +267,7 @@ def largest(e: Emitter, vector: Value) -> Any:
 
 @primitive(lambda vector: VectorType(vector.dtype, min(vector.lanes, HALF)))
 def folded(e: Emitter, vector: Value) -> Any:
-    """At most `HALF` lanes, whose greatest is that of the whole integer vector."""
+    """An integer vector reduced to at most `HALF` lanes, by the maximum of its halves."""
     lanes = vector.ir
     while (half := lanes.type.count // 2) >= HALF:
         low, high = (e.shuffle(lanes, lanes, range(k, k + half)) for k in (0, half))
@@ -281,5 +281,5 @@ _always_round_shift = inline(_round_shift)
 
 @inline
 def round_shift(value: Vector, shift: Vector) -> Vector:
-    """A shift is often 0 for a whole layer, and then this test leaves the loop."""
+    """A rounding right shift. It is often 0 for a whole layer, so LLVM hoists a test for that."""
     return _always_round_shift(value, shift) if any_of(shift != 0) else value

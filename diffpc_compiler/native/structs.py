@@ -27,7 +27,7 @@ class Pointer(Generic[T]):
 
 
 class Struct:
-    """Annotate a subclass's fields as `int`, `float` (32 bits), `Pointer[dtype]` or a `Struct`.
+    """A kernel's arguments. Fields are `int`, `float` (32 bits), `Pointer[dtype]` or a `Struct`.
 
     A `Pointer[Any]` takes the type of its first array, and a kernel is compiled for each such type.
     A field `x_stride` that is not given is the length of a row of the array `x`.
@@ -77,7 +77,7 @@ class Struct:
 
 
 def type_of(struct: Struct) -> "StructType":
-    """Its Numba type. A nested struct or a `Pointer[Any]` that is not set is left out."""
+    """A struct's Numba type. A nested struct or a `Pointer[Any]` that is not set is left out."""
     values = (struct._values.get(name) for name in struct._open)
     given = (type_of(v) if isinstance(v, Struct) else getattr(v, "dtype", None) for v in values)
     kind: type = type(struct)
@@ -134,7 +134,7 @@ def _read_field(context: Any, builder: Any, struct: StructType, address: Any, na
 
 @primitive(lambda address, dtype: types.CPointer(dtype.instance_type))
 def pointer_to(e: Emitter, address: Value, dtype: Value) -> Any:
-    """`pointer_to(address, dtype)`, for an address that a table holds."""
+    """`pointer_to(address, dtype)`: a pointer made from an address that a table holds."""
     return e.builder.inttoptr(address.ir, e.llvm(e.result))
 
 

@@ -2,7 +2,7 @@
 
 Work is cut into parts. Each thread starts on a share of its own, the same one every time so that
 its cache stays warm, and then claims what is left of the others'. So the caller never waits for a
-helper to wake, a busy machine or a forked process only loses speed, and no result depends on
+worker to wake, a busy machine or a forked process only loses speed, and no result depends on
 which thread did what. Numba's own threading layers offer none of these.
 """
 
@@ -28,15 +28,15 @@ from diffpc_compiler.support.caching import cached_property
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 PATIENCE = 40_000
-"""How often an idle helper looks for work, for about a millisecond, before it sleeps."""
+"""The number of times that an idle worker polls before it sleeps: about a millisecond."""
 WORD = ir.IntType(64)
 
-# The board holds the job on offer. After it come counters, with two cache lines each.
+# The board is the pool's shared memory: the current job, then counters of two cache lines each.
 FUNCTION, ARGUMENTS, TICK, COUNT, TILE, PARTS, YIELD, LAUNCHED = range(8)
 LINE = 16
 DONE, UNCLAIMED = LINE, 2 * LINE
 AT_WORK = 1
-"""Beside a thread's count of unclaimed parts: whether it has started on them."""
+"""The offset, from a thread's count of unclaimed parts, of the flag that it has started them."""
 
 
 _FUNCTION = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
@@ -53,7 +53,7 @@ class Step:
 
     @cached_property
     def call(self) -> Callable[[int, int, int, int], None]:
-        """Takes `start, stop, tick, thread`. Other Python threads run meanwhile."""
+        """The step as a function of `start, stop, tick, thread`. It releases the GIL."""
         function, arguments, _ = self.row()
         return partial(_FUNCTION(function), arguments)
 
@@ -85,10 +85,10 @@ def in_parallel(step: Step, tile: int, count: int = 0) -> Step:
     return Step(_in_parallel, job)
 
 
-def launch(step: Step, count: int = 1, *, helpers: bool = True) -> None:
+def launch(step: Step, count: int = 1, *, workers: bool = True) -> None:
     """Run a step on the items 0 to `count`."""
     with _pool.lock:
-        if not helpers:
+        if not workers:
             return step.call(0, count, step.tick, 0)
         try:
             _pool.wake()
@@ -185,7 +185,7 @@ def _work(board: Pointer[np.int64], thread: int, threads: int) -> bool:
 
 @inline
 def _wait(board: Pointer[np.int64], idle: int) -> None:
-    """Spin, but now and then make way: the thread that is awaited may need this core."""
+    """One turn of a spin-wait. It yields now and then, as the awaited thread may need this core."""
     if idle % 256 == 255:
         _call(board[YIELD])
     _pause()
@@ -194,7 +194,7 @@ def _wait(board: Pointer[np.int64], idle: int) -> None:
 @Kernel
 def _in_parallel(job: Job, start: int, stop: int, tick: int, thread: int) -> None:
     board, count = job.board, job.count or stop
-    # A fixed count keeps its tiles, which a kernel may rely on. A launch's is spread thin.
+    # A fixed count keeps its tiles, which a kernel may rely on. A launch's is split evenly.
     tile = job.tile if job.count else min(job.tile, -(-count // job.threads))
     if count <= tile:
         run_step(job.step, 0, 0, count, tick, 0)
@@ -218,7 +218,7 @@ def _serve(job: Job, start: int, stop: int, tick: int, thread: int) -> None:
     idle = 0
     while idle < PATIENCE:
         idle = 0 if _work(job.board, thread, job.threads) else idle + 1
-        if idle == PATIENCE and _peek(job.board, LAUNCHED):  # no one would wake it for the rest
+        if idle == PATIENCE and _peek(job.board, LAUNCHED):  # workers are woken only once a launch
             idle = 0
         _wait(job.board, idle)
 
@@ -229,30 +229,30 @@ class _ThreadPool:
         self.reset()
 
     def reset(self) -> None:
-        """Start with no helpers, as a forked process does."""
+        """Start with no workers, as a forked process does."""
         self.board[:] = 0
         if sys.platform == "win32":
-            give_way = ctypes.windll.kernel32.SwitchToThread
+            yield_cpu = ctypes.windll.kernel32.SwitchToThread
         else:
-            give_way = ctypes.CDLL(None).sched_yield
-        self.board[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
-        self.lock, self.calls = threading.Lock(), list[threading.Event]()
+            yield_cpu = ctypes.CDLL(None).sched_yield
+        self.board[YIELD] = ctypes.cast(yield_cpu, ctypes.c_void_p).value
+        self.lock, self.wakes = threading.Lock(), list[threading.Event]()
 
     def wake(self) -> None:
         self.board[LAUNCHED] = 1
-        while len(self.calls) < THREADS - 1:
-            serving, call = Step(_serve, Job(board=self.board, threads=THREADS)), threading.Event()
-            arguments = serving, serving.call, call, len(self.calls) + 1
-            threading.Thread(target=_help, args=arguments, daemon=True).start()
-            self.calls.append(call)
-        for call in self.calls:
-            if not call.is_set():
-                call.set()
+        while len(self.wakes) < THREADS - 1:
+            serving, wake = Step(_serve, Job(board=self.board, threads=THREADS)), threading.Event()
+            arguments = serving, serving.call, wake, len(self.wakes) + 1
+            threading.Thread(target=_run_worker, args=arguments, daemon=True).start()
+            self.wakes.append(wake)
+        for wake in self.wakes:
+            if not wake.is_set():
+                wake.set()
 
 
-def _help(kept: Step, serve: Callable[..., None], call: threading.Event, thread: int) -> None:
-    while call.wait():
-        call.clear()  # first, so that a call that comes as it gives up is not lost
+def _run_worker(kept: Step, serve: Callable[..., None], wake: threading.Event, thread: int) -> None:
+    while wake.wait():
+        wake.clear()  # first, so that a wake-up that comes as it goes idle is not lost
         serve(0, 0, 0, thread)
 
 

@@ -166,7 +166,7 @@ def test_the_products_of_other_architectures(expected, tmp_path):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_process_goes_on_without_the_helper_threads():
+def test_a_forked_process_goes_on_without_the_worker_threads():
     model, x = dpc.compile(CHAIN), np.random.default_rng(0).random((100, 21))
     outputs = model.predict(x)
     if (child := os.fork()) == 0:

@@ -77,7 +77,7 @@ class Chain:
         self.step = in_order(steps)
 
     def check(self, first):
-        """Launch it, and say whether any helper took part."""
+        """Launch it, and say whether any worker took part."""
         self.arrays[:] = 0
         self.values[0] = first
         launch(self.step, self.count)
@@ -89,7 +89,7 @@ class Chain:
 
 
 def stress(seed, launches):
-    """At least this many launches, and more until a helper has taken part in one."""
+    """At least this many launches, and more until a worker has taken part in one."""
     rng, was_helped = random.Random(seed), False
     while launches > 0 or not was_helped:
         chain = Chain(rng)
@@ -115,7 +115,7 @@ def main():
     assert int(os.environ["NUMBA_NUM_THREADS"]) == THREADS
     stress(0, 4000)
     for seed in range(20):
-        time.sleep(seed / 1000)  # helpers fall asleep after about a millisecond
+        time.sleep(seed / 1000)  # workers fall asleep after about a millisecond
         stress(seed, 20)
     with ThreadPoolExecutor() as pool:
         runs = [pool.submit(stress, seed, 1000) for seed in range(4)]

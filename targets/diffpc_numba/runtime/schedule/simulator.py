@@ -126,7 +126,7 @@ class Simulator(Machine):
     def fails(self, running: Step, count: int) -> bool:
         """Launch a step that runs samples, and say whether it met a fault."""
         self.faults.cell[0] = 0
-        launch(running, count, helpers=count > 1)
+        launch(running, count, workers=count > 1)
         return bool(self.faults.cell[0])
 
     def undo_spike_counts(self, running: Step, count: int) -> None:
