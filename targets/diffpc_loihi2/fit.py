@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from diffpc_compiler.ir import Graph
 from diffpc_loihi2.mapper import ChipLimitError, map_cores
 from diffpc_loihi2.profile import Profile
-from diffpc_loihi2.widths import accumulator_bits, payload_bits, register_bits
+from diffpc_loihi2.widths import accumulator_bits, payload_bits, register_bits, weight_settings
 
 
 def check_fit(graph: Graph, profile: Profile) -> None:
@@ -19,11 +19,14 @@ def check_fit(graph: Graph, profile: Profile) -> None:
 
 def weight_bits(graph: Graph, profile: Profile) -> Iterator[str]:
     network = graph.network
-    for c in network.connections:
+    for synapse in graph.synapses():
+        c = synapse.connection
         if c.weight and (bits := graph.formats.weights[c.weight].bits) > profile.weight_bits:
+            setting = weight_settings(graph, [synapse])
+            place = network.at(setting.partition(".")[0]) or network.at(c.target)
             yield (
-                f"{network.at('quantize') or network.at(c.target)}'{c.weight}' has {bits} bits, "
-                f"and the chip's weights have {profile.weight_bits}. Lower quantize.weights"
+                f"{place}'{c.weight}' has {bits} bits, "
+                f"and the chip's weights have {profile.weight_bits}. Lower {setting}"
             )
 
 
@@ -38,16 +41,17 @@ def plastic_bits(graph: Graph, profile: Profile) -> Iterator[str]:
 
 
 def state_bits(graph: Graph, profile: Profile) -> Iterator[str]:
-    network, most = graph.network, profile.state_bits
+    network, synapses, most = graph.network, graph.synapses(), profile.state_bits
     is_fixed = (network.settings.quantize.state or 0) > most
     for core in graph.cores().values():
         needs = register_bits(graph, core)
         if needs[name := max(needs, key=needs.__getitem__)] > most:
             place = network.at("quantize") if is_fixed else ""
+            weights = weight_settings(graph, [s for s in synapses if s.target == core.layer])
             remedy = (
                 f"Lower quantize.state to {most}"
                 if is_fixed
-                else "Lower schedule.n or quantize.weights, raise schedule.m, or set "
+                else f"Lower schedule.n or {weights}, raise schedule.m, or set "
                 f"quantize.state={most} to trade range for width"
             )
             yield (
@@ -75,7 +79,7 @@ def accumulator_range(graph: Graph, profile: Profile) -> Iterator[str]:
                     f"{graph.network.at(synapse.target)}what layer '{synapse.target}' gets from "
                     f"'{synapse.source}' in one tick of {phase} may need {bits} bits, and the "
                     f"chip's accumulators have {profile.accumulator_bits}. "
-                    + _remedy(graph, phase, "quantize.weights")
+                    + _remedy(graph, phase, weight_settings(graph, [synapse]))
                 )
 
 

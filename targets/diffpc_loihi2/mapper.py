@@ -14,7 +14,7 @@ from diffpc_compiler.ir import Core, Graph, Synapse
 from diffpc_compiler.runtime import CompileError
 from diffpc_loihi2.operators import OPERATORS
 from diffpc_loihi2.profile import Profile
-from diffpc_loihi2.widths import register_bits
+from diffpc_loihi2.widths import register_bits, weight_settings
 
 
 class ChipLimitError(CompileError):
@@ -151,8 +151,9 @@ def _weights(graph: Graph, core: Core, synapse: Synapse) -> WeightStorage:
 def _out_of_cores(graph: Graph, demand: Demand, run: Placement, profile: Profile) -> ChipLimitError:
     fullest = demand.placement(0, min(demand.size, profile.neurons_per_core))
     is_memory = fullest.bytes > profile.bytes_per_core
+    weights = weight_settings(graph, (s for s in graph.synapses() if s.target == demand.layer))
     limit, remedy, check = (
-        (f"{profile.bytes_per_core:,} bytes", " or quantize.weights", "memory_per_core")
+        (f"{profile.bytes_per_core:,} bytes", f" or {weights}", "memory_per_core")
         if is_memory
         else (f"{profile.neurons_per_core:,} neurons", "", "neurons_per_core")
     )

@@ -1,5 +1,7 @@
 """How many bits each value needs on the chip, from the IR's range analysis."""
 
+from collections.abc import Iterable
+
 from diffpc_compiler.ir import (
     INFERENCE,
     PHASES,
@@ -80,6 +82,14 @@ def payload_bits(graph: Graph, synapse: Synapse) -> dict[Phase, int]:
 def largest_weight(graph: Graph, synapse: Synapse) -> int:
     name = synapse.connection.weight
     return graph.formats.weights[name].limit if name else 1
+
+
+def weight_settings(graph: Graph, synapses: Iterable[Synapse]) -> str:
+    """The settings that give these synapses' weights their bits, for a refusal to name."""
+    owners = {c.weight: graph.network.layer(c.target) for c in graph.network.connections}
+    layers = (owners[s.connection.weight] for s in synapses if s.connection.weight)
+    settings = {f"{layer.name}.bits" if layer.bits else "quantize.weights" for layer in layers}
+    return " or ".join(sorted(settings)) or "quantize.weights"
 
 
 def fan_in(synapse: Synapse) -> int:

@@ -54,6 +54,27 @@ def test_a_network_over_a_limit_is_refused_with_its_line_and_remedy(
         build(f"{NET}{extra}\n", **limits)
 
 
+@pytest.mark.parametrize(
+    ("bits", "extra", "limits", "remedy", "check"),
+    [
+        (9, "quantize weights=4", {}, "Lower h.bits", "weight_bits"),
+        (8, "prime ternary", {"accumulator_bits": 16}, "Lower h.bits", "accumulator_range"),
+        (8, "schedule cyclic(n=16)", {}, "or h.bits or quantize.weights,", "state_bits"),
+        (8, "", {"chips": 1, "cores_per_chip": 2}, "sizes or h.bits", "memory_per_core"),
+    ],
+)
+def test_a_refusal_names_a_layer_s_own_bits(build, bits, extra, limits, remedy, check):
+    text = NET.replace("400))", f"400)), bits={bits}")
+    with pytest.raises(CompileError, match=rf"^net.dpc:2: .*{remedy}.* \[{check}\]$"):
+        build(f"{text}{extra}\n", **limits)
+
+
+def test_a_refusal_does_not_blame_another_layer_s_bits(build):
+    text = NET.replace("400))", "400)), bits=4") + "quantize weights=9\n"
+    with pytest.raises(CompileError, match=r"^net.dpc:4: 'y.weight' .* Lower quantize.weights \["):
+        build(text)
+
+
 @dataclass(frozen=True)
 class Butterfly(Dense):
     """An operator that no target knows."""
