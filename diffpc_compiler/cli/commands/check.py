@@ -26,6 +26,9 @@ def check(file: options.NetworkFile, overrides: options.Set = None) -> None:
     schedule, predictions = network.settings.schedule, network.settings.infer.predictions
     ticks = f"{schedule.cycles} cycles of {schedule.n} ticks"
     print(f"relaxes for {ticks} at gamma={schedule.gamma:g}, with {predictions} predictions")
+    for layer in network.hidden:
+        if network.gamma(layer) != schedule.gamma:
+            print(f"layer {layer.name} relaxes at gamma={network.gamma(layer):g}")
     print(f"{file}: ok")
 
 

@@ -92,6 +92,13 @@ def test_check_lists_the_layers_and_takes_overrides(run):
     assert "455 parameters" in out
 
 
+def test_check_mentions_a_layer_s_gamma_only_if_it_differs(run):
+    command = ("check", DIGITS, "--set", "schedule.gamma=0.1")
+    assert "layer hidden relaxes at gamma=0.25\n" in run(*command, "--set", "hidden.gamma=0.25")[1]
+    assert run(*command, "--set", "hidden.gamma=0.1")[1] == run(*command)[1]
+    assert "layer hidden relaxes" not in run(*command)[1]
+
+
 def test_check_imports_nothing_slow():
     code = (
         "import sys; from diffpc_compiler.cli import diffpc\n"
