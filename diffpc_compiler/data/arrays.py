@@ -1,12 +1,13 @@
 """Assembling a data set from named arrays, whichever files they are in."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from diffpc_compiler.data.labels import numbered
-from diffpc_compiler.data.names import Division, Role, by_part
+from diffpc_compiler.data.names import Division, Role, by_part, division_of, other_words
 from diffpc_compiler.data.reading import reading, wanted
-from diffpc_compiler.data.samples import Array, Dataset, Part, Samples
+from diffpc_compiler.data.samples import Array, Dataset, Samples
 from diffpc_compiler.data.storage import join
 from diffpc_compiler.errors import DataError
 
@@ -22,21 +23,27 @@ class Entry:
     """Pairs inputs with their labels. Shards of a part differ only in the numbers here."""
     read: Callable[[], Array]
 
+    @classmethod
+    def of_file(cls, path: Path, stem: str, role: Role, read: Callable[[Path], Array]) -> "Entry":
+        return cls(str(path), role, division_of(stem), other_words(stem), lambda: read(path))
+
     def array(self) -> Array:
         with reading(self.place):
             return self.read()
 
 
-def assemble(entries: Sequence[Entry], only_test: bool) -> Dataset:
+def assemble(entries: Sequence[Entry], only_test: bool, for_stream: bool) -> Dataset:
     """Pair inputs with labels, and join the shards of each part in the order given."""
     names = next((entry.array() for entry in entries if entry.role == "classes"), None)
-    parts = by_part((e for e in entries if e.role != "classes"), lambda entry: entry.division)
+    parts = by_part((e for e in entries if e.role in ("x", "y")), lambda entry: entry.division)
     if not parts:
         raise DataError("there are class names but no samples; add arrays called x and y")
-    samples: dict[Part, Samples] = {
-        part: _read_part(group) for part, group in wanted(parts, only_test).items()
-    }
-    return numbered(samples, None if names is None else tuple(names.ravel().astype(str).tolist()))
+    samples = {part: _read_part(group) for part, group in wanted(parts, only_test).items()}
+    classes = None if names is None else tuple(names.ravel().astype(str).tolist())
+    numbers = (entry for entry in entries if for_stream and entry.role == "sequence")
+    found = by_part(numbers, lambda entry: entry.division)
+    sequences = {part: [entry.array() for entry in group] for part, group in found.items()}
+    return replace(numbered(samples, classes), sequences=sequences)
 
 
 def _read_part(entries: Sequence[Entry]) -> Samples:

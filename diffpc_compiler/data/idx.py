@@ -4,14 +4,13 @@ import gzip
 import re
 import struct
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from diffpc_compiler.data.arrays import Entry
 from diffpc_compiler.data.binary import Header, Stream
-from diffpc_compiler.data.names import division_of, other_words, role_of
+from diffpc_compiler.data.names import role_of
 from diffpc_compiler.data.reading import is_gzip
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
@@ -29,16 +28,7 @@ def idx_entries(files: Sequence[Path]) -> list[Entry]:
     stems: dict[str, Path] = {}
     for path in sorted(files, key=lambda path: path.suffix.lower() == ".gz"):
         stems.setdefault(_ENDING.sub("", path.name), path)
-    return [
-        Entry(
-            str(path),
-            role_of(stem) or "x",
-            division_of(stem),
-            other_words(stem),
-            partial(_read, path),
-        )
-        for stem, path in stems.items()
-    ]
+    return [Entry.of_file(path, stem, role_of(stem) or "x", _read) for stem, path in stems.items()]
 
 
 def _read(path: Path) -> Array:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from diffpc_compiler.data.labels import class_names, numbered
+from diffpc_compiler.data.labels import UNLABELLED, class_names, composed
 from diffpc_compiler.data.names import by_part, division_of, is_division, listing
 from diffpc_compiler.data.reading import reading, wanted
 from diffpc_compiler.data.samples import Array, Dataset, Part, Samples
@@ -19,8 +19,7 @@ from diffpc_compiler.errors import DataError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Index = dict[str | None, list[Path]]
-"""The images of each class. Those with no class are under None."""
+_CLASS_AND_FRAME = re.compile(r"(.+)__\d+")
 
 
 def is_image(path: Path) -> bool:
@@ -29,9 +28,12 @@ def is_image(path: Path) -> bool:
 
 def list_images(folder: str | Path) -> list[Path]:
     """The images in a folder and then those in its subfolders, each in natural order."""
-    with reading(folder):
-        files, subfolders = listing(Path(folder))
-    return [*filter(is_image, files), *(path for sub in subfolders for path in list_images(sub))]
+    return [path for images in _folders_of_images(Path(folder)) for path in images]
+
+
+def class_in_name(image: Path) -> str | None:
+    """The class of a stream's loose frame, as `obj1` is of `obj1__0.png`."""
+    return match[1] if (match := _CLASS_AND_FRAME.fullmatch(image.stem)) else None
 
 
 def read_image(path: str | Path) -> Array:
@@ -54,37 +56,54 @@ def read_image(path: str | Path) -> Array:
     return pixels if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
 
 
-def read_images(folder: Path, only_test: bool) -> Dataset | None:
-    """The images under `folder`, or None if it has none."""
+def read_images(folder: Path, only_test: bool, for_stream: bool) -> Dataset | None:
+    """The images under `folder`, or None if it has none. For a stream, `x` holds their paths."""
     divisions = [sub for sub in listing(folder)[1] if is_division(sub.name)]
     roots = by_part(divisions, lambda sub: division_of(sub.name)) or {"train": [folder]}
-    indexes = {part: index for part, (root, *_) in roots.items() if (index := _index(root))}
-    if not indexes:
+    found = {part: s for part, (root, *_) in roots.items() if (s := _sequences(root, for_stream))}
+    if not found:
         return None
-    classes = class_names(name for index in indexes.values() for name in index if name)
+    classes = class_names(name for each in found.values() for name, _ in each if name)
 
     # The parts are read as one, so that a colour image in either makes both colour.
-    chosen = wanted(indexes, only_test)
-    files = {part: [p for paths in index.values() for p in paths] for part, index in chosen.items()}
-    x = _stack([path for paths in files.values() for path in paths])
+    chosen = wanted(found, only_test)
+    files = {part: [p for _, paths in each for p in paths] for part, each in chosen.items()}
+    paths = [path for each in files.values() for path in each]
+    x = np.array(paths, object) if for_stream else _stack(paths)
     parts: dict[Part, Samples] = {}
-    for part, index in chosen.items():
-        names = [name for name, paths in index.items() for _ in paths]
-        parts[part] = Samples(x[: len(names)], None if None in index else np.array(names))
-        x = x[len(names) :]
-    return replace(numbered(parts, classes or None), files=files)
+    sequences: dict[Part, list[Array]] = {}
+    for part, each in chosen.items():
+        numbers = np.arange(len(each)).repeat([len(images) for _, images in each])
+        labels = [classes.index(composed(name)) if name else UNLABELLED for name, _ in each]
+        y = np.array(labels, np.int64)[numbers] if any(name for name, _ in each) else None
+        parts[part], sequences[part] = Samples(x[: len(numbers)], y), [numbers]
+        x = x[len(numbers) :]
+    train, test = parts.get("train"), parts.get("test")
+    return Dataset(train, test, classes or None, files=files, sequences=sequences)
 
 
-def _index(folder: Path) -> Index:
+def _sequences(folder: Path, for_stream: bool) -> Sequence[tuple[str | None, list[Path]]]:
+    """The class and images of each folder or, if there is none, of each series of loose images."""
     files, subfolders = listing(folder)
-    classes: Index = {sub.name: paths for sub in subfolders if (paths := list_images(sub))}
-    loose = list(filter(is_image, files))
-    if classes and len(loose) > sum(map(len, classes.values())):
+    filed = [(sub.name, images) for sub in subfolders for images in _folders_of_images(sub)]
+    loose: dict[str | None, list[Path]] = {}
+    for image in filter(is_image, files):
+        loose.setdefault(class_in_name(image) if for_stream else None, []).append(image)
+    if filed and not for_stream and len(loose.get(None, ())) > sum(len(p) for _, p in filed):
         raise DataError(
-            f"most images, such as {loose[0]}, lie outside the folders of the classes "
-            f"({', '.join(map(str, classes))}); move them in, or move those folders away"
+            f"most images, such as {loose[None][0]}, lie outside the folders of the classes "
+            f"({', '.join(dict(filed))}); move them in, or move those folders away"
         )
-    return classes or ({None: loose} if loose else {})
+    return filed or list(loose.items())
+
+
+def _folders_of_images(folder: Path) -> Iterator[list[Path]]:
+    with reading(folder):
+        files, subfolders = listing(folder)
+    if images := list(filter(is_image, files)):
+        yield images
+    for sub in subfolders:
+        yield from _folders_of_images(sub)
 
 
 def _pixels(image: Image) -> Array:

@@ -13,23 +13,29 @@ from diffpc_compiler.errors import DataError
 from diffpc_compiler.network import Network
 
 
-class Knowing(Protocol):
+class ModelNames(Protocol):
+    """A network, and the names of its classes and input columns if it has met any."""
+
     network: Network
     classes: tuple[str, ...] | None
     columns: tuple[str, ...] | None
 
 
 def load_for(
-    model: Knowing, source: str | Path, *, label: str | None = None, only_test: bool = False
+    model: ModelNames, source: str | Path, *, label: str | None = None, only_test: bool = False
 ) -> Dataset:
     """`load`, with classes numbered and columns ordered as the model has them."""
-    dataset = with_columns(load(source, label=label, only_test=only_test), model.columns)
+    return matched(load(source, label=label, only_test=only_test), model, source)
+
+
+def matched(dataset: Dataset, model: ModelNames, source: str | Path) -> Dataset:
+    dataset = with_columns(dataset, model.columns)
     with reading(source):
-        classes = classes_for(model, dataset.classes or ())
+        classes = _classes_for(model, dataset.classes or ())
     return with_classes(dataset, classes or None)
 
 
-def classes_for(model: Knowing, names: Sequence[str]) -> tuple[str, ...]:
+def _classes_for(model: ModelNames, names: Sequence[str]) -> tuple[str, ...]:
     """The class of each output, for data with these classes. One called "3" is output 3."""
     if model.classes:
         return model.classes

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 from diffpc_compiler.data.samples import Part
 
 T = TypeVar("T")
-Role = Literal["x", "y", "classes"]
+Role = Literal["x", "y", "classes", "sequence"]
 Division = Part | Literal["validation"]
 
 _ROLES: dict[Role, set[str]] = {
@@ -22,6 +22,7 @@ _DIVISIONS: dict[Division, set[str]] = {
     "test": {"test", "testing", "t10k"},
     "validation": {"val", "valid", "validation"},
 }
+_SEQUENCE_WORDS = {"seq", "sequence", "sequences"}
 _CLUTTER = (".", "~$", "__MACOSX", "__pycache__", "@eaDir")
 _NUMBER = re.compile(r"(\d+)")
 
@@ -57,6 +58,10 @@ def division_of(name: str) -> Division | None:
 def is_division(name: str) -> bool:
     """Whether the name says which part it is and nothing else, as `train` does."""
     return any(name.casefold() in aliases for aliases in _DIVISIONS.values())
+
+
+def is_sequence(name: str) -> bool:
+    return not _SEQUENCE_WORDS.isdisjoint(_words(name))
 
 
 def other_words(name: str) -> tuple[str, ...]:

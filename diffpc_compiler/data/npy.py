@@ -16,7 +16,7 @@ from numpy.lib import format as npy_format
 
 from diffpc_compiler.data.arrays import Entry
 from diffpc_compiler.data.binary import Header, Stream
-from diffpc_compiler.data.names import Role, division_of, other_words, role_of
+from diffpc_compiler.data.names import Role, division_of, is_sequence, other_words, role_of
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
@@ -37,10 +37,16 @@ def npy_entries(files: Sequence[Path]) -> list[Entry]:
     """Files whose names give no role are the inputs only if no other file is."""
     has_inputs = any(role_of(path.stem) == "x" for path in files)
     return [
-        Entry(str(path), role, division_of(path.stem), other_words(path.stem), partial(_map, path))
+        Entry.of_file(path, path.stem, role, _map)
         for path in files
         if (role := role_of(path.stem) or (None if has_inputs else "x"))
     ]
+
+
+def sequence_entries(files: Sequence[Path]) -> list[Entry]:
+    """The `.npy` files of sequence numbers, which may lie beside arrays of any format."""
+    found = (path for path in files if is_npy(path) and is_sequence(path.stem))
+    return [Entry.of_file(path, path.stem, "sequence", _map) for path in found]
 
 
 def npz_entries(files: Sequence[Path]) -> list[Entry]:
@@ -64,11 +70,12 @@ def _members(path: Path) -> list[Entry]:
             "save them as x and y, or as x_train, y_train, x_test and y_test"
         )
     is_divided = any(division_of(name) for name in roles)
+    roles |= dict.fromkeys(filter(is_sequence, members), "sequence")
     return [
         Entry(
             f"{path}[{name}]",
             role,
-            division_of(name if is_divided else path.stem),
+            division_of(name) or (None if is_divided else division_of(path.stem)),
             other_words(path.stem),
             partial(_read_member, path, members[name]),
         )

@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -44,3 +44,5 @@ class Dataset:
     """The names of a table's input columns, in lower case, if it has a header."""
     files: Mapping[Part, Sequence[Path]] | None = None
     """The file of each sample, if they are images."""
+    sequences: Mapping[Part, Sequence[Array]] = field(default_factory=dict)
+    """Each sample's sequence number, in an array for each shard. Only a stream needs them."""
