@@ -2,7 +2,7 @@
 
 import re
 import tarfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -58,7 +58,7 @@ def _decode(contents: dict[str, Array], only_test: bool) -> Dataset:
     listed = next((contents[name] for name in _CLASS_LISTS if name in contents), None)
     batches = sorted(contents.keys() - set(_CLASS_LISTS), key=natural_key)
     parts = {
-        part: _samples(_records(name, contents[name]) for name in names)
+        part: _samples([_records(name, contents[name]) for name in names])
         for part, names in wanted(by_part(batches, division_of), only_test).items()
     }
     classes = None if listed is None else tuple(listed.tobytes().decode("utf-8-sig").split())
@@ -76,7 +76,6 @@ def _records(name: str, data: Array) -> Array:
     return data.reshape(-1, width)[:, -_PIXELS - 1 :]
 
 
-def _samples(batches: Iterable[Array]) -> Samples:
-    records = list(batches)
+def _samples(records: Sequence[Array]) -> Samples:
     pixels = contiguous(join([batch[:, 1:] for batch in records]), np.uint8)
     return Samples(pixels.reshape(-1, 3, 32, 32), np.concatenate([r[:, 0] for r in records]))

@@ -64,5 +64,5 @@ def _renumber(labels: Array, old: Sequence[str], new: Sequence[str]) -> Array:
 
 
 def composed(name: str) -> str:
-    """macOS spells an accented letter as two characters where other systems use one."""
+    """The name in NFC, since macOS spells an accented letter as two characters."""
     return unicodedata.normalize("NFC", name)

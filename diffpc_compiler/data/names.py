@@ -71,7 +71,7 @@ def other_words(name: str) -> tuple[str, ...]:
 
 
 def by_part(items: Iterable[T], division: Callable[[T], Division | None]) -> dict[Part, list[T]]:
-    """Unmarked items stand in for a missing training part, validation for a missing test part."""
+    """The items of each part. Unmarked ones stand in for training, and validation for test."""
     groups: dict[Division | None, list[T]] = {}
     for item in items:
         groups.setdefault(division(item), []).append(item)

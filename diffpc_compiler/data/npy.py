@@ -34,7 +34,7 @@ def is_npz(path: Path) -> bool:
 
 
 def npy_entries(files: Sequence[Path]) -> list[Entry]:
-    """Files whose names give no role are the inputs only if no other file is."""
+    """An entry for each file. One whose name gives no role is the inputs if no other is."""
     has_inputs = any(role_of(path.stem) == "x" for path in files)
     return [
         Entry.of_file(path, path.stem, role, _map)
@@ -69,13 +69,14 @@ def _members(path: Path) -> list[Entry]:
             f"no array has a known name (found: {', '.join(members) or 'none'}); "
             "save them as x and y, or as x_train, y_train, x_test and y_test"
         )
-    is_divided = any(division_of(name) for name in roles)
+    # Once one of x and y names its part, the file's name no longer speaks for the others.
+    divided = set(roles) if any(map(division_of, roles)) else set()
     roles |= dict.fromkeys(filter(is_sequence, members), "sequence")
     return [
         Entry(
             f"{path}[{name}]",
             role,
-            division_of(name) or (None if is_divided else division_of(path.stem)),
+            division_of(name) or (None if name in divided else division_of(path.stem)),
             other_words(path.stem),
             partial(_read_member, path, members[name]),
         )

@@ -53,6 +53,6 @@ def wanted(parts: Mapping[Part, T], only_test: bool) -> Mapping[Part, T]:
 
 
 def is_gzip(path: Path) -> bool:
-    """Browsers unpack downloads and keep the `.gz`, so the name does not tell."""
+    """Whether the bytes are gzip's. Browsers unpack downloads and keep the `.gz`."""
     with path.open("rb") as file:
         return file.read(2) == b"\x1f\x8b"

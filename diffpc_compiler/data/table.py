@@ -53,7 +53,7 @@ def read_tables(files: Sequence[Path], label: str | None, only_test: bool) -> Da
 
 
 class _Table:
-    """`np.loadtxt` does the parsing. A line's number is looked up only to report a fault in it."""
+    """A file that `np.loadtxt` parses. A line's number is looked up only to report a fault."""
 
     def __init__(self, path: Path, label: str | None) -> None:
         self.path = path
@@ -118,7 +118,7 @@ class _Table:
         return table
 
     def _respelled(self, texts: Iterable[str]) -> Iterable[str]:
-        """Swapping the marks reads a decimal comma, and makes a point beside it an error."""
+        """The texts with marks swapped for a decimal comma, so that a point is then an error."""
         return map(_SWAP_MARKS, texts) if self.layout.decimal_comma else texts
 
     def _find(self, row: int) -> tuple[int, str]:

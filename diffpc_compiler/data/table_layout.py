@@ -119,7 +119,7 @@ def _rows(lines: Sequence[str], delimiter: str) -> dict[int, Row]:
 
 
 def _regularity(rows: dict[int, Row]) -> tuple[bool, int]:
-    """The right delimiter gives the most rows one width, and finds numbers between its marks."""
+    """A delimiter's score: whether it finds numbers, and how many rows it gives one width."""
     split = [row for row in rows.values() if len(row) > 1]
     widths = Counter(map(len, split))
     return any(is_number(cell) for row in split for cell in row), max(widths.values(), default=0)
