@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -12,10 +13,14 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
+from loky.backend.reduction import dumps
 
 if TYPE_CHECKING:  # a worker imports this module before it can ignore Ctrl-C, so it stays light
     from diffpc_compiler.tuning.runner import TrialRunner
     from diffpc_compiler.tuning.trials import Trial
+
+_runner: TrialRunner
+"""A worker's own copy. It holds the data, so it is sent once and not with each trial."""
 
 
 class ProcessPool:
@@ -38,7 +43,7 @@ class ProcessPool:
             return False
         worker = self._idle.pop() if self._idle else self._new_worker()
         try:
-            self._running[worker.submit(self._runner.run, trial)] = worker, trial
+            self._running[worker.submit(_run, trial)] = worker, trial
         except BrokenProcessPool:  # it died while idle, which is no fault of this trial
             return self.try_submit(trial)
         return True
@@ -53,9 +58,8 @@ class ProcessPool:
         self._parent_end.close()
 
     def _new_worker(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(
-            max_workers=1, env=self._env, initializer=_set_up_worker, initargs=(self._child_end,)
-        )
+        setup = self._child_end, bytearray(dumps(self._runner))
+        return ProcessPoolExecutor(1, env=self._env, initializer=_set_up_worker, initargs=setup)
 
     def _end(self, future: Future[Trial]) -> Trial:
         worker, trial = self._running[future]
@@ -66,9 +70,17 @@ class ProcessPool:
         return trial
 
 
-def _set_up_worker(parent: Connection) -> None:
+def _set_up_worker(parent: Connection, runner: bytearray) -> None:
+    """The runner comes pickled, so that its slow imports wait until Ctrl-C is ignored."""
+    global _runner
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which stops us
     threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
+    _runner = pickle.loads(runner)
+    runner.clear()  # loky keeps the arguments, which would be a second copy of the data
+
+
+def _run(trial: Trial) -> Trial:
+    return _runner.run(trial)
 
 
 def _exit_with_parent(parent: Connection) -> None:

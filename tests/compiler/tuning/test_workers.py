@@ -17,6 +17,7 @@ from distributed import LocalCluster
 
 from diffpc_compiler import DiffPCError, TuneError
 from diffpc_compiler.tuning import cluster, journal
+from diffpc_compiler.tuning.runner import TrialRunner
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="these kill with POSIX signals")
 SABOTAGE = "+sabotage.py:Sabotage"
@@ -87,6 +88,19 @@ def check_deaths_are_survived(tune, **where):
 
 def test_local_workers_are_replaced(tune):
     check_deaths_are_survived(tune, workers=2)
+
+
+def test_the_data_is_sent_once_to_each_local_worker(tune, monkeypatch):
+    sent = []
+
+    def note(runner):
+        sent.append(runner)
+        return vars(runner)
+
+    monkeypatch.setattr(TrialRunner, "__getstate__", note, raising=False)
+    study = tune(search="schedule.n=3..6", target="float", workers=2)
+    assert all(trial.outcome for trial in study.trials)
+    assert len(sent) == 2
 
 
 def test_a_worker_that_dies_while_idle_is_replaced(tune, monkeypatch):
