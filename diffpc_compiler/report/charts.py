@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ from diffpc_compiler.report.markup import Markup, figure, legend, note, svg, tag
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 14, 10, 38
 MOST_POINTS = 4000
+COLOURS = 8
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Series:
 
 
 def colour(index: int) -> str:
-    return f"c{index % 8}"
+    return f"c{index % COLOURS}"
 
 
 def chart(
@@ -101,7 +102,7 @@ def chart(
     x, y = np.hstack([points for _, points in drawn])
     up = Axis.spanning(min(y.min(), floor), y.max())
     across = Axis.spanning(x.min(), x.max(), whole=bool((x == np.rint(x)).all()))
-    frame = Frame(across, Axis(up.low, up.high, up.marks, write), *size)
+    frame = Frame(across, replace(up, write=write), *size)
     paths = []
     for index, (each, (x, y)) in enumerate(drawn):
         places = [f"{a:.1f} {b:.1f}" for a, b in zip(frame.x(x), frame.y(y), strict=True)]

@@ -18,9 +18,9 @@ from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Passes, resolve
 from diffpc_compiler.support.extras import require
 from diffpc_compiler.support.files import check_folder, write_folder
-from diffpc_compiler.tuning.journal import Journal, open_journal
+from diffpc_compiler.tuning.journal import open_journal
 from diffpc_compiler.tuning.page import study_page
-from diffpc_compiler.tuning.pools import Pool, SerialPool, run_all
+from diffpc_compiler.tuning.pools import Pool, Say, run_all
 from diffpc_compiler.tuning.processes import ProcessPool
 from diffpc_compiler.tuning.runner import TrialRunner
 from diffpc_compiler.tuning.searches import Search, make_search
@@ -30,7 +30,6 @@ from diffpc_compiler.tuning.study import Study
 from diffpc_compiler.tuning.trials import NetworkTemplate, Trial
 
 CHOSEN, PAGE = "chosen.dpc", "study.html"
-Say = Callable[[object], None]
 
 
 def tune(
@@ -102,7 +101,16 @@ def tune(
         def pool() -> Pool:
             return stack.enter_context(closing(_pool(runner, workers, scheduler, wait, tell)))
 
-        study = _run_study(runner, strategy, rule, partial(_run_trials, journal, pool, tell))
+        def run(trials: Sequence[Trial]) -> list[Trial]:
+            """The trials with their results. Only those that the journal lacks are run."""
+            new = [trial for trial in trials if trial not in journal]
+            in_pool = new and (workers > 1 or scheduler is not None)
+            for trial in run_all(pool(), new, tell) if in_pool else map(runner.run, new):
+                journal.add(trial)
+                tell(trial)  # only now, so that a trial that has been shown is never lost
+            return [journal[trial] for trial in trials]
+
+        study = _run_study(runner, strategy, rule, run)
         if path:
             title = f"Tuning {Path(template.filename).name}"
             texts = {CHOSEN: study.source, PAGE: study_page(study, title)}
@@ -127,23 +135,12 @@ def _run_study(
     return Study(done, rule, chosen, reason, source, run([again])[0] if runner.test else None)
 
 
-def _run_trials(
-    journal: Journal, pool: Callable[[], Pool], tell: Say, trials: Sequence[Trial]
-) -> list[Trial]:
-    """The trials with their results. Only those that the journal lacks are run."""
-    if new := [trial for trial in trials if trial not in journal]:
-        for trial in run_all(pool(), new, tell):
-            journal.add(trial)
-            tell(trial)  # only now, so that a trial that has been shown is never lost
-    return [journal[trial] for trial in trials]
-
-
 def _pool(runner: TrialRunner, workers: int, scheduler: str | None, wait: float, tell: Say) -> Pool:
     if scheduler is not None:
         from diffpc_compiler.tuning.cluster import DaskPool
 
         return DaskPool(runner, scheduler, wait, tell)
-    return SerialPool(runner) if workers == 1 else ProcessPool(runner, workers)
+    return ProcessPool(runner, workers)
 
 
 def _check_counts(least: int, **counts: object) -> None:

@@ -7,9 +7,10 @@ import pkgutil
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from distributed.comm.addressing import get_address_host_port
 
 from diffpc_compiler.errors import TuneError
 from diffpc_compiler.support.caching import cached_property
+from diffpc_compiler.tuning.pools import Say
 from diffpc_compiler.tuning.runner import TrialRunner
 from diffpc_compiler.tuning.trials import Trial
 
@@ -35,9 +37,7 @@ class DaskPool:
     Left to itself, Dask queues several tasks on a worker and blames them all for its death.
     """
 
-    def __init__(
-        self, runner: TrialRunner, address: str, timeout: float, say: Callable[[object], None]
-    ) -> None:
+    def __init__(self, runner: TrialRunner, address: str, timeout: float, say: Say) -> None:
         self._address, self._timeout, self._say = address, timeout, say
         self._running: dict[str, tuple[Trial, distributed.Future[Trial]]] = {}
         self._no_workers_since: float | None = None
@@ -56,10 +56,10 @@ class DaskPool:
     def try_submit(self, trial: Trial) -> bool:
         worker = next((each for each in self._workers if each not in self._running), None)
         if worker:
+            # As an argument of the task, the trial would be searched by Dask for other tasks.
+            run = partial(_Payload.run, trial=trial)
             with self._connected():
-                future = self._client.submit(
-                    _Payload.run, self._payload, _Opaque(trial), workers=[worker], pure=False
-                )
+                future = self._client.submit(run, self._payload, workers=[worker], pure=False)
             self._running[worker] = trial, future
         return worker is not None
 
@@ -156,13 +156,6 @@ class DaskPool:
             ) from None
 
 
-class _Opaque:
-    """A wrapper that hides a trial from Dask, which searches dataclasses for tasks."""
-
-    def __init__(self, trial: Trial) -> None:
-        self.trial = trial
-
-
 class _Payload:
     """The runner and the plug-in files that it names, which are sent to the cluster once."""
 
@@ -172,11 +165,11 @@ class _Payload:
     def itself(self) -> _Payload:
         return self
 
-    def run(self, opaque: _Opaque) -> Trial:
+    def run(self, trial: Trial) -> Trial:
         with tempfile.TemporaryDirectory(prefix="diffpc-") as folder:
             places = {}
             for index, (name, source) in enumerate(self._files.items()):
                 place = places[name] = Path(folder, str(index), Path(name).name)
                 place.parent.mkdir()
                 place.write_bytes(source)
-            return self._runner.with_plugins_at(places).run(opaque.trial)
+            return self._runner.with_plugins_at(places).run(trial)

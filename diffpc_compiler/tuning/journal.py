@@ -30,7 +30,7 @@ class Journal:
     """The finished trials, saved after each one. With no path they are kept only in memory."""
 
     def __init__(self, path: Path | None, recipe: dict[str, str], trials: Iterable[Trial]) -> None:
-        self.path, self.recipe = path, recipe
+        self._path, self._recipe = path, recipe
         self._trials = {(trial.is_final, trial.number): trial for trial in trials}
 
     def __len__(self) -> int:
@@ -48,9 +48,9 @@ class Journal:
         self.save()
 
     def save(self) -> None:
-        if self.path:
-            record = _Record(FORMAT, self.recipe, [self._trials[k] for k in sorted(self._trials)])
-            write_atomically(self.path, f"{json.dumps(record, default=vars)}\n".encode())
+        if self._path:
+            record = _Record(FORMAT, self._recipe, [self._trials[k] for k in sorted(self._trials)])
+            write_atomically(self._path, f"{json.dumps(record, default=vars)}\n".encode())
 
 
 @contextmanager

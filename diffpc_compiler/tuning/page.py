@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
-from diffpc_compiler.report.charts import Axis, Frame, colour
+from diffpc_compiler.report.charts import COLOURS, Axis, Frame, colour
 from diffpc_compiler.report.markup import Markup, figure, legend, note, table, tag
 from diffpc_compiler.report.page import document
 from diffpc_compiler.tuning.study import Study
@@ -14,7 +15,6 @@ COSTS: dict[str, Callable[[Outcome], float]] = {
     "error spikes a neuron": lambda outcome: outcome.error_spikes_per_neuron,
     "bits a neuron, of all kinds": lambda outcome: outcome.bits_per_neuron,
 }
-COLOURS = 8
 LOG_SPAN = 30
 """Costs that differ by more than this factor get a log axis."""
 
@@ -59,7 +59,7 @@ def _plot(
         across = Axis.spanning(min(xs), max(xs))
     up, title = Axis.spanning(min(ys), max(ys)), "Validation loss"
     if scored[0][1].score.accuracy is not None:
-        up, title = Axis(up.low, up.high, up.marks, "{:.1%}".format), "Validation accuracy"
+        up, title = replace(up, write="{:.1%}".format), "Validation accuracy"
 
     frame, marks = Frame(across, up), []
     for (trial, _), x, y in zip(scored, xs, ys, strict=True):

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Protocol
 
-from diffpc_compiler.tuning.runner import TrialRunner
 from diffpc_compiler.tuning.trials import Trial
 
 MAX_ATTEMPTS = 3
+Say = Callable[[object], None]
 
 
 class Pool(Protocol):
@@ -23,24 +23,7 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-class SerialPool:
-    def __init__(self, runner: TrialRunner) -> None:
-        self._runner, self._next = runner, list[Trial]()
-
-    def try_submit(self, trial: Trial) -> bool:
-        if self._next:
-            return False
-        self._next.append(trial)
-        return True
-
-    def collect(self) -> list[Trial]:
-        return [self._runner.run(self._next.pop())]
-
-    def close(self) -> None:
-        pass
-
-
-def run_all(pool: Pool, trials: Iterable[Trial], say: Callable[[object], None]) -> Iterator[Trial]:
+def run_all(pool: Pool, trials: Iterable[Trial], say: Say) -> Iterator[Trial]:
     """The trials with their results, in the order in which they finish."""
     waiting, running, deaths = deque(trials), 0, Counter[int]()
     while waiting or running:

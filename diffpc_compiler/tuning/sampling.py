@@ -64,10 +64,7 @@ class TPESearch:
 
     def _draw(self, study: optuna.Study) -> Point:
         drawn = study.ask(self._distributions()).params
-        return {
-            a.key: a.rounded(drawn[a.key]) if isinstance(a, Interval) else a.value(drawn[a.key])
-            for a in self.axes
-        }
+        return {axis.key: axis.value(drawn[axis.key]) for axis in self.axes}
 
     def _distributions(self) -> dict[str, BaseDistribution]:
         return {axis.key: _distribution(axis) for axis in self.axes}

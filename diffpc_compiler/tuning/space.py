@@ -82,7 +82,7 @@ class Interval:
     def test_values(self) -> Sequence[str]:
         return [_text(self.low), _text(self.high)]
 
-    def rounded(self, number: float) -> str:
+    def value(self, number: float) -> str:
         if not self.is_whole:
             scale = number if self.is_log else min(abs(number), self.high - self.low)
             number = round(number, DIGITS - 1 - math.floor(math.log10(scale or 1)))

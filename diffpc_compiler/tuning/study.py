@@ -22,12 +22,9 @@ class Study:
     """The chosen trial again, trained on all the training data and scored on the test data."""
 
     def __str__(self) -> str:
-        head, *rows = cells = self.table()
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = [
-            "  ".join([*map(str.rjust, row[:-1], widths), row[-1]]).rstrip()
-            for row in (head, *rows)
-        ]
+        rows = self.table()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]).rstrip() for row in rows]
         return "\n".join([*lines, "", *self.conclusions()]).rstrip()
 
     @property
