@@ -9,7 +9,7 @@ NIR_STEPS, NIR_SAMPLES = 500, 200
 
 
 def check_new(*paths: Path) -> None:
-    """What we write here is the user's to edit, so even our own earlier output is kept."""
+    """Refuse a path that exists. Even our own earlier output is the user's to edit."""
     for path in paths:
         if path.exists() or path.is_symlink():
             raise DataError(f"{path} exists; remove it, or choose another name with -o")

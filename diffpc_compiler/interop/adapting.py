@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from diffpc_compiler.data.samples import Array
 from diffpc_compiler.equivalence.float_pc import FloatNetwork
-from diffpc_compiler.interop.probes import Array
 from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.network.settings import Learn, Schedule, Settings
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, check_new
-from diffpc_compiler.interop.probes import Array, activities, probes
+from diffpc_compiler.interop.probes import activities, probes
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Layer
 from diffpc_compiler.support.extras import require
@@ -79,7 +80,7 @@ def export_nir(
 
 
 def _units(layer: Layer, activity: Array) -> Array:
-    """A neuron fires once a step at most, so a unit equal to the ceiling clips as φ does."""
+    """The activity that a spike on every step stands for. At φ's bound, it clips as φ does."""
     channels = activity.reshape(len(activity), layer.shape[0], -1)
     peaks = np.percentile(channels, PERCENTILE, axis=(0, 2))
     peaks = np.maximum(peaks, QUIETEST * (peaks.max() or activity.max() or 1))

@@ -12,8 +12,9 @@ from typing import Any
 import nir
 import numpy as np
 
+from diffpc_compiler.data.samples import Array
+from diffpc_compiler.errors import CompileError
 from diffpc_compiler.interop import refusal
-from diffpc_compiler.interop.probes import Array
 from diffpc_compiler.network import (
     Clip,
     Connection,
@@ -125,14 +126,11 @@ class _Builder:
             case Identity(size):
                 window, weight = self._pointwise(shape if _is_map(target) else (size,))
             case other:
-                raise refusal(
-                    self.network, c.target, "NIR", f"the exporter has no form for {other.kind}"
-                )
+                raise self._refusal(f"the exporter has no form for {other.kind}")
         if not window:
             x = self._flat(x, shape)
-        weight = (weight.swapaxes(1, -1) * unit.repeat(weight.shape[1] // len(unit))).swapaxes(
-            1, -1
-        )
+        unit = unit.repeat(weight.shape[1] // len(unit))
+        weight = (weight.swapaxes(1, -1) * unit).swapaxes(1, -1)
         if window and not _is_map(target):
             x = self._weighted(x, window, weight, np.zeros(len(weight)))
             x = self._flat(x, (len(weight), *window.grid))
@@ -160,8 +158,7 @@ class _Builder:
     def _pointwise(self, shape: tuple[int, ...]) -> tuple[Window | None, Array]:
         """The window and weight that pass values on unchanged."""
         if int(shape[0]) ** 2 > MOST_WEIGHTS:
-            cause = f"passing {shape[0]:,} values straight on takes too large a matrix"
-            raise refusal(self.network, self._layer.name, "NIR", cause)
+            raise self._refusal(f"passing {shape[0]:,} values straight on takes too large a matrix")
         ones = (1,) * (len(shape) - 1)
         eye = np.eye(shape[0]).reshape(shape[0], shape[0], *ones)
         return Window(shape, ones, ones, (0,) * len(ones)) if ones else None, eye
@@ -177,7 +174,7 @@ class _Builder:
         return self.add("conv", nir.Conv2d(w.shape[1:], weight, w.stride, w.padding, 1, 1, bias), x)
 
     def _squared(self, window: Window, weight: Array) -> tuple[Window, Array]:
-        """nir takes a kernel's height for its width too, so fill it out with zeros."""
+        """The kernel made square with zeros, since nir takes its height for its width too."""
         side, axis = max(window.kernel), int(np.argmin(window.kernel))
         spare = side - window.kernel[axis]
         for before in range(spare + 1):
@@ -186,17 +183,17 @@ class _Builder:
             if square.grid == window.grid:
                 zeros = [(before, spare - before) if at == 2 + axis else (0, 0) for at in range(4)]
                 return square, np.pad(weight, zeros)
-        raise refusal(
-            self.network,
-            self._layer.name,
-            "NIR",
+        raise self._refusal(
             f"nir infers the wrong shape for a kernel of {list(window.kernel)}, and no square one "
-            "does the same. Make its sides both odd or both even",
+            "does the same. Make its sides both odd or both even"
         )
+
+    def _refusal(self, cause: str) -> CompileError:
+        return refusal(self.network, self._layer.name, "NIR", cause)
 
 
 def _ungrouped(weight: Array, groups: int) -> Array:
-    """nir takes one group's channels for all of them, so spell out the zeros between groups."""
+    """The weight with zeros between its groups, since nir takes one group's channels for all."""
     full = np.zeros((groups, len(weight) // groups, groups, *weight.shape[1:]))
     for group, part in enumerate(np.split(weight, groups)):
         full[group, :, group] = part

@@ -7,7 +7,7 @@ from typing import Any
 import nir
 import numpy as np
 
-from diffpc_compiler.interop.probes import Array
+from diffpc_compiler.data.samples import Array
 from diffpc_compiler.network import Conv, Window
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from diffpc_compiler.errors import CompileError
 from diffpc_compiler.interop import check_new, refusal
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import (
@@ -41,15 +42,15 @@ def export_onnx(model: Model, path: str | Path) -> None:
     for layer in network.predicted:
         builder.layer(layer)
     builder.nodes.append(("Identity", [builder.seen[network.output.name]], network.output.name, {}))
-    ends = [
+    inputs, outputs = [
         [helper.make_tensor_value_info(layer.name, TensorProto.FLOAT, ["batch", *layer.shape])]
         for layer in (network.input, network.output)
     ]
     graph = helper.make_graph(
         [helper.make_node(op, ins, [out], out, **kw) for op, ins, out, kw in builder.nodes],
         "diffpc",
-        ends[0],
-        ends[1],
+        inputs,
+        outputs,
         [numpy_helper.from_array(array, name) for name, array in builder.constants.items()],
     )
     written = helper.make_model(
@@ -95,9 +96,7 @@ class _Builder:
             case ReLU():
                 x = self._node("Relu", x)
             case other if not isinstance(other, Linear):
-                raise refusal(
-                    self.network, layer.name, "ONNX", f"the exporter has no form for {other.name}"
-                )
+                raise self._no_form(other.name)
         self.seen[layer.name] = x
 
     def _connection(self, c: Connection, target: Layer) -> str:
@@ -113,13 +112,14 @@ class _Builder:
             case Conv(window, _, groups):
                 x = self._node("Conv", x, *self._parameters(c), group=groups, **_geometry(window))
             case other if not isinstance(other, Identity):
-                raise refusal(
-                    self.network, c.target, "ONNX", f"the exporter has no form for {other.kind}"
-                )
+                raise self._no_form(other.kind)
         return self._node("Flatten", x) if rank > len(target.shape) else x
 
+    def _no_form(self, what: str) -> CompileError:
+        return refusal(self.network, self._scope, "ONNX", f"the exporter has no form for {what}")
+
     def _parameters(self, c: Connection) -> list[str]:
-        """Of the connections that share a weight, the first adds the bias."""
+        """A connection's weight, and the bias if it is the first to use that weight."""
         assert c.weight
         names, bias = [self._constant("weight", c.part(self.weights))], c.weight[:-6] + "bias"
         if bias in self.weights and bias not in self.constants:

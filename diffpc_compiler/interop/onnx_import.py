@@ -7,11 +7,12 @@ import numpy as np
 
 from diffpc_compiler import api
 from diffpc_compiler.backend.tensors import Tensors
+from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.frontend import parse_network
 from diffpc_compiler.interop import terms
 from diffpc_compiler.interop.adapting import choose_settings, score_scale
-from diffpc_compiler.interop.probes import Array, activities, probes
+from diffpc_compiler.interop.probes import activities, probes
 from diffpc_compiler.interop.writing import write_layers
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from diffpc_compiler.data.samples import Array
 from diffpc_compiler.interop import terms
-from diffpc_compiler.interop.terms import Array, Pads, Sizes, Term, Unsupported
+from diffpc_compiler.interop.terms import Pads, Sizes, Term, Unsupported
+from diffpc_compiler.network import Clip, ReLU
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def _clip(node: Node) -> Term:
     low, high = node.floats("min", 1, -math.inf).item(), node.floats("max", 2, math.inf).item()
     if low != 0 or not high > 0:
         raise Unsupported(f"it clips to [{low:g}, {high:g}], and an activation starts at 0")
-    return terms.rectify(node.x, high if high < np.finfo(np.float32).max else math.inf)
+    return terms.rectify(node.x, Clip(high) if high < np.finfo(np.float32).max else ReLU())
 
 
 def _geometry(node: Node, kernel: Sizes) -> tuple[Sizes, Pads]:
@@ -224,7 +226,7 @@ OPERATORS: dict[str, Callable[[Node], Term | Array]] = {
     "Sub": partial(_sum, (1, -1)),
     "Mul": _mul,
     "Div": lambda node: _affine(node.x, 1 / node.floats("divisor", 1), 0.0),
-    "Relu": lambda node: terms.rectify(node.x, math.inf),
+    "Relu": lambda node: terms.rectify(node.x, ReLU()),
     "Clip": _clip,
     "MaxPool": partial(_pool, "maxpool"),
     "AveragePool": partial(_pool, "avgpool"),

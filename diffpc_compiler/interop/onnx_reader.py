@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
@@ -27,13 +27,8 @@ FOLDED = {
 """The operators that are worked out when all their inputs are constants."""
 
 
-class Reading(NamedTuple):
-    output: Term
-    softmax: bool
-    """Whether a last Softmax or LogSoftmax was left out."""
-
-
-def read_onnx(path: Path) -> Reading:
+def read_onnx(path: Path) -> tuple[Term, bool]:
+    """The graph's output, and whether a last Softmax or LogSoftmax was left out."""
     model = _load(path)
     graph = model.graph
     values: dict[str, Any] = {}
@@ -66,7 +61,7 @@ def read_onnx(path: Path) -> Reading:
         with _blaming(path, _described(softmax)):
             if len(output.shape) > 1 or any(a.i not in (1, -1) for a in softmax.attribute):
                 raise Unsupported("it must be over a vector of classes")
-    return Reading(output, softmax is not None)
+    return output, softmax is not None
 
 
 def _load(path: Path) -> ModelProto:
@@ -170,7 +165,7 @@ def _activations_first(nodes: Sequence[NodeProto], uses: Counter[str]) -> list[N
 
 
 def _fold(node: NodeProto, feeds: dict[str, Any], opset: int) -> Any:
-    """The evaluator heeds the opset for a graph, but not for a lone node."""
+    """A constant node's value. It is put in a graph, as only there is the opset heeded."""
     graph = helper.make_graph([node], "", [], [helper.make_empty_tensor_value_info(node.output[0])])
     (value,) = ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
     return value

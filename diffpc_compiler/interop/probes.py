@@ -1,18 +1,15 @@
 """Inputs on which to measure a network before converting it."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from diffpc_compiler.data import as_inputs
 from diffpc_compiler.data.conform import as_float
+from diffpc_compiler.data.samples import Array
 from diffpc_compiler.equivalence.float_pc import FloatNetwork
 from diffpc_compiler.network import Network
 from diffpc_compiler.runtime import chunks
-
-Array = NDArray[Any]
 
 
 def probes(network: Network, x: object | None, count: int, *, seed: int = 0) -> Array:
@@ -34,12 +31,10 @@ def probes(network: Network, x: object | None, count: int, *, seed: int = 0) -> 
 
 def activities(network: Network, weights: Mapping[str, Array], x: Array) -> dict[str, Array]:
     """Each layer's φ(x) in the float network, `[N, size]`, for inputs that are prepared."""
-
-    def parts() -> Iterator[list[Array]]:
-        for chunk in chunks(network, len(x)):
-            floats = FloatNetwork(network, weights)
-            states = floats.forward(x[chunk])
-            yield [floats.phi(layer, states[layer.name]) for layer in network.layers]
-
-    columns = zip(network.layers, zip(*parts(), strict=True), strict=True)
-    return {layer.name: np.concatenate(column) for layer, column in columns}
+    parts: dict[str, list[Array]] = {layer.name: [] for layer in network.layers}
+    for chunk in chunks(network, len(x)):
+        floats = FloatNetwork(network, weights)
+        states = floats.forward(x[chunk])
+        for layer in network.layers:
+            parts[layer.name].append(floats.phi(layer, states[layer.name]))
+    return {name: np.concatenate(each) for name, each in parts.items()}

@@ -13,16 +13,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from diffpc_compiler.network import Window
+from diffpc_compiler.data.samples import Array
+from diffpc_compiler.network import Activation, Clip, Linear, ReLU, Window
 
-Array = NDArray[Any]
 Sizes = tuple[int, ...]
 Pads = tuple[tuple[int, int], ...]
 """The zeros before and after each axis."""
 
-_NOTHING: Array = np.zeros(0)
 _SERIALS = itertools.count()
 
 
@@ -38,17 +36,18 @@ class Term:
     shape: Sizes
     parts: tuple[Term, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
-    weight: Array = field(default_factory=lambda: _NOTHING)
-    bias: Array = field(default_factory=lambda: _NOTHING)
+    weight: Array = field(default_factory=lambda: np.zeros(0))
+    bias: Array = field(default_factory=lambda: np.zeros(0))
+    activation: Activation = field(default_factory=Linear)
     serial: int = field(default_factory=_SERIALS.__next__, init=False)
-    """A term comes after its parts."""
+    """The order of creation, in which a term comes after its parts."""
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def within(self) -> Iterator[Term]:
-        """It and its parts in reading order, down to the layers that it reads."""
+        """The term and its parts in reading order, down to the layers that it reads."""
         yield self
         if self.op != "layer":
             for part in self.parts:
@@ -58,23 +57,26 @@ class Term:
         return any(term.op in ops for term in self.within())
 
     @property
-    def ceiling(self) -> float | None:
+    def upper_bound(self) -> float | None:
         """The bound on its values if they cannot be negative, and None if they can."""
         if self.op == "layer":
-            return self.options.get("ceiling")
+            low, high = self.activation.bounds
+            return high if low >= 0 else None
         if self.op not in ("maxpool", "avgpool", "flatten", "concat", "+"):
             return None
-        known = [bound for part in self.parts if (bound := part.ceiling) is not None]
+        known = [bound for part in self.parts if (bound := part.upper_bound) is not None]
         return (sum if self.op == "+" else max)(known) if len(known) == len(self.parts) else None
 
 
-def layer(term: Term, ceiling: float | None = None) -> Term:
-    """A layer that the term predicts. With a ceiling, even an infinite one, it is rectified."""
-    return Term("layer", term.shape, (solid(term),), {"ceiling": ceiling})
+def layer(term: Term) -> Term:
+    """A linear layer that the term predicts."""
+    return Term("layer", term.shape, (resolved(term),))
 
 
-def rectify(term: Term, ceiling: float) -> Term:
-    return term if (term.ceiling or math.nan) <= ceiling else layer(term, ceiling)
+def rectify(term: Term, activation: ReLU | Clip) -> Term:
+    """The activation of a term. It needs no layer if the term lies within its bounds already."""
+    is_within = (term.upper_bound or math.nan) <= activation.bounds[1]
+    return term if is_within else replace(layer(term), activation=activation)
 
 
 def unweighted(term: Term) -> Term:
@@ -82,12 +84,12 @@ def unweighted(term: Term) -> Term:
 
 
 def shared(term: Term) -> Term:
-    """For a term with several readers, each of which would otherwise copy its weights."""
+    """A term that can have several readers, each of which would otherwise copy its weights."""
     return layer(term) if term.has("dense", "conv", "affine") and term.op != "pad" else term
 
 
-def solid(term: Term) -> Term:
-    """The same value with nothing waiting. A scale and shift becomes a term with weights."""
+def resolved(term: Term) -> Term:
+    """The term with no waiting `affine` or `pad`. A scale and shift gets weights of its own."""
     if term.op == "pad":
         raise Unsupported("it reads padding, which only a convolution or a pool can")
     if term.op != "affine":
@@ -111,7 +113,7 @@ def affine(term: Term, scale: Array, shift: Array) -> Term:
                 shifted = affine(part, scale, shift)
                 return replace(term, parts=(*term.parts[:at], shifted, *term.parts[at + 1 :]))
     if not _absorbs(term):
-        return Term("affine", term.shape, (unweighted(solid(term)),), {}, scale, shift)
+        return Term("affine", term.shape, (unweighted(resolved(term)),), {}, scale, shift)
     if term.op == "+":
         shares = [(scale, shift * (at == 0)) for at in range(len(term.parts))]
     else:
@@ -133,12 +135,12 @@ def flatten(term: Term) -> Term:
     if term.op == "affine":
         run = term.size // term.shape[0]
         return affine(flatten(term.parts[0]), term.weight.repeat(run), term.bias.repeat(run))
-    return Term("flatten", (term.size,), (solid(term),))
+    return Term("flatten", (term.size,), (resolved(term),))
 
 
 def join(op: str, terms: Sequence[Term]) -> Term:
     """A sum, or a concatenation along the channels."""
-    parts = [p for term in map(solid, terms) for p in (term.parts if term.op == op else [term])]
+    parts = [p for term in map(resolved, terms) for p in (term.parts if term.op == op else [term])]
     first = parts[0].shape
     if any(p.shape[1:] != first[1:] or (op == "+" and p.shape != first) for p in parts):
         shapes = " and ".join(str(list(term.shape)) for term in terms)
@@ -170,7 +172,7 @@ def dense(source: Term, weight: Array, bias: Array) -> Term:
         )
     if source.op == "affine":
         return dense(source.parts[0], weight * source.weight, bias + weight @ source.bias)
-    source = source.parts[0] if source.op == "flatten" else solid(source)
+    source = source.parts[0] if source.op == "flatten" else resolved(source)
     return Term("dense", (len(weight),), (unweighted(source),), {}, weight, bias)
 
 
@@ -186,7 +188,7 @@ def conv(source: Term, weight: Array, bias: Array, stride: Sizes, pads: Pads, gr
         )
         bias = bias + (weight * shift).reshape(len(weight), -1).sum(axis=1)
         source, weight = source.parts[0], weight * scale
-    source = unweighted(solid(source))
+    source = unweighted(resolved(source))
     if groups > 1 and source.has("concat"):
         source = layer(source)
     # Uneven padding is even padding under a kernel with zeros on the side that had less.
@@ -198,7 +200,7 @@ def conv(source: Term, weight: Array, bias: Array, stride: Sizes, pads: Pads, gr
 
 
 def pool(op: str, source: Term, kernel: Sizes, stride: Sizes, pads: Pads) -> Term:
-    if op == "maxpool" and source.op == "pad" and source.parts[0].ceiling is None:
+    if op == "maxpool" and source.op == "pad" and source.parts[0].upper_bound is None:
         raise Unsupported("it pools zeros of padding with values that may be negative")
     source, pads = _take_padding(source, pads)
     if any(a != b or 2 * a > size for (a, b), size in zip(pads, kernel, strict=True)):
@@ -209,7 +211,7 @@ def pool(op: str, source: Term, kernel: Sizes, stride: Sizes, pads: Pads) -> Ter
         (source.weight >= 0).all() if op == "maxpool" else not (np.any(pads) and source.bias.any())
     ):
         return affine(pool(op, source.parts[0], kernel, stride, pads), source.weight, source.bias)
-    source = unweighted(solid(source))
+    source = unweighted(resolved(source))
     if source.has("maxpool", "avgpool") or (op == "maxpool" and source.has("+")):
         source = layer(source)
     window = _window(source, kernel, stride, tuple(before for before, _ in pads))

@@ -1,19 +1,20 @@
 """A `Term` as the layers of a `.dpc` file, and their parameters."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from diffpc_compiler.interop.terms import Array, Term, Unsupported, solid
+from diffpc_compiler.data.samples import Array
+from diffpc_compiler.interop.terms import Term, Unsupported, resolved
+from diffpc_compiler.network import Clip, ReLU
 
 OUTPUT = "y"
 
 
 def write_layers(output: Term, input_range: tuple[float, float]) -> tuple[str, dict[str, Array]]:
-    """The names are ours, so nothing that a foreign file calls its nodes reaches the text."""
-    output = solid(output)
+    """The text and the parameters. Layers get our names, so no foreign name reaches the text."""
+    output = resolved(output)
     source, *hidden = _layers(output)
     if any(term.op == "input" for term in hidden):
         raise Unsupported("the input is read in two different shapes")
@@ -21,14 +22,15 @@ def write_layers(output: Term, input_range: tuple[float, float]) -> tuple[str, d
     lines = [f"input {writer.names[source]}: {list(source.shape)} in {list(input_range)}"]
     counts = Counter[str]()
     for term in hidden:
-        (prediction,), ceiling = term.parts, term.options["ceiling"]
+        (prediction,) = term.parts
         kind = next((t.op for t in prediction.within() if t.op in ("dense", "conv")), "hidden")
         counts[kind] += 1
         name = writer.names[term] = f"{kind}{counts[kind]}"
         text = writer.prediction(name, prediction)
-        if ceiling is not None:
-            usual = {math.inf: f"relu({text})", 6: f"relu6({text})"}
-            text = usual.get(ceiling, f"clip({text}, {ceiling})")
+        if isinstance(term.activation, ReLU):
+            text = f"relu({text})"
+        elif isinstance(clip := term.activation, Clip):
+            text = f"relu6({text})" if clip.max == 6 else f"clip({text}, {clip.max})"
         lines.append(f"layer {name} = {text}")
     lines.append(f"output {OUTPUT} = {writer.prediction(OUTPUT, output)}")
     return "\n".join(lines) + "\n", writer.parameters
