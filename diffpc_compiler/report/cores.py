@@ -59,10 +59,10 @@ def _core_map(name: str, caveat: str, subject: Subject) -> Iterator[Markup]:
     totals = figure("By layer", table(["layer", "cores", "synapses", "bytes"], rows))
     yield tag("div", drawn, totals, class_="row")
     yield legend(colours.items())
-    hidden = f" The first {MOST_CHIPS} of {len(chips):,} chips are drawn." * (
-        len(chips) > MOST_CHIPS
+    yield note(
+        f"A square is a core, filled as its {profile.bytes_per_core:,} bytes are."
+        + f" The first {MOST_CHIPS} of {len(chips):,} chips are drawn." * (len(chips) > MOST_CHIPS)
     )
-    yield note(f"A square is a core, filled as its {profile.bytes_per_core:,} bytes are.{hidden}")
 
 
 def _chip(cores: list[dict[str, Any]], colours: dict[str, str], profile: Any) -> Markup:

@@ -93,7 +93,7 @@ def _headlines(subject: Subject) -> dict[str, object]:
 
 
 def _section(name: str, section: Section, subject: Subject) -> Markup:
-    """A model that overflows or cannot be lowered is when the other sections are most wanted."""
+    """A section, or its error: the others matter most when a model overflows or cannot run."""
     try:
         content = list(section(subject))
     except DiffPCError as error:

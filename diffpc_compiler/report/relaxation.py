@@ -34,10 +34,8 @@ def raster(subject: Subject) -> Iterator[Markup]:
     for layer in subject.network.layers:
         for kind, port in ports.items():
             spikes = trace.get(f"{layer.name}.{port.get(layer.name)}")
-            if spikes is None or (layer.role, kind) == (
-                "output",
-                "activity",
-            ):  # nothing hears those
+            is_unheard = layer.role == "output" and kind == "activity"
+            if spikes is None or is_unheard:
                 continue
             if spikes.any():
                 panels.append(_panel(f"{layer.name}, {kind}", spikes.reshape(len(spikes), -1)))

@@ -46,7 +46,7 @@ class Subject:
 
     @cached_property
     def graph(self) -> Graph:
-        """A float model has none, so this is what it would compile to."""
+        """The model's graph or, for a float model, the one that it would compile to."""
         model = self.model
         return model.graph if model.formats else ReferenceTarget().engine(model.setup).graph
 
@@ -70,7 +70,7 @@ class Subject:
 
     @cached_property
     def hardest(self) -> Batch:
-        """The one of those with the greatest error, which has the most spikes to show."""
+        """The probed sample with the greatest error, which has the most spikes to show."""
         probe = self.probe
         outputs, targets = self.model.engine.predict(probe), probe.targets(self.network.output_size)
         errors = output_errors(self.network, outputs, targets)

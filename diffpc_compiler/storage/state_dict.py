@@ -17,7 +17,6 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 _FLOATS = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
 _PICKLES = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
-_RENAME = "Name the network's layers as the file does"
 
 
 def read(path: str | Path) -> dict[str, NDArray[Any]]:
@@ -88,7 +87,7 @@ def _modules(shapes: Shapes) -> Shapes:
 
 
 def _by_name(ours: Shapes, theirs: Shapes) -> dict[str, str]:
-    """Wrappers such as DataParallel and torch.compile put a prefix on every name."""
+    """Modules paired by name, less any prefix that DataParallel or torch.compile puts on it."""
     pairs = {}
     for name in ours:
         found = [name] if name in theirs else [t for t in theirs if t.endswith(f".{name}")]
@@ -117,7 +116,8 @@ def _by_shape(ours: Shapes, theirs: Shapes, named: Mapping[str, str]) -> dict[st
         ):
             raise DataError(
                 f"{_listed([f'{name}weight' for name in modules])} all have shape {list(shape)}, "
-                f"and their names do not say which is which of {_listed(layers)}. {_RENAME}"
+                f"and their names do not say which is which of {_listed(layers)}. "
+                "Name the network's layers as the file does"
             )
         pairs.update(ordered)
     return pairs
