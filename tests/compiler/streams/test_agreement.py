@@ -1,5 +1,7 @@
 """What a stream keeps true on random graphs, and how its targets agree."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import strategies as st
@@ -105,8 +107,7 @@ def test_predictions_stay_exact_as_the_weights_learn():
         try:
             for k, (frame, label) in enumerate(video(case)):
                 engine = stream._running[0]
-                fresh = FixedPointEngine(model.target, model.setup)
-                fresh.adopt(engine.formats)
+                fresh = FixedPointEngine(model.target, replace(model.setup, formats=engine.formats))
                 for name, integers in engine.integers.items():
                     fresh.integers[name][...] = integers
                 expected = fresh.predict(model._data(frame[None]))
@@ -166,6 +167,8 @@ def test_finer_spikes_approach_the_float_stream(infer):
 @pytest.mark.parametrize("rule", ["lagged", "eq7"])
 def test_the_closed_form_equals_relaxing_cycle_by_cycle(rule):
     def is_equal(case):
+        if any(layer.gamma for layer in case.network.hidden):
+            raise Discard("the closed form needs one gamma for all layers")
         tensors = {name: w.astype(float) for name, w in case.setup().parameters.items()}
         network, random = FloatNetwork(case.network, tensors), np.random.default_rng(0)
         primed, y = network.forward(case.x.reshape(FRAMES, -1).astype(float)), case.y
