@@ -1,7 +1,5 @@
 """Making a `Model` from a `.dpc` file or from a model file."""
 
-from __future__ import annotations
-
 from numbers import Integral
 from os import PathLike
 from pathlib import Path

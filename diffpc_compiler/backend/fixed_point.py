@@ -121,9 +121,10 @@ class FixedPointEngine(Engine):
         machine, updates = self.machine, self.graph.bindings.updates
         machine.sum_updates(updates, self.factors(gain, len(batch), products), out)
         for c, product in products.items():
-            product.pre[...] = machine.seen(c, updates[c].pre_register)[0]
-            post = machine.read(*updates[c].post)[0, c.neurons]
-            product.post[...] = post * (gain * self.update_steps[c])
+            update = updates[c]
+            product.pre[...] = machine.seen(c, update.pre_register)
+            post = machine.read(*update.post)[0, c.neurons]
+            np.multiply(post, gain * self.update_steps[c], out=product.post, casting="same_kind")
 
     def factors(self, gain: float, samples: int, but: Collection[Connection] = ()) -> Factors:
         """What turns each sum of integer products into gain times a mean."""

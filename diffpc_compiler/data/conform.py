@@ -1,7 +1,5 @@
 """Turning what a user passes into the arrays that a network runs on."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -164,6 +162,11 @@ def _check_range(inputs: Array, network: Architecture) -> None:
 
 
 def _class_numbers(labels: Array, output: Layer) -> Array:
+    if (
+        labels.dtype.kind == "i"
+        and 0 <= labels[labels.argmin()] <= labels[labels.argmax()] < output.size
+    ):
+        return contiguous(labels, np.int64)  # far quicker on one sample
     valid = (labels >= 0) & (labels < output.size)
     if labels.dtype.kind == "f":
         valid &= labels == np.rint(labels)

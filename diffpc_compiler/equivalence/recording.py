@@ -1,7 +1,5 @@
 """Everything that a machine shows of one run, in a form that two machines can be compared in."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

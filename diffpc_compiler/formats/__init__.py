@@ -1,7 +1,5 @@
 """Fixed-point formats. They follow from the network and its weights, never from a target."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count

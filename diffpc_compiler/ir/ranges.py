@@ -9,7 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 from diffpc_compiler.formats import NOISE_BITS, RATE_BITS
-from diffpc_compiler.ir.expr import OPERATIONS, Const, Expr, Op, Ref, walk
+from diffpc_compiler.ir.expr import OPERATIONS, Const, Expr, Op, Ref
 from diffpc_compiler.ir.graph import Core, Graph, Plasticity
 from diffpc_compiler.ir.phases import Phase
 from diffpc_compiler.ir.program import Assign, Send, expressions, flatten
@@ -24,15 +24,26 @@ class Interval(NamedTuple):
         return max(-self.low, self.high)
 
 
-def bounds(expr: Expr, known: Mapping[str, Interval]) -> Interval:
-    """An interval that holds the expression's value. A condition is 0 or 1."""
-    if isinstance(expr, Ref):
-        return known[expr.name]
-    if isinstance(expr, Const):
-        return Interval(expr.value, expr.value)
-    assert isinstance(expr, Op)
-    args = [bounds(arg, known) for arg in expr.args]
-    match expr.name, args:
+def bounds(expr: Expr, known: Mapping[str, Interval], sizes: list[int] | None = None) -> Interval:
+    """An interval that holds the expression's value. A condition is 0 or 1.
+
+    `sizes` gains the magnitude of each value on the way there, those within an operation too.
+    """
+    if isinstance(expr, Op):
+        args = [bounds(arg, known, sizes) for arg in expr.args]
+        interval = _result(expr.name, args)
+        if sizes is not None:
+            sizes += _inner_magnitudes(expr.name, args)
+    else:
+        assert isinstance(expr, Ref | Const)
+        interval = known[expr.name] if isinstance(expr, Ref) else Interval(expr.value, expr.value)
+    if sizes is not None:
+        sizes.append(interval.magnitude)
+    return interval
+
+
+def _result(operation: str, args: list[Interval]) -> Interval:
+    match operation, args:
         case "abs", [a]:
             return Interval(max(0, a.low, -a.high), a.magnitude)
         case "equal", _:
@@ -41,7 +52,7 @@ def bounds(expr: Expr, known: Mapping[str, Interval]) -> Interval:
             return Interval(min(a.low, b.low), max(a.high, b.high))
     # Every other operation is monotonic in each argument, so its extremes lie at the corners.
     # NumPy's minimum and maximum cannot take integers past 64 bits.
-    apply = {"minimum": min, "maximum": max}.get(expr.name, OPERATIONS[expr.name].evaluate)
+    apply = {"minimum": min, "maximum": max}.get(operation, OPERATIONS[operation].evaluate)
     corners = [int(apply(*corner)) for corner in product(*args)]
     return Interval(min(corners), max(corners))
 
@@ -69,10 +80,11 @@ def plasticity_intervals(graph: Graph, plasticity: Plasticity) -> dict[str, Inte
 
 def working_bits(core: Core, phase: Phase) -> int:
     """The signed width that holds every intermediate value of the program."""
-    known = intervals(core, phase)
-    statements = list(flatten(core.programs[phase].statements))
-    parts = {part for s in statements for expr in expressions(s) for part in walk(expr)}
-    return 1 + max((m.bit_length() for p in parts for m in _magnitudes(p, known)), default=0)
+    known, sizes = intervals(core, phase), [0]
+    for statement in flatten(core.programs[phase].statements):
+        for expr in expressions(statement):
+            bounds(expr, known, sizes)
+    return 1 + max(sizes).bit_length()
 
 
 def payload(core: Core, phase: Phase, port: str) -> int:
@@ -91,12 +103,8 @@ def always_fits(assignment: Assign, core: Core, phase: Phase) -> bool:
     return magnitude <= core.formats[assignment.register].limit
 
 
-def _magnitudes(expr: Expr, known: Mapping[str, Interval]) -> Iterator[int]:
-    """The sizes of an expression's value, and of the steps inside its last operation."""
-    yield bounds(expr, known).magnitude
-    if not isinstance(expr, Op):
-        return
-    match expr.name, [bounds(arg, known) for arg in expr.args]:
+def _inner_magnitudes(operation: str, args: list[Interval]) -> Iterator[int]:
+    match operation, args:
         case "shl" | "shr", [_, shift]:
             yield 1 << shift.high
         case "round_shift", [value, shift]:

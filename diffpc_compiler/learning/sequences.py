@@ -1,7 +1,5 @@
 """Taking a stream through clips: object after object, or task after task."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace

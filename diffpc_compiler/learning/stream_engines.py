@@ -16,7 +16,7 @@ from diffpc_compiler.equivalence.float_target import FloatEngine
 from diffpc_compiler.errors import CompileError, Overflow, RunError
 from diffpc_compiler.formats import Formats
 from diffpc_compiler.ir import Name, Phase
-from diffpc_compiler.learning.thresholded import ThresholdedSGD
+from diffpc_compiler.learning.thresholded import ROWS, ThresholdedSGD
 from diffpc_compiler.native import THREADS
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.network import Connection, Layer
@@ -24,7 +24,7 @@ from diffpc_compiler.passes.carry_state import CarryState
 from diffpc_compiler.passes.pipeline import with_pass_after_lowering
 from diffpc_compiler.passes.send_changes import SendChanges
 from diffpc_compiler.runtime import Batch, Integers, bias_register
-from diffpc_compiler.runtime.machine import exactly
+from diffpc_compiler.runtime.machine import exactly, peak
 
 
 class Sent(NamedTuple):
@@ -49,10 +49,14 @@ class SpikingStreamEngine(FixedPointEngine):
         passes = with_pass_after_lowering(setup.passes, SendChanges(), CarryState())
         super().__init__(target, replace(setup, passes=passes))
         self._corrections = {
-            layer.name: np.zeros((THREADS, layer.size + LANES), np.int64)[:, : layer.size]
+            layer.name: np.zeros((self._rows(layer), layer.size + LANES), np.int64)[:, : layer.size]
             for layer in self.network.predicted
         }
         """What the next frame adds to each layer's x_F, as rows to be summed."""
+
+    def _rows(self, layer: Layer) -> int:
+        """One for each thread that may step a matrix into the layer."""
+        return THREADS if any(c.fan_in > ROWS for c in self.network.into(layer.name)) else 1
 
     def adopt(self, formats: Formats) -> None:
         """An update's `pre` keeps every bit of x_A."""
@@ -81,10 +85,9 @@ class SpikingStreamEngine(FixedPointEngine):
             self._is_fresh = False
         registers = super().feed(batch, phases)
         for name in self.graph.bindings.corrections.items():
-            change = np.add.reduce(rows := self._corrections[name[0]])
-            # On short arrays, these are several times quicker than `max` and `min`.
-            peak = max(change.item(change.argmax()), -change.item(change.argmin()))
-            if peak > self.binder.formats[name].limit:
+            rows = self._corrections[name[0]]
+            change = rows.sum(axis=0) if len(rows) > 1 else rows[0]
+            if peak(change) > self.binder.formats[name].limit:
                 raise Overflow(*name)
             registers[name][...] = change
             rows.fill(0)
@@ -128,13 +131,15 @@ class SpikingStreamEngine(FixedPointEngine):
         for name, tensor in tensors.items():
             tensor.drive_into(direct[name] if name in direct else self._changes.flat[name][None])
         self._probes = [(c, tensors[c.weight or ""].probe) for c in optimizer.products]
-        self._changed_rows = {name: tensors[name].changed for name in direct}
+        self._changed_rows = {
+            c.weight or "": tensors[c.weight or ""].changed for c in optimizer.products
+        }
 
     def _reload(self) -> None:
         assert self._optimizer
         if not (changed := self._optimizer.changed):
             return
-        for name in self._changes.keys() & changed:
+        for name in self._changes.flat.keys() & changed:
             layer = self.network.layer(name.partition(".")[0])
             total = self._corrections[layer.name][0]
             for bias in (each for each in layer.biases if each.name == name):

@@ -94,7 +94,7 @@ class TensorStep:
             "ceiling": LARGEST,
             "integers": np.zeros(0, np.int16),
             "probe": self.probe,
-            "drive": np.zeros(0, np.int64),
+            "drive": np.zeros((1, 0), np.int64),
             "changed": self.changed,
         }
 
@@ -154,7 +154,7 @@ class ThresholdedSGD(Optimizer):
         self._counters.fill(0)
         launch(self._step)
         self.steps += 1
-        counts = self._counters.sum(axis=0).T[: CHANGED + 1].tolist()
+        counts = np.add.reduce(self._counters[..., : CHANGED + 1]).T.tolist()
         self.updates, self.has_outgrown = sum(counts[UPDATES]), any(counts[OUTGROWN])
         self.changed = list(compress(self.tensors, counts[CHANGED]))
 

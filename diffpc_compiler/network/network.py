@@ -1,7 +1,5 @@
 """A checked network: the graph of its layers, and its settings."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

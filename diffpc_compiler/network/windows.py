@@ -23,29 +23,29 @@ class Window:
     stride: tuple[int, ...]
     padding: tuple[int, ...]
 
-    @property
+    @cached_property
     def channels(self) -> int:
         return self.shape[0]
 
-    @property
+    @cached_property
     def grid(self) -> tuple[int, ...]:
         """The number of positions along each axis. A remainder too short for a step is left."""
         axes = zip(self.shape[1:], self.kernel, self.stride, self.padding, strict=True)
         return tuple((size + 2 * pad - kernel) // step + 1 for size, kernel, step, pad in axes)
 
-    @property
+    @cached_property
     def pixels(self) -> int:
         return math.prod(self.shape[1:])
 
-    @property
+    @cached_property
     def positions(self) -> int:
         return math.prod(self.grid)
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return math.prod(self.kernel)
 
-    @property
+    @cached_property
     def overlap(self) -> int:
         """The most positions that can see one pixel."""
         axes = zip(self.kernel, self.stride, self.grid, strict=True)
@@ -66,9 +66,10 @@ class Window:
         """`[N, size]` to `[N, channels, taps, positions]`."""
         import numpy as np
 
-        planes = np.full((len(x), self.channels, self.pixels + 1), outside, x.dtype)
-        planes[..., :OUTSIDE] = x.reshape(len(x), self.channels, -1)
-        return planes.take(self.table, axis=2)
+        planes = x.reshape(len(x), self.channels, -1)
+        if any(self.padding):
+            planes = np.concatenate([planes, np.full_like(planes[..., :1], outside)], axis=2)
+        return planes.take(self.table, axis=2, mode="wrap")  # which is quicker than checking
 
     def scatter(self, patches: NDArray[Any]) -> NDArray[Any]:
         """The transpose of `gather`."""

@@ -1,7 +1,5 @@
 """The report: its sections in order, and the file that holds them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from importlib import resources
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What a report is about: a model, its data, and what the sections measure on them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

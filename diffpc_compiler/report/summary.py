@@ -1,7 +1,5 @@
 """A model at a glance, for the top of a report and for notebooks."""
 
-from __future__ import annotations
-
 import math
 
 from diffpc_compiler.learning.learner import Learner

@@ -70,7 +70,7 @@ class Binder:
         format = self.formats[name]
         if batch.y.ndim == 1 and format.limit >> format.fraction:  # a shortcut for class numbers
             out[...] = 0
-            out[np.arange(len(batch)), batch.y[batch.rows]] = 1 << format.fraction
+            out[np.arange(len(out)), batch.y[batch.rows]] = 1 << format.fraction
             return
         targets = batch.targets(self.network.output_size)[:, self.network.columns[name[0]]]
         integers = np.rint(targets / format.step)
@@ -88,4 +88,5 @@ class Binder:
     def predictions(self, read: Read) -> NDArray[np.float64]:
         """What priming predicted, with the outputs end to end."""
         found = self.real(read, self.bindings.predictions)
-        return np.concatenate([found[layer.name] for layer in self.network.outputs], axis=-1)
+        parts = [found[layer.name] for layer in self.network.outputs]
+        return np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]

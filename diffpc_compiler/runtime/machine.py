@@ -138,11 +138,17 @@ def check_sum(bound: int) -> int:
 
 def exactly(product: Any, a: Integers, b: Integers, terms: int) -> NDArray[np.int64]:
     """A bilinear `product` of integers in which no sum has more than `terms` terms."""
-    bound = check_sum(int(np.abs(a).max()) * int(np.abs(b).max()) * terms)
+    bound = check_sum(peak(a) * peak(b) * terms)
     # Floats are far faster, and are exact while every partial sum fits their significand.
     dtype = np.float32 if bound < 2**24 else np.float64 if bound < 2**53 else np.int64
     result: NDArray[np.int64] = product(a.astype(dtype), b.astype(dtype)).astype(np.int64)
     return result
+
+
+def peak(values: Integers) -> int:
+    """The largest magnitude. On short arrays, this is far quicker than `abs` and `max`."""
+    flat = values.ravel("K")
+    return int(max(flat.item(flat.argmax()), -flat.item(flat.argmin())))
 
 
 def bias_register(layer: Layer, weights: Mapping[str, Integers]) -> NDArray[np.int64]:

@@ -3,8 +3,6 @@
 The checkpoint has a file of its own, so an earlier model outlives a run that fails.
 """
 
-from __future__ import annotations
-
 import os
 import tempfile
 from contextlib import suppress

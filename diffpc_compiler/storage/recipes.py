@@ -1,7 +1,5 @@
 """What a run was given. Two runs with the same recipe end with the same bits."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """Writing files so that a failure loses nothing and a user's own work is never overwritten."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -120,7 +120,8 @@ def export(
         file, "reference" if quantized else "float", set=overrides or (), passes=passes
     )
     path = output or file.with_suffix(f".{format.value}")
-    kind = f"{model.network.settings.quantize.weights}-bit" if quantized else "float32"
+    bits = " and ".join(f"{each}-bit" for each in sorted({*model.network.weight_bits().values()}))
+    kind = bits if quantized else "float32"
     summary: dict[str, object] = {"file": str(path), "weights": kind}
     lines = [f"wrote {path}, from the {kind} weights"]
     if format is Format.onnx:

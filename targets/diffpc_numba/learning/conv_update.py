@@ -153,8 +153,9 @@ def correlate(u: Correlation, start: int, stop: int, tick: int, thread: int) -> 
                     a = -1 if pre_bits == 15 else pre_shift
                     b = -1 if post_bits == 15 else post_shift
                     if first + row > second:  # pair an odd last sample with errors of 0
-                        pre, post, b = pre + -u.pre_stride, post + -u.post_stride, 32
-                    _stage(pre, u.pre_size, u.pre_staging, image + row, a, pre_bits)
+                        post, b = post + -u.post_stride, 32
+                    else:
+                        _stage(pre, u.pre_size, u.pre_staging, image + row, a, pre_bits)
                     _stage(post, u.post_size, u.post_staging, errors + row, b, post_bits)
                 run, shift = (2**30 - 1) // most, pre_shift + post_shift
                 if u.is_half_width:

@@ -24,6 +24,7 @@ from diffpc_compiler.native import (
 from diffpc_compiler.native.simd import (
     LANES,
     Vector,
+    any_of,
     cast,
     claim,
     largest,
@@ -45,6 +46,7 @@ from diffpc_numba.runtime.dense.panels import (
     new_panels,
     place_of,
     prefetch_rows,
+    recoded,
     stored_as,
 )
 from diffpc_numba.runtime.dense.wide_product import WideProduct, is_short, new_wide, sum_wide
@@ -144,12 +146,19 @@ def repack(p: Packing, start: int, stop: int, tick: int, thread: int) -> None:
         if not p.changed[p.inputs[row]]:
             continue
         weights = p.weights + p.inputs[row] * p.outputs
-        for column in range(p.offset, p.width):
-            weight, forward = weights[column - p.offset], place_of(p.forward, row, column)
-            if forward[0] != stored_as(p.forward, column, weight):
-                forward[0] = stored_as(p.forward, column, weight)
-                if p.backward.rows:
-                    place_of(p.backward, column, row)[0] = stored_as(p.backward, row, weight)
+        for first in range(p.offset & -LANES, p.width, LANES):
+            packed = place_of(p.forward, row, first)
+            wanted = load_first(
+                weights, first - p.offset, p.width - first if first >= p.offset else 0
+            )
+            if first >= p.offset and not any_of(recoded(packed, wanted) != load(packed, 0)):
+                continue
+            for column in range(max(first, p.offset), min(first + LANES, p.width)):
+                weight = weights[column - p.offset]
+                if packed[column - first] != stored_as(p.forward, column, weight):
+                    packed[column - first] = stored_as(p.forward, column, weight)
+                    if p.backward.rows:
+                        place_of(p.backward, column, row)[0] = stored_as(p.backward, row, weight)
 
 
 @inline

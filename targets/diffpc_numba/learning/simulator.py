@@ -43,9 +43,9 @@ class LearningSimulator(PipelinedSimulator):
     def seen(self, connection: Connection, register: str) -> Integers:
         if not connection.pool:
             return self.read(connection.source, register)
-        projection = self.projections[self.network.connections.index(connection)]
+        projection = self._by_connection[connection]
         pooled = projection.pooled(register, self.layers[connection.source].registers[register])
-        return pooled[: self._count, projection.link.source]
+        return pooled[: self._count].take(projection.link.source, axis=1)
 
     def sum_updates(
         self, updates: Updates, factors: Factors, out: Mapping[str, NDArray[Any]]

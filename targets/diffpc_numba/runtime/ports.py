@@ -33,7 +33,6 @@ def new_port(rows: int, size: int, tallied: int = 0) -> Port:
         pairs=aligned_zeros((rows, stride), np.int16),
         factors=aligned_zeros(rows, np.int64),
         stride=stride,
-        priming_tally=aligned_zeros(rows, np.int64),
         tally=aligned_zeros((tallied, padded(size, LANES)), np.int32),
     )
 

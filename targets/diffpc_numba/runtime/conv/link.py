@@ -53,7 +53,7 @@ class ConvLink(Link):
         if (bits := min(15, ((2**31 - 1) // (fan * self.weight_limit) + 1).bit_length() - 1)) < 1:
             raise CompileError(
                 f"'{self.connection.weight}' sums {fan:,} weights, too many for the numba target "
-                "at this word length. Lower quantize.weights"
+                "at this word length. Lower quantize.weights, or the layer's own bits"
             )
         direction = (backward if transposed else forward)(conv, self.numbers)
         dense = product_tables(direction.products, padded(size, LANES) + LANES)

@@ -1,7 +1,6 @@
 """The simulator: it lays out a batch's memory, runs it, and shows it to the host."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.native import Step, in_order, in_parallel, launch, padded
+from diffpc_compiler.native import Step, aligned_zeros, in_order, in_parallel, launch, padded
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.runtime import (
     Architecture,
@@ -24,7 +23,7 @@ from diffpc_compiler.runtime import (
 )
 from diffpc_numba.runtime.links import Projection, channels_last
 from diffpc_numba.runtime.plans import Wiring
-from diffpc_numba.runtime.ports import MOST_ROWS
+from diffpc_numba.runtime.ports import MOST_ROWS, Port
 from diffpc_numba.runtime.schedule.layers import Faults, LayerMemory, places_of
 from diffpc_numba.runtime.schedule.ticks import TickSchedule
 
@@ -40,6 +39,7 @@ class Simulator(Machine):
     ) -> None:
         self.network, self._wiring, self._modules = network, wiring, modules
         self.projections = [self._projection(index) for index in range(len(wiring.connections))]
+        self._by_connection = dict(zip(network.connections, self.projections, strict=True))
         self._neurons = sum(layer.size for layer in network.predicted)
         weights = sum(map(math.prod, network.weight_shapes().values()))
         most = MOST_ROWS if weights > CACHED_WEIGHTS else MOST_ROWS // 2
@@ -48,6 +48,8 @@ class Simulator(Machine):
         self._weights: Mapping[str, Integers] = {}
         self._packings: dict[str, Step] = {}
         self.layers: dict[str, LayerMemory] = {}
+        self._ports: dict[Name, Port] = {}
+        self._views: dict[Name, Integers] = {}
         self._count = self._most = 0
         self._allocate(LANES)
 
@@ -95,7 +97,7 @@ class Simulator(Machine):
     def inputs(self, count: int) -> Mapping[Name, Integers]:
         self.reserve(count)
         if count != self._count:
-            self._count = count
+            self._count, self._views = count, {}
             self._inputs = {
                 (name, register): values[:count]
                 for name, layer in self.layers.items()
@@ -104,11 +106,15 @@ class Simulator(Machine):
         return self._inputs
 
     def read(self, layer: str, register: str) -> Integers:
-        memory = self.layers[layer]
-        return memory.in_own_order(memory.registers[register][: self._count])
+        if (values := self._views.get((layer, register))) is None:
+            memory = self.layers[layer]
+            values = memory.in_own_order(memory.registers[register][: self._count])
+            if not memory.is_reordered:  # or it is a copy
+                self._views[layer, register] = values
+        return values
 
     def winners(self, connection: Connection) -> Winners:
-        return self.projections[self.network.connections.index(connection)].winners(self._count)
+        return self._by_connection[connection].winners(self._count)
 
     def run(self, count: int, phases: Sequence[Phase]) -> None:
         if (plan := self._plans.get(len(phases))) is None:
@@ -153,16 +159,14 @@ class Simulator(Machine):
             yield Snapshot(phase, tick, values)
 
     def take_spikes(self) -> Spikes:
-        priming, relaxation = Counter[Name](), {}
-        for name, layer in self.layers.items():
-            for port_name, port in layer.ports.items():
-                priming_tally, tally = port.get("priming_tally"), port.get("tally")[: self._most]
-                priming[name, port_name] = int(priming_tally.sum())
-                priming_tally[...] = 0
-                if port_name in layer.plan.sends.get("relax", ()):
-                    relaxation[name, port_name] = layer.in_own_order(tally).copy()
-                    tally[...] = 0
-        return Spikes(priming, relaxation)
+        totals, relaxation = self._priming_tallies.sum(axis=1).tolist(), {}
+        self._priming_tallies.fill(0)
+        for name, port in self._ports.items():
+            if name[1] in (layer := self.layers[name[0]]).plan.sends.get("relax", ()):
+                tally = port.get("tally")[: self._most]
+                relaxation[name] = layer.in_own_order(tally).copy()
+                tally.fill(0)
+        return Spikes(dict(zip(self._ports, totals, strict=True)), relaxation)
 
     def _allocate(self, rows: int) -> None:
         wiring, counters = self._wiring, list(self._counters())
@@ -172,13 +176,17 @@ class Simulator(Machine):
             n: LayerMemory(self.network.layer(n), wiring, self._modules[p.module], rows, faults)
             for n, p in wiring.layers.items()
         }
+        self._ports = {(n, k): p for n, each in self.layers.items() for k, p in each.ports.items()}
+        self._priming_tallies = aligned_zeros((len(self._ports), rows), np.int64)
+        for port, tally in zip(self._ports.values(), self._priming_tallies, strict=True):
+            port.set(priming_tally=tally)
         for new, old in zip(self._counters(), counters, strict=False):
             new[: len(old)] = old
         self._reordered = [layer for layer in self.layers.values() if layer.is_reordered]
         for projection in self.projections:
             projection.allocate(rows)
         self.ticks = TickSchedule(wiring, self.projections, self.layers, self._neurons)
-        self._packings = {}
+        self._packings, self._views = {}, {}
         if self._weights:
             self.load(self._weights)
         self._plans: dict[int, Step] = {}
@@ -187,6 +195,5 @@ class Simulator(Machine):
         self._rows = rows
 
     def _counters(self) -> Iterator[NDArray[Any]]:
-        for layer in self.layers.values():
-            for port in layer.ports.values():
-                yield from (port.get("priming_tally"), port.get("tally")[: self._most])
+        for port in self._ports.values():
+            yield from (port.get("priming_tally"), port.get("tally")[: self._most])
