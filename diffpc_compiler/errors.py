@@ -23,7 +23,7 @@ class Overflow(RunError):
     def __init__(self, layer: str, register: str) -> None:
         super().__init__(
             f"{register} of layer '{layer}' overflowed its format. Raise quantize.state, or lower "
-            "learn.lr or schedule.gamma if the values should not be this large"
+            "learn.lr or gamma if the values should not be this large"
         )
         self.layer, self.register = layer, register
 

@@ -50,7 +50,7 @@ class Model(Learner):
         parameters.assign(self.setup.parameters)
         setup = replace(self.setup, parameters=parameters, formats=engine.formats)
         twin = type(self)(setup, self.target, self.seed)
-        twin.engine.take_after(engine)
+        twin.engine.copy_state_from(engine)
         twin.classes, twin.columns = self.classes, self.columns
         twin.history = deepcopy(self.history)
         if old := self._optimizer:
@@ -127,7 +127,7 @@ class Model(Learner):
         try:
             train(batches, show, files, progress)
         except KeyboardInterrupt:
-            self.revision += 1  # it may have come between a step and the target's hearing of it
+            self.revision += 1  # it may have come between the optimiser's step and `Machine.load`
             raise
         return self.history[len(self.history) - epochs :]
 

@@ -113,7 +113,7 @@ def _definition(module: str, name: str) -> tuple[str, str]:
 
 @cache
 def _read(module: str) -> _Module:
-    """Numba and Lava call methods that no code of ours names, so those near them are all kept."""
+    """A parsed module. Targets and `native` keep every method, as Numba and Lava call some."""
     is_plain = module.startswith("diffpc_compiler.") and ".native." not in module
     return _Module(_file(module).read_text(encoding="utf-8"), prunes_methods=is_plain)
 

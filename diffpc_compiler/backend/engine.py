@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -77,7 +78,10 @@ class Engine(ABC):
 
     @abstractmethod
     def iterate(self, batch: Batch) -> None:
-        """Prime on the batch and, if it has targets, relax. What follows speaks of this run."""
+        """Prime on the batch and, if it has targets, relax.
+
+        `predicted`, `energies` and `sum_updates` then refer to this run.
+        """
 
     @abstractmethod
     def sum_updates(self, batch: Batch, gain: float, out: Gradients, products: Products) -> None:
@@ -118,10 +122,11 @@ class Engine(ABC):
             return  # errors then flow one way, so nothing can oscillate, and they may be large
         before, after = self.energies(batch)
         if not after <= DIVERGED * before:
+            owner, gamma = self._fastest()
             raise RunError(
-                f"{self.network.at('schedule')}relaxation diverged: it raised the energy from "
+                f"{self.network.at(owner)}relaxation diverged: it raised the energy from "
                 f"{before / len(batch):.3g} to {after / len(batch):.3g} a sample. Lower "
-                f"schedule.gamma from {self.network.settings.schedule.gamma:g}, or keep the "
+                f"{owner}.gamma from {gamma:g}, or keep the "
                 "weights smaller with a lower learn.lr or a higher learn.weight_decay"
             )
 
@@ -136,15 +141,21 @@ class Engine(ABC):
             if not self._lives:
                 raise RunError(
                     f"{self.network.at('learn')}training has silenced a whole layer, so every "
-                    "input now gives the same output. Lower learn.lr or schedule.gamma"
+                    f"input now gives the same output. Lower learn.lr or {self._fastest()[0]}.gamma"
                 )
+
+    def _fastest(self) -> tuple[str, float]:
+        """The greatest γ in use, and the layer or the statement that sets it."""
+        network = self.network
+        rates = {h.name if h.gamma else "schedule": network.gamma(h) for h in network.hidden}
+        return max(rates.items(), key=itemgetter(1), default=("schedule", 0.0))
 
     def take_traffic(self) -> Traffic:
         """What was sent since this was last called."""
         return Traffic.of(self.network)
 
-    def take_after(self, other: Engine) -> None:
-        """Copy what a flushed engine of the same kind has learnt that a `Setup` does not hold."""
+    def copy_state_from(self, other: Engine) -> None:
+        """Copy, from a flushed engine of the same kind, the state that a `Setup` does not hold."""
         self._lives = other._lives
 
     def flush(self) -> None:  # noqa: B027

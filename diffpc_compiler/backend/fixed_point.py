@@ -193,9 +193,9 @@ class FixedPointEngine(Engine):
             self.adopt(formats)
         self._quantize()
 
-    def take_after(self, other: Engine) -> None:
+    def copy_state_from(self, other: Engine) -> None:
         assert isinstance(other, FixedPointEngine)
-        super().take_after(other)
+        super().copy_state_from(other)
         self.headroom = dict(other.headroom)
 
     def close(self) -> None:
@@ -265,7 +265,7 @@ class FixedPointEngine(Engine):
             / (key.divisor if isinstance(key, Connection) else 1)
             for key, update in bindings.updates.items()
         }
-        """What 1 is worth in each sum of integer products."""
+        """The real value of one unit of each sum of integer products."""
         self._factors = None, {}
 
     def _quantize(self) -> None:

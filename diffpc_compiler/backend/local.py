@@ -54,10 +54,10 @@ class LocalEngine(FixedPointEngine):
         """A synapse cannot rescale itself, so formats stay as they were chosen."""
         self.flush()
 
-    def take_after(self, other: Engine) -> None:
+    def copy_state_from(self, other: Engine) -> None:
         """A stored integer may be too long for its float32 mirror."""
         assert isinstance(other, LocalEngine)
-        super().take_after(other)
+        super().copy_state_from(other)
         for name, stored in other._stored.items():
             self.keep(name, stored.copy())
 

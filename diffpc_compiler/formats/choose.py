@@ -208,5 +208,6 @@ def _too_wide(network: Network, layer: Layer, bits: int) -> CompileError:
     )
     return CompileError(
         f"{network.at('quantize') or network.at(layer.name)}layer '{layer.name}' needs {bits}-bit "
-        f"states to stay exact, but {limit} lower schedule.n or quantize.weights"
+        f"states to stay exact, but {limit} lower schedule.n or "
+        f"{f'{layer.name}.bits' if layer.bits else 'quantize.weights'}"
     )

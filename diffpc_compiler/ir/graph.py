@@ -162,6 +162,7 @@ class Graph:
         Read it freely, but change it only through `put` and `remove`.
         """
         self._units: dict[str, list[Unit]] | None = None
+        self._synapses: list[Synapse] | None = None
         self._cores: dict[str, Core] = {}
 
     def copy(self) -> Graph:
@@ -201,13 +202,17 @@ class Graph:
 
     def synapses(self) -> list[Synapse]:
         """Forward synapses, then transposed ones, each in the order of their connections."""
-        order = {connection: index for index, connection in enumerate(self.network.connections)}
-        synapses: list[Synapse] = [edge["synapse"] for *_, edge in self.topology.edges(data=True)]
-        return sorted(synapses, key=lambda s: (s.transposed, order.get(s.connection, -1)))
+        if self._synapses is None:
+            order = {c: index for index, c in enumerate(self.network.connections)}
+            found: list[Synapse] = [edge["synapse"] for *_, edge in self.topology.edges(data=True)]
+            self._synapses = sorted(
+                found, key=lambda s: (s.transposed, order.get(s.connection, -1))
+            )
+        return list(self._synapses)
 
     def put(self, *parts: Unit | Synapse) -> None:
         """Add each part, in place of the unit of that name or that connection's synapse."""
-        self._units, self._cores = None, {}
+        self._units, self._synapses, self._cores = None, None, {}
         for part in parts:
             if isinstance(part, Unit):
                 self.topology.add_node(part.name, unit=part)
@@ -216,7 +221,7 @@ class Graph:
 
     def remove(self, part: Unit | Synapse) -> None:
         """Remove a synapse, or a unit with its synapses."""
-        self._units, self._cores = None, {}
+        self._units, self._synapses, self._cores = None, None, {}
         if isinstance(part, Unit):
             self.topology.remove_node(part.name)
         else:

@@ -21,8 +21,9 @@ class Course:
 
     def rate(self, ahead: int = 0) -> float:
         """The learning rate of the next batch, or of one this far after it."""
-        done, settings = self.done + ahead, self.settings
-        progress = done / self.total
-        shares = {"cosine": (1 + math.cos(math.pi * progress)) / 2, "linear": 1 - progress}
-        warmth = min(1, (done + 1) / (settings.warmup * self.total + 1))
-        return warmth * (settings.lr * shares.get(settings.decay, 1.0))
+        done, total, settings = self.done + ahead, self.total, self.settings
+        if settings.decay == "cosine":
+            share = (1 + math.cos(math.pi * (done / total))) / 2
+        else:
+            share = 1 - done / total if settings.decay == "linear" else 1.0
+        return min(1, (done + 1) / (settings.warmup * total + 1)) * (settings.lr * share)

@@ -22,7 +22,7 @@ from diffpc_compiler.runtime import Batch
 from diffpc_compiler.runtime.scores import Score
 
 PATIENCE = 10
-"""After this many bad frames in a row, the fault is not the frames'."""
+"""A run stops after this many unusable frames in a row, as the network cannot suit the data."""
 SAMPLE = 256
 """The frames that are scored together, and about as many set the standardising."""
 

@@ -37,7 +37,7 @@ class Sent(NamedTuple):
 
 class Unbounded(RunError):
     def __init__(self) -> None:
-        super().__init__("the weights have grown without bound. Lower learn.lr or schedule.gamma")
+        super().__init__("the weights have grown without bound. Lower learn.lr or gamma")
 
 
 class SpikingStreamEngine(FixedPointEngine):
@@ -166,6 +166,8 @@ class FloatStreamEngine(FloatEngine):
         super().__init__(setup, rule)
         self._carry = "none" if rule == "backprop" else setup.network.settings.infer.carry
         self._carried: Arrays = {}
+        rates = map(self.network.gamma, self.network.hidden)
+        self._has_one_rate = set(rates) <= {self.network.settings.schedule.gamma}
 
     def forget(self) -> None:
         self._carried = {}
@@ -193,7 +195,7 @@ class FloatStreamEngine(FloatEngine):
         start, hidden = self._carried, self.network.hidden
         if self._carry == "states":
             start = {name: state - primed[name] for name, state in start.items()}
-        if network.is_fixed and self.rule != "backprop" and not any(h.gamma for h in hidden):
+        if network.is_fixed and self.rule != "backprop" and self._has_one_rate:
             errors = fixed_errors(network, primed, y, self.rule, start)
             states = {name: primed[name] + error for name, error in errors.items()}
         else:

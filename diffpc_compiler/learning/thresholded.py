@@ -75,7 +75,7 @@ class Outer(Struct):
 
 
 class TensorStep:
-    """One tensor's step, post · preᵀ. A step that is no outer product has the one `pre`, 1."""
+    """One tensor's step, post · preᵀ. Unless it is a matrix, `pre` is [1] and `post` the step."""
 
     def __init__(self, master: NDArray[Any], inputs: int) -> None:
         outputs = master.size // inputs
@@ -86,6 +86,7 @@ class TensorStep:
         self.changed = np.zeros(inputs, np.uint8)
         """For each input, whether the last step changed any of its integers."""
         self.probe = np.ones(inputs, np.int64)
+        """The vector by which `drive_into` multiplies the change in the integers."""
         self.fields = {
             "master": master,
             "outputs": outputs,
@@ -99,7 +100,7 @@ class TensorStep:
         }
 
     def drive_into(self, rows: NDArray[np.int64]) -> None:
-        """Have each step add Δintegers · `probe` to these. Give it before `round_into`.
+        """Have each step add Δintegers · `probe` to `rows`. Call it before `round_into`.
 
         Threads share a matrix, and each adds to a row of its own. `LANES` more columns must follow.
         """
@@ -107,7 +108,7 @@ class TensorStep:
 
 
 class ThresholdedSGD(Optimizer):
-    """It takes one sample at a time. `updates`, `changed` and `has_outgrown` tell of the last."""
+    """SGD on one sample. `updates`, `changed` and `has_outgrown` describe the last step."""
 
     def __init__(self, network: Network, parameters: Tensors, threshold: float) -> None:
         super().__init__(network.settings.learn)

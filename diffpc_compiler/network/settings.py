@@ -79,7 +79,7 @@ class Learn:
     clip: float | None = None
     """The largest norm of the whole gradient."""
     bits: int = 16
-    """For `local`, the bits that a synapse stores. Spikes see the top `quantize.weights`."""
+    """For `local`, the bits that a synapse stores. Spikes see only as many as a weight has."""
     warmup: float = 0.0
     """The share of a run over which the rate first rises from 0."""
 

@@ -93,7 +93,8 @@ def apply_verified(step: Pass, graph: Graph) -> Graph:
         if isinstance(error, TooWide) and step.name in LOWERING:
             raise CompileError(
                 f"{graph.network.at('schedule')}these settings need wider integers than there are "
-                f"({error}). Lower schedule.n or quantize.weights, or bring schedule.m, "
+                f"({error}). Lower schedule.n, quantize.weights or a layer's bits, or "
+                "bring schedule.m, "
                 "error_scale and learn.lr nearer to their defaults"
             ) from None
         raise InvalidGraph(f"the graph is invalid after {step.name}: {error}") from None

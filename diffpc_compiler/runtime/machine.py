@@ -132,7 +132,9 @@ class Machine(ABC):
 
 def check_sum(bound: int) -> int:
     if bound >= 2**63:
-        raise RunError("a sum may not fit 64 bits. Lower schedule.n or quantize.weights")
+        raise RunError(
+            "a sum may not fit 64 bits. Lower schedule.n, quantize.weights or a layer's bits"
+        )
     return bound
 
 

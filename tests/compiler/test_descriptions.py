@@ -180,3 +180,16 @@ def test_the_oracle_loads_neither_numba_nor_the_ir():
     )
     assert "diffpc_compiler.network" in (names := loaded.stdout.split())
     assert {"numba", "networkx", "diffpc_compiler.ir"}.isdisjoint(names)
+
+
+def test_the_hint_for_a_divergence_names_the_rate_at_fault():
+    text = "input x: 2\nlayer h = dense(x, 2), gamma=1\noutput y = dense(h, 1)"
+
+    def relax(**overrides):
+        model = dpc.compile(text, "float", set=overrides)
+        model.set_weights({"y.weight": [[2.0, 2.0]]})
+        return model.relax([[0.5, 0.5]], [[9.0]])
+
+    with pytest.raises(dpc.RunError, match=r":2: .* Lower h\.gamma from 1,"):
+        relax()
+    assert np.isfinite(relax(**{"h.gamma": 0.05}).states["h"]).all()

@@ -70,7 +70,7 @@ def import_(
     imported = import_onnx(file, x=x, input_range=input_range, classifier=classifier)
     model = api.compile(imported.model.network, "float", set=overrides or ())
     model.set_weights(imported.model.weights)
-    network, bits = model.network, model.network.settings.quantize.weights
+    network, bits = model.network, min(model.network.weight_bits().values())
     notes = ["its last softmax is left out"] * imported.softmax
     if imported.scale:
         notes.append(f"its logits are scaled by {imported.scale:.3g}, to suit targets of 0 and 1")
@@ -82,7 +82,11 @@ def import_(
         x = probes(network, x, CHECKED, seed=1)
         ours, theirs = (m.predict(x).reshape(len(x), -1).argmax(axis=1) for m in (spiking, model))
         same = (ours == theirs).mean()
-        remedy = ". Raise quantize.weights for more" if same < IMPORT_AGREEMENT else ""
+        remedy = (
+            ". Raise quantize.weights, or a layer's bits, for more"
+            if same < IMPORT_AGREEMENT
+            else ""
+        )
         notes.append(
             f"at {bits} bits it agrees with float on {same:.1%} of {len(x):,} samples{remedy}"
         )

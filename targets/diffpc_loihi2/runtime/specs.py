@@ -136,7 +136,7 @@ class Population:
         kind, subject = self.failures[number - 1]
         if kind == "overflow":
             return Overflow(self.layer, subject)
-        remedy = "Lower schedule.n or quantize.weights, or use `prime ternary`"
+        remedy = "Lower schedule.n, quantize.weights or a layer's bits, or use `prime ternary`"
         problems = {
             "accumulator": f"one tick's input to {subject} overflowed the accumulator. {remedy}",
             "wrap": f"its spikes on {subject} are too large for Lava's 32-bit sums. {remedy}",
