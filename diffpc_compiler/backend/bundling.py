@@ -9,9 +9,10 @@ import importlib.util
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 
 class _Module:
@@ -57,8 +58,8 @@ def bundle(files: Mapping[str, str]) -> dict[str, str]:
         if node in kept[path]:
             continue
         kept[path].add(node)
-        module, used = modules[path], _used(node)
-        named |= {part.attr for part in ast.walk(node) if isinstance(part, ast.Attribute)}
+        module, used = modules[path], _survey(node).names
+        named |= _survey(node).attributes
         waiting += [(path, each) for name in used for each in module.binding.get(name, ())]
         wanted = [module.imported[name] for name in used if name in module.imported]
         for home, name, *_ in (*wanted, *_imports(node)):
@@ -74,19 +75,18 @@ def bundle(files: Mapping[str, str]) -> dict[str, str]:
 
 def _text(path: str, module: _Module, kept: set[ast.stmt]) -> str:
     """The statements that are kept, each with the comments above it and the docstring below."""
-    used, lines = {name for node in kept for name in _used(node)}, list(module.lines)
+    used, lines = {name for node in kept for name in _survey(node).names}, list(module.lines)
     starts, is_kept = [0, *(node.end_lineno or 0 for node in module.body)], True
     for node, start, stop in zip(module.body, starts, starts[1:], strict=False):
         is_ours = isinstance(node, ast.ImportFrom) and any(_imports(node))
         is_kept = node in kept or is_ours or (is_kept and _is_docstring(node))
         if not is_kept:
             lines[start:stop] = [""] * (stop - start)
-        for part in ast.walk(node) if is_kept else ():
-            if isinstance(part, ast.ImportFrom) and (found := list(_imports(part))):
-                needed = [each for each in found if node in kept or each[2] in used]
-                first, last = part.lineno - 1, part.end_lineno or 0
-                text = textwrap.indent(_relative(path, needed), " " * part.col_offset)
-                lines[first:last] = [text, *[""] * (last - first - 1)]
+        for part in _survey(node).imports if is_kept else ():
+            needed = [each for each in _imports(part) if node in kept or each[2] in used]
+            first, last = part.lineno - 1, part.end_lineno or 0
+            text = textwrap.indent(_relative(path, needed), " " * part.col_offset)
+            lines[first:last] = [text, *[""] * (last - first - 1)]
     for method in (method for _, method in module.methods if method not in kept):
         first = min([method.lineno, *(d.lineno for d in method.decorator_list)]) - 2  # and a blank
         lines[first : method.end_lineno] = [""] * len(lines[first : method.end_lineno])
@@ -126,17 +126,17 @@ def _file(module: str) -> Path:
     return Path(spec.origin)
 
 
+@cache
 def _path(module: str) -> str:
     package, *inner = module.removeprefix("diffpc_").split(".")
     parts = ["simulator", "runtime", package, *(part for part in inner if part != "runtime")]
     return "/".join(parts) + ("/__init__.py" if _file(module).stem == "__init__" else ".py")
 
 
-def _imports(node: ast.stmt) -> Iterator[tuple[str, str, str]]:
+def _imports(node: ast.stmt) -> list[tuple[str, str, str]]:
     """The module, name and alias of all that a statement imports of ours, at any depth."""
-    for part in ast.walk(node):
-        if isinstance(part, ast.ImportFrom) and (part.module or "").startswith("diffpc_"):
-            yield from ((part.module or "", a.name, a.asname or a.name) for a in part.names)
+    found = _survey(node).imports
+    return [(each.module or "", a.name, a.asname or a.name) for each in found for a in each.names]
 
 
 def _bound(node: ast.stmt) -> list[str]:
@@ -146,12 +146,29 @@ def _bound(node: ast.stmt) -> list[str]:
         case ast.Import(aliases) | ast.ImportFrom(_, aliases) if aliases[0].name != "annotations":
             return [(alias.asname or alias.name).partition(".")[0] for alias in aliases]
         case ast.Assign([target]) | ast.AnnAssign(target) if not isinstance(target, ast.Attribute):
-            return sorted(_used(target))
+            return sorted(_survey(target).names)
     return []
 
 
-def _used(node: ast.AST) -> set[str]:
-    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+class _Survey(NamedTuple):
+    names: set[str]
+    attributes: set[str]
+    imports: list[ast.ImportFrom]
+    """Those from modules of ours."""
+
+
+@lru_cache(maxsize=4096)
+def _survey(node: ast.AST) -> _Survey:
+    """What a statement mentions. Walking the trees is most of the time that emitting takes."""
+    survey = _Survey(set(), set(), [])
+    for part in ast.walk(node):
+        if isinstance(part, ast.Name):
+            survey.names.add(part.id)
+        elif isinstance(part, ast.Attribute):
+            survey.attributes.add(part.attr)
+        elif isinstance(part, ast.ImportFrom) and (part.module or "").startswith("diffpc_"):
+            survey.imports.append(part)
+    return survey
 
 
 def _is_docstring(node: ast.stmt) -> bool:
