@@ -1,7 +1,7 @@
 """Verifying one network with its own weights and data, as `diffpc verify` does."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,12 +11,22 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointTarget, ReferenceTarget, Setup
 from diffpc_compiler.equivalence import differences
-from diffpc_compiler.equivalence.distance import Comparison, compare_with_float
+from diffpc_compiler.equivalence.distance import Comparison, compare_with_float, oracle_of
+from diffpc_compiler.equivalence.float_pc import Arrays
 from diffpc_compiler.equivalence.invariants import broken_invariants
 from diffpc_compiler.equivalence.recording import Recording, record, twin
 from diffpc_compiler.errors import DiffPCError
 from diffpc_compiler.ir import PHASES
+from diffpc_compiler.ir.bindings import ByLayer
+from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.runtime import Batch
+
+LEAST_COSINE = 0.8
+"""Between a weight's update and float PC's. docs/testing.md has the measurements."""
+JUDGED_SAMPLES = 16
+"""Fewer samples are noisy. Over many more, a trained model's updates cancel."""
+FITTED = 2
+"""Samples are fitted if the output's RMS error is under this many of its finest thresholds."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,12 @@ class LayerDistance:
     """|e_T − ε|"""
     error_size: float
     """|ε|"""
+    is_bound_vacuous: bool
+    """The bound exceeds |x| itself, so it would let a state of 0 pass."""
+    backprop_cosine: float | None
+    """Between its weights' update and backprop's. None if that is all 0, or it has no weights."""
+    activity_spikes: float
+    """The whole layer's, for one sample, during relaxation."""
 
 
 @dataclass(frozen=True)
@@ -54,42 +70,146 @@ class Verification:
     departures: list[str]
     """Where the run passes the derived bound, or breaks an invariant."""
     targets: dict[str, Agreement]
+    bad_updates: dict[str, str]
+    """Each weight whose update does not follow float PC's, and why."""
 
     @property
     def passed(self) -> bool:
-        return not self.departures and all(t.verdict != "differs" for t in self.targets.values())
+        differs = any(t.verdict == "differs" for t in self.targets.values())
+        return not (self.departures or self.bad_updates or differs)
 
 
 def verify_network(
     setup: Setup, batch: Batch, targets: Iterable[FixedPointTarget] = ()
 ) -> Verification:
     """A target that refuses the network, or cannot start, is skipped with its reason."""
+    run, comparison = _measure(setup, batch)
+    backprop = _backprop_updates(run, comparison)
+    return Verification(
+        len(batch),
+        [_distance(run, comparison, backprop, n) for n, d in setup.network.depths.items() if d],
+        {name: _cosine(gap.fixed, gap.oracle) for name, gap in comparison.updates.items()},
+        [*comparison.excesses, *broken_invariants(run)],
+        {target.name: _agreement(run, target) for target in targets},
+        _confirmed(setup, run, comparison),
+    )
+
+
+def bad_updates(setup: Setup, batch: Batch) -> dict[str, str]:
+    """`Verification.bad_updates`, without the other checks."""
+    return _confirmed(setup, *_measure(setup, batch))
+
+
+def _measure(setup: Setup, batch: Batch) -> tuple[Recording, Comparison]:
     engine = ReferenceTarget().engine(setup)
     engine.run(batch, PHASES)  # which widens what overflows, and raises any other fault
     engine.take_traffic()
     run = record(engine, batch, trace="cycles")
-    comparison = compare_with_float(run)
-    return Verification(
-        len(batch),
-        [_distance(comparison, name, d) for name, d in setup.network.depths.items() if d],
-        {name: _cosine(gap.fixed, gap.oracle) for name, gap in comparison.updates.items()},
-        [*comparison.excesses, *broken_invariants(run)],
-        {target.name: _agreement(run, target) for target in targets},
+    return run, compare_with_float(run)
+
+
+def _confirmed(setup: Setup, run: Recording, comparison: Comparison) -> dict[str, str]:
+    """Low cosines that are the network's fault, and not that of the samples.
+
+    Fitted samples leave errors too small to send, however sound the network. So it is judged on
+    wrong targets for them, which it must still be able to learn from.
+    """
+    if not _low_cosines(run, comparison):
+        return {}
+    x, y, rows = run.batch.x, run.batch.y, run.batch.rows
+    assert y is not None
+    if len(rows) != JUDGED_SAMPLES:
+        others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(x)), rows))
+        rows = np.concatenate([rows, others])[:JUDGED_SAMPLES]
+        run, comparison = _measure(setup, Batch(x, y, rows))
+    output, schedule = setup.network.output, setup.network.settings.schedule
+    scale = 2.0 ** -run.graph.formats.layers[output.name].error_scale
+    finest = scale * min(schedule.thresholds(schedule.cycles))
+    if _rms(comparison.errors[output.name].oracle) < FITTED * finest:
+        wrong = (y[rows] + 1) % output.size if y.ndim == 1 else np.roll(y[rows], 1, axis=0)
+        run, comparison = _measure(setup, Batch.of(x[rows], wrong))
+    return _low_cosines(run, comparison)
+
+
+def _low_cosines(run: Recording, comparison: Comparison) -> dict[str, str]:
+    """Biases are left out: they share their weights' errors, whose plain sum can cancel."""
+    network, found = run.graph.network, {}
+    for layer in network.predicted:
+        for name in _weights(network, layer.name):
+            gap = comparison.updates[name]
+            cosine = _cosine(gap.fixed, gap.oracle)
+            if cosine is None or cosine >= LEAST_COSINE:
+                continue
+            what = (
+                f"has a cosine of {cosine:.2f} with float PC's, below {LEAST_COSINE}"
+                if gap.fixed.any()
+                else "is 0, and float PC's is not"
+            )
+            found[name] = f"its update {what}: {_cause(run, comparison, layer)}"
+    return found
+
+
+def _cause(run: Recording, comparison: Comparison, layer: Layer) -> str:
+    """An update is error times activity, so one of the two is wrong."""
+    network, ports = run.graph.network, run.graph.bindings.error_ports
+    oracle = oracle_of(run)
+    for c in network.into(layer.name):
+        size = _rms(oracle.activity(c, comparison.primed))
+        step = 2.0 ** -run.graph.formats.layers[c.source].activity_grid
+        if network.layer(c.source).role == "hidden" and 0 < size < step:
+            return (
+                f"the activity of '{c.source}', about {size:.2g}, is finer than "
+                f"the thresholds' step, {step:.2g}"
+            )
+    above = [c.target for c in network.out_of(layer.name)]
+    if above and not any(_spikes(run, ports, name) for name in above):
+        return f"layer '{layer.name}' heard no error spike from '{above[0]}'"
+    error = comparison.errors[layer.name]
+    return (
+        f"the errors of layer '{layer.name}', about {_rms(error.oracle):.2g}, "
+        f"are off by {_rms(error.distance):.2g}"
     )
 
 
-def _distance(comparison: Comparison, name: str, depth: int) -> LayerDistance:
+def _backprop_updates(run: Recording, comparison: Comparison) -> Arrays:
+    oracle, y = oracle_of(run), run.batch.targets(run.graph.network.output_size)
+    gradients = oracle.gradients(*oracle.relax(comparison.primed, y, "backprop"))
+    return {name: -gradient for name, gradient in gradients.items()}
+
+
+def _distance(run: Recording, comparison: Comparison, backprop: Arrays, name: str) -> LayerDistance:
+    network = run.graph.network
+
+    def flat(updates: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate([[], *(updates[w].ravel() for w in _weights(network, name))])
+
     state, error = comparison.states[name], comparison.errors[name]
     bound = float(state.bound.mean())
     return LayerDistance(
         name,
-        depth,
+        network.depths[name],
         float(state.distance.mean()),
         bound if math.isfinite(bound) else None,
         float(np.abs(state.oracle - comparison.primed[name]).mean()),
         float(error.distance.mean()),
         float(np.abs(error.oracle).mean()),
+        not bound <= np.abs(state.oracle).mean(),  # the bound may be NaN
+        _cosine(flat(run.updates), flat(backprop)),
+        _spikes(run, run.graph.bindings.activity_ports, name) / len(run.batch),
     )
+
+
+def _weights(network: Network, layer: str) -> list[str]:
+    return list(dict.fromkeys(c.weight for c in network.into(layer) if c.weight))
+
+
+def _spikes(run: Recording, ports: ByLayer, layer: str) -> int:
+    """A pass may have removed the port."""
+    return int(np.sum(run.spikes.get((layer, ports.get(layer, "")), 0)))
+
+
+def _rms(values: NDArray[Any]) -> float:
+    return math.sqrt(np.square(values).mean())
 
 
 def _cosine(fixed: NDArray[Any], oracle: NDArray[Any]) -> float | None:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
 from diffpc_compiler.cli import options
-from diffpc_compiler.errors import CompileError, DataError
+from diffpc_compiler.errors import CompileError, DataError, DiffPCError
 
 if TYPE_CHECKING:
-    from diffpc_compiler.backend import FixedPointTarget
+    from diffpc_compiler.backend import FixedPointTarget, Setup
     from diffpc_compiler.equivalence.verification import Verification
     from diffpc_compiler.model import Model
+    from diffpc_compiler.network import Network
 
-MOST_DEPARTURES = 5
+MOST_FAILURES = 5
 VERDICTS = {
     "agrees": "{name} agrees with reference, bit for bit",
     "differs": "FAILED: {name} differs from reference: {detail}",
@@ -44,27 +46,61 @@ def verify(
     import numpy as np
 
     from diffpc_compiler import api
-    from diffpc_compiler.backend import FixedPointEngine
-    from diffpc_compiler.equivalence.verification import verify_network
+    from diffpc_compiler.equivalence.verification import JUDGED_SAMPLES, bad_updates, verify_network
     from diffpc_compiler.runtime import Batch
-    from diffpc_compiler.runtime.preparation import standardizing
 
-    shared: dict[str, Any] = {"set": overrides or (), "passes": passes}
-    model = api.compile_or_load(file, "reference", seed=seed, weights=weights, **shared)
+    def load(*changes: str) -> Model:
+        shared: dict[str, Any] = {"set": [*(overrides or ()), *changes], "passes": passes}
+        return api.compile_or_load(file, "reference", seed=seed, weights=weights, **shared)
+
+    def cures(changes: list[str]) -> bool:
+        return not bad_updates(_setup(load(*changes), x), batch)
+
+    model, random = load(), np.random.default_rng(seed)
     named = [name for names in target or () for name in names.split(",")]
     targets = list(_targets(named))
-    assert isinstance(model.engine, FixedPointEngine)
-    setup, random = model.engine.setup, np.random.default_rng(seed)
-    x, y = _read(model, data, label) if data else _random(model, samples, random)
-    if model.network.settings.standardize and not setup.preparation.standardized:
-        preparation = standardizing(model.network, x, np.arange(len(x)))
-        setup = replace(setup, preparation=preparation, formats=None)
-    result = verify_network(setup, Batch(x, y, random.permutation(len(x))[:samples]), targets)
+    count = max(samples, JUDGED_SAMPLES)
+    x, y = _read(model, data, label) if data else _random(model, count, random)
+    batch = Batch(x, y, random.permutation(len(x))[:samples])
+    result = verify_network(_setup(model, x), batch, targets)
+    remedy = _remedy(model.network, cures) if result.bad_updates else None
     is_skipped = any(agreement.verdict == "skipped" for agreement in result.targets.values())
     passed = result.passed and not (named and is_skipped)
-    print(json.dumps({"passed": passed} | asdict(result)) if as_json else _describe(result))
+    report = {"passed": passed} | asdict(result) | {"remedy": remedy}
+    print(json.dumps(report) if as_json else _describe(result, remedy))
     if not passed:
         raise Exit(1)
+
+
+def _setup(model: Model, x: Any) -> Setup:
+    import numpy as np
+
+    from diffpc_compiler.backend import FixedPointEngine
+    from diffpc_compiler.runtime.preparation import standardizing
+
+    assert isinstance(model.engine, FixedPointEngine)
+    setup = model.engine.setup
+    if not model.network.settings.standardize or setup.preparation.standardized:
+        return setup
+    preparation = standardizing(model.network, x, np.arange(len(x)))
+    return replace(setup, preparation=preparation, formats=None)
+
+
+def _remedy(network: Network, cures: Callable[[list[str]], bool]) -> list[str] | None:
+    """The first overrides under which every update passes. Each is run, so none is a guess."""
+    schedule = network.settings.schedule
+    scales = {"schedule": schedule.error_scale} | {e.name: e.error_scale for e in network.predicted}
+    automatic = [f"{name}.error_scale=auto" for name, scale in scales.items() if scale]
+    automatic += ["quantize.state=auto"] if network.settings.quantize.state else []
+    halving = ["schedule.kind=cyclic_decay"] if schedule.kind == "constant_decay" else []
+    finer, finest = ([*halving, f"schedule.n={schedule.n + more}"] for more in (3, 8))
+    fixed = ["infer.predictions=fixed", "schedule.gamma=0.5"]
+    trials = [automatic, finer, finest, fixed, [*automatic, *fixed, *finest]]
+    for changes in filter(None, trials):
+        with suppress(DiffPCError):  # the network may not compile with them
+            if cures(changes):
+                return changes
+    return None
 
 
 def _targets(named: list[str]) -> Iterator[FixedPointTarget]:
@@ -98,28 +134,56 @@ def _random(model: Model, count: int, random: Any) -> tuple[Any, Any]:
     return x, y
 
 
-def _describe(result: Verification) -> str:
+def _describe(result: Verification, remedy: list[str] | None) -> str:
     def number(value: float | None, spec: str = ".2e") -> str:
         return "-" if value is None else format(value, spec)
 
     rows = [["layer", "depth", "|x_T − x|", "its bound", "PC moved x", "|e_T − ε|", "|ε|"]]
+    beside = [["layer", "cosine with backprop", "activity spikes a sample"]]
     for layer in result.layers:
-        name, depth, *means = asdict(layer).values()
+        name, depth, *means, _, cosine, spikes = asdict(layer).values()
         rows.append([name, str(depth), *map(number, means)])
+        beside.append([name, number(cosine, ".4f"), number(spikes, ",.2f")])
     cosines = [[name, number(cosine, ".4f")] for name, cosine in result.cosines.items()]
-    lines = [
-        f"distance from lagged float PC, as means over {result.samples} samples",
-        *_table(rows),
-    ]
-    lines += ["", "cosine of each weight update with float PC's", *_table(cosines), ""]
-    lines += [f"FAILED: {text}" for text in result.departures[:MOST_DEPARTURES]] or [
-        "every value is within its derived bound, and the rule's invariants hold"
-    ]
-    if any(layer.state_bound is None or layer.state_bound > 1 for layer in result.layers):
-        lines.append("the bound is a worst case, and says little here: go by distances and cosines")
+    lines = [f"distance from lagged float PC, as means over {result.samples} samples"]
+    lines += [*_table(rows), "", "cosine of each weight update with float PC's", *_table(cosines)]
+    lines += ["", "how much of it is backprop, and how much prediction", *_table(beside), ""]
+    lines += [*_judge_bound(result), *_judge_updates(result, remedy)]
     for name, agreement in result.targets.items():
         lines.append(VERDICTS[agreement.verdict].format(name=name, detail=agreement.detail))
     return "\n".join(lines)
+
+
+def _judge_bound(result: Verification) -> Iterator[str]:
+    if result.departures:
+        yield from (f"FAILED: {text}" for text in result.departures[:MOST_FAILURES])
+    elif vacuous := sum(layer.is_bound_vacuous for layer in result.layers):
+        yield (
+            f"the derived bound proves nothing: it exceeds the states in {vacuous} of "
+            f"{len(result.layers)} layers. The rule's invariants hold"
+        )
+    else:
+        yield "every value is within its derived bound, and the rule's invariants hold"
+
+
+def _judge_updates(result: Verification, remedy: list[str] | None) -> Iterator[str]:
+    from diffpc_compiler.equivalence.verification import JUDGED_SAMPLES, LEAST_COSINE
+
+    failures = [f"FAILED: {name}: {why}" for name, why in result.bad_updates.items()]
+    yield from failures[:MOST_FAILURES]
+    if len(failures) > MOST_FAILURES:
+        yield f"and {len(failures) - MOST_FAILURES} more weights, which --json lists"
+    if remedy:
+        yield "every update passes with" + "".join(f" --set {change}" for change in remedy)
+    elif failures:
+        yield "finer thresholds, automatic formats and fixed predictions were tried, and also fail"
+    elif any(cosine is not None and cosine < LEAST_COSINE for cosine in result.cosines.values()):
+        yield (
+            f"the low cosines are noise: on {JUDGED_SAMPLES} samples with something to learn, "
+            "every weight's update follows float PC's"
+        )
+    else:
+        yield "every weight's update follows float PC's"
 
 
 def _table(rows: list[list[str]]) -> Iterator[str]:

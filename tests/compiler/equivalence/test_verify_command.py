@@ -3,6 +3,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import diffpc_compiler as dpc
@@ -17,6 +18,19 @@ output label = dense(b, 10)
 schedule cyclic(cycles=6, gamma=0.2)
 prepare standardize
 """
+SHALLOW = """
+input  image: 64
+layer  a = relu(dense(image, 32))
+output label = dense(a, 10)
+"""
+DEEP = "\n".join(
+    [
+        "input h0: 64",
+        *(f"layer h{i + 1} = relu(dense(h{i}, 16))" for i in range(20)),
+        "output label = dense(h20, 10)",
+        "schedule cyclic(cycles=42, gamma=0.05)",
+    ]
+)
 PLUGINS = """
 from diffpc_compiler import CompileError
 from diffpc_compiler.backend.reference import Interpreter, ReferenceTarget
@@ -94,3 +108,82 @@ def test_a_named_target_must_run(verify: Verify) -> None:
     assert code == 1
     assert "fussy was not compared: it is too large" in text
     assert "not a fixed-point target" in str(verify(target="float")[0])
+
+
+def follow_the_hint(verify: Verify, *arguments: str, cause: str) -> str:
+    code, text = verify(*arguments)
+    assert code == 1
+    assert cause in text
+    hint = text.split("every update passes with ")[1].splitlines()[0]
+    assert verify(*arguments, *hint.split())[0] == 0
+    return hint
+
+
+def test_a_layer_that_hears_no_error_fails_it(verify: Verify) -> None:
+    Path("net.dpc").write_text(DEEP)
+    cause = "h1.weight: its update is 0, and float PC's is not: layer 'h1' heard no error spike"
+    assert "predictions=fixed" in follow_the_hint(verify, "--data", "digits", cause=cause)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        ("--set label.error_scale=64", "--set label.error_scale=auto"),
+        ("--set schedule.error_scale=64 --samples 1", "--set schedule.error_scale=auto"),
+        ("--set schedule.m=4", "--set schedule.n=8"),
+        (
+            "--set schedule=constant_decay(c=1.9,a=1)",
+            "--set schedule.kind=cyclic_decay --set schedule.n=8",
+        ),
+    ],
+)
+def test_coarse_thresholds_fail_it(verify: Verify, arguments: str, hint: str) -> None:
+    Path("net.dpc").write_text(SHALLOW.replace(": 64", ": 64 in [0, 2]"))
+    assert follow_the_hint(verify, *arguments.split(), cause="FAILED: ") == hint
+
+
+def test_activity_finer_than_the_thresholds_fails_it(verify: Verify) -> None:
+    Path("net.dpc").write_text(SHALLOW)
+    random = np.random.default_rng(0)
+    np.savez("faint.npz", x=random.uniform(0, 0.01, (40, 64)), y=np.arange(40) % 10)
+    follow_the_hint(verify, "--data", "faint.npz", cause="the activity of 'a', about")
+
+
+def test_it_gives_no_hint_that_does_not_work(verify: Verify) -> None:
+    code, text = verify("--passes", "+mine.py:Flip")
+    assert code == 1
+    assert "b.weight: its update has a cosine of -" in text
+    assert "were tried, and also fail" in text
+
+
+@pytest.mark.parametrize("samples", ["1", "16", "40"])
+def test_fitted_samples_do_not_fail_it(verify: Verify, samples: str) -> None:
+    Path("net.dpc").write_text(SHALLOW)
+    x = np.random.default_rng(0).uniform(0, 1, (50, 64)).astype(np.float32)
+    np.savez("fitted.npz", x=x, y=dpc.compile("net.dpc", "reference").predict(x) + 0.005)
+    code, text = verify("--data", "fitted.npz", "--samples", samples)
+    assert code == 0
+    assert "a.weight      0.0000" in text
+    assert "the low cosines are noise" in text
+
+
+def test_a_vacuous_bound_is_not_a_success(verify: Verify) -> None:
+    Path("net.dpc").write_text(SHALLOW)
+    assert "within its derived bound" in verify()[1]
+    Path("net.dpc").write_text(DEEP)
+    code, text = verify("--set", "schedule=cyclic(n=10)")
+    assert code == 0
+    assert "the derived bound proves nothing" in text
+    assert "within its derived bound" not in text
+
+
+def test_it_tells_prediction_from_backprop(verify: Verify) -> None:
+    def layers(*settings: str) -> list[dict[str, float]]:
+        overrides = (f"--set={setting}" for setting in ("schedule.n=10", *settings))
+        return list(json.loads(verify("--json", *overrides)[1])["layers"])
+
+    fixed = layers("infer.predictions=fixed", "schedule.gamma=1")
+    assert all(row["backprop_cosine"] > 0.999 and not row["activity_spikes"] for row in fixed)
+    live = layers()
+    assert 0.5 < min(row["backprop_cosine"] for row in live) < 0.99
+    assert [row["activity_spikes"] > 0 for row in live] == [True, True, False]
