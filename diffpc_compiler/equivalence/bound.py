@@ -54,7 +54,7 @@ class Bound:
                 continue
             gamma = self._network.gamma(layer)
             rounded = max(1, round(gamma * 2**GAMMA_FRACTION)) / 2**GAMMA_FRACTION
-            fresh = rounded * gates[name] * self._feedback(layer) + half
+            fresh = rounded * self._pull(layer, gates[name]) + half
             fresh += abs(rounded - gamma) * np.abs(cycle.steps[name])
             self.errors[name] = (1 - rounded) * (self.states[name] + drive) + fresh
             self.states[name] = (1 - rounded) * self.states[name] + rounded * drive + fresh
@@ -129,14 +129,13 @@ class Bound:
 
     def _activity(self, layer: Layer, x: NDArray[Any]) -> NDArray[Any]:
         """Bounds |φ(x_T) − φ(x)|, for the φ that the layer computes."""
-        phi, reach = self._oracle.phi, self.states[layer.name]
-        centre = phi(layer, x)
-        bound = np.maximum(phi(layer, x + reach) - centre, centre - phi(layer, x - reach))
-        half = self._step(layer) / 2
-        if layer.activation.constants:
-            bound += half * self._oracle.gains.get(layer.name, 1)
+        activation, reach, half = layer.activation, self.states[layer.name], self._step(layer) / 2
+        bound = activation.spread(x, reach)
+        if activation.constants or activation.slope_tolerance:  # so its IR form rounds
+            bound = bound + activation.tolerance(np.abs(x) + reach) + half
         if layer.name in self._oracle.gains:
-            bound += (np.abs(centre) + bound) * _gain_error(layer) + half
+            bound = bound * self._oracle.gains[layer.name]
+            bound += (np.abs(self._oracle.phi(layer, x)) + bound) * _gain_error(layer) + half
         return np.asarray(bound)
 
     def _drive(self, layer: Layer, *, is_choosing: bool = False) -> NDArray[Any]:
@@ -152,6 +151,16 @@ class Bound:
             winners = c.choose(sent) if is_choosing else self._oracle.winners[c]
             total[:, c.neurons] += c.forward(c.part(self._sizes), sent, winners) / c.divisor
         return total
+
+    def _pull(self, layer: Layer, gates: NDArray[Any]) -> NDArray[Any]:
+        """Bounds the error of φ′ · e_B, where the oracle's φ′ is `gates`."""
+        feedback = self._feedback(layer)
+        bound: NDArray[Any] = np.abs(gates * 1.0) * feedback
+        if tolerance := layer.activation.slope_tolerance:
+            whole = {layer.name: np.ones_like(gates)}
+            heard = self._oracle.feedback(layer, self._last.states, self._last.errors, whole)
+            bound += tolerance * (np.abs(heard) + feedback) + self._step(layer) / 2
+        return bound
 
     def _feedback(self, layer: Layer) -> NDArray[Any]:
         """Bounds the error of e_B, once it is rounded to the state's format and dropped out."""

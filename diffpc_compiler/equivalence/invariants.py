@@ -17,7 +17,8 @@ from diffpc_compiler.formats import GAIN_FRACTION
 from diffpc_compiler.formats.arithmetic import scale
 from diffpc_compiler.ir import evaluate
 from diffpc_compiler.network import Connection, Layer
-from diffpc_compiler.passes.rule import Terms, e_A, e_B, e_T, x_A, x_F, x_T
+from diffpc_compiler.passes.rule import e_A, e_B, e_T, x_A, x_F, x_T
+from diffpc_compiler.passes.terms import Terms
 from diffpc_compiler.runtime import Integers, Snapshot, bias_register
 
 
@@ -124,8 +125,11 @@ def _aligned(run: Recording, c: Connection, product: Integers, shift: int) -> In
 
 
 def _phi(run: Recording, layer: Layer, now: Snapshot) -> Integers:
-    scope = {x_T.name: now.values[layer.name, x_T.name], **run.graph.core(layer.name).constants}
-    return np.asarray(evaluate(layer.activation.ir_value(x_T, Terms()), scope))
+    scope = {
+        x_T.name: now.values[layer.name, x_T.name],
+        **run.graph.core(layer.name).uniforms("relax", 0),
+    }
+    return np.asarray(evaluate(layer.activation.ir_value(x_T, Terms(layer.activation)), scope))
 
 
 def _dropped(run: Recording, layer: Layer, values: Integers | int) -> Integers:

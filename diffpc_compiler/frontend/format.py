@@ -55,7 +55,7 @@ def _declaration(network: Network, layer: Layer, defaults: bool) -> Declaration:
     if layer.activation == RELU6:
         value = _call("relu6", value)
     elif layer.activation != Layer.activation:
-        value = _call(layer.activation.name, value, **vars(layer.activation))
+        value = _call(layer.activation.name, value, **layer.activation.options)
     if layer.dropout:
         value = _call("dropout", value, literal(layer.dropout))
     options = {name: own for name in LAYER_OPTIONS if (own := getattr(layer, name)) is not None}

@@ -10,7 +10,7 @@ from diffpc_compiler.frontend.limits import MAX_NEURONS
 from diffpc_compiler.frontend.signals import Signal, Site
 from diffpc_compiler.frontend.signatures import Signature
 from diffpc_compiler.frontend.values import Flag, Maybe, Operand, PerAxis, Real, Type, Whole
-from diffpc_compiler.network import Activation, Clip, ReLU
+from diffpc_compiler.network import GELU, Activation, Clip, HardTanh, LeakyReLU, ReLU, Sigmoid, Tanh
 
 RELU6 = Clip(6.0)
 DROPOUT_RATE = Real(0, 0.9)
@@ -71,6 +71,10 @@ def _activation(
     return replace(term, activation=make(**values))
 
 
+def _leaky(slope: float) -> Activation:
+    return LeakyReLU(slope)
+
+
 def _dropout(site: Site, value: Signal, *, p: float) -> Signal:
     return replace(value, dropout=p)
 
@@ -95,6 +99,9 @@ _POOL: dict[str, Type] = {
 }
 _CLIP: dict[str, Type] = {**_TERM, "max": Real(0, 65_536, open_low=True)}
 
+_HARD: dict[str, Type] = {**_TERM, "min": Real(-65_536, 0), "max": _CLIP["max"]}
+_LEAKY: dict[str, Type] = {**_TERM, "slope": Real(0, 1)}
+
 _TABLE = (
     _function("dense", Role.WEIGHTED, signals.dense, _DENSE, bias=True),
     _function("conv", Role.WEIGHTED, sliding.conv, _CONV, stride=1, padding=0, groups=1, bias=True),
@@ -105,6 +112,14 @@ _TABLE = (
     _function("relu", Role.ACTIVATION, partial(_activation, ReLU), _TERM),
     _function("relu6", Role.ACTIVATION, partial(_activation, lambda: RELU6), _TERM),
     _function("clip", Role.ACTIVATION, partial(_activation, Clip), _CLIP, max=1.0),
+    _function(
+        "hardtanh", Role.ACTIVATION, partial(_activation, HardTanh), _HARD, min=-1.0, max=1.0
+    ),
+    _function("leaky_relu", Role.ACTIVATION, partial(_activation, _leaky), _LEAKY, slope=0.01),
+    *(
+        _function(k.name, Role.ACTIVATION, partial(_activation, k), _TERM)
+        for k in (Tanh, Sigmoid, GELU)
+    ),
     _function("dropout", Role.DROPOUT, _dropout, _TERM | {"p": DROPOUT_RATE}),
 )
 

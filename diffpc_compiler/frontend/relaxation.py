@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from diffpc_compiler.frontend.statements import DEFAULTS, Values
 from diffpc_compiler.network import Network
 
-OPEN = {"schedule": ("cycles", "gamma"), "infer": ("predictions",)}
+OPEN = {"schedule": ("n", "cycles", "gamma"), "infer": ("predictions",)}
 """The settings that are None until `complete` fills them in."""
 MOST_LIVE_LAYERS = 4
 FIXED_GAMMA = 0.5
@@ -32,7 +32,9 @@ def complete(network: Network, values: Mapping[str, Values]) -> dict[str, Values
     )
     gamma = FIXED_GAMMA if predictions == "fixed" else DEFAULTS["schedule"]["gamma"]
     cycles = max(DEFAULTS["schedule"]["cycles"], 3 * hidden)
-    chosen = {"gamma": schedule["gamma"] or gamma, "cycles": schedule["cycles"] or cycles}
+    n = DEFAULTS["schedule"]["n"] + max(layer.activation.extra_ticks for layer in network.layers)
+    implied = {"n": n, "cycles": cycles, "gamma": gamma}
+    chosen = {name: schedule[name] or value for name, value in implied.items()}
     infer = values["infer"] | {"predictions": predictions}
     return {**values, "schedule": schedule | chosen, "infer": infer}
 

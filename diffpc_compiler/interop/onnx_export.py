@@ -12,15 +12,21 @@ from diffpc_compiler.errors import CompileError
 from diffpc_compiler.interop import check_new, refusal
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import (
+    GELU,
+    Activation,
     Clip,
     Connection,
     Conv,
     Dense,
+    HardTanh,
     Identity,
     Layer,
+    LeakyReLU,
     Linear,
     Network,
     ReLU,
+    Sigmoid,
+    Tanh,
     Window,
 )
 from diffpc_compiler.runtime.preparation import Preparation
@@ -90,14 +96,23 @@ class _Builder:
             x = self._joined("Concat", list(parts.values()), axis=1)
         else:  # a sum of concats that are cut at different places
             x = self._joined("Sum", [self._placed(x, layer, *span) for span, x in parts.items()])
-        match layer.activation:
-            case Clip():
-                x = self._clip(x, *layer.activation.bounds)
-            case ReLU():
-                x = self._node("Relu", x)
-            case other if not isinstance(other, Linear):
-                raise self._no_form(other.name)
-        self.seen[layer.name] = x
+        self.seen[layer.name] = self._activation(x, layer.activation)
+
+    def _activation(self, x: str, activation: Activation) -> str:
+        match activation:
+            case Linear():
+                return x
+            case Clip() | HardTanh():
+                return self._clip(x, *activation.bounds)
+            case ReLU() | Tanh() | Sigmoid():
+                return self._node(activation.name.capitalize(), x)
+            case LeakyReLU(leak):
+                return self._node("LeakyRelu", x, alpha=float(leak))
+            case GELU():
+                root, one, half = (self._constant("term", np.float32(v)) for v in (2**0.5, 1, 0.5))
+                gate = self._node("Add", self._node("Erf", self._node("Div", x, root)), one)
+                return self._node("Mul", self._node("Mul", x, gate), half)
+        raise self._no_form(activation.name)
 
     def _connection(self, c: Connection, target: Layer) -> str:
         x, rank = self.seen[c.source], len(self.network.layer(c.source).shape)

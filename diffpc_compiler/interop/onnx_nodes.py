@@ -11,7 +11,10 @@ import numpy as np
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.interop import terms
 from diffpc_compiler.interop.terms import Pads, Sizes, Term, Unsupported
-from diffpc_compiler.network import Clip, ReLU
+from diffpc_compiler.network import GELU, Clip, HardTanh, LeakyReLU, ReLU, Sigmoid, Tanh
+
+LARGEST = float(np.finfo(np.float32).max)
+"""What exporters write for no bound."""
 
 
 @dataclass(frozen=True)
@@ -91,9 +94,27 @@ def _batch_norm(node: Node) -> Term:
 
 def _clip(node: Node) -> Term:
     low, high = node.floats("min", 1, -math.inf).item(), node.floats("max", 2, math.inf).item()
-    if low != 0 or not high > 0:
-        raise Unsupported(f"it clips to [{low:g}, {high:g}], and an activation starts at 0")
-    return terms.rectify(node.x, Clip(high) if high < np.finfo(np.float32).max else ReLU())
+    if low == 0 and high >= LARGEST:
+        return terms.activate(node.x, ReLU())
+    if not -LARGEST < low <= 0 < high < LARGEST:
+        raise Unsupported(
+            f"it clips to [{low:g}, {high:g}], and a clip must start at 0, or at a finite bound "
+            "below 0 and end at one above"
+        )
+    return terms.activate(node.x, HardTanh(low, high) if low else Clip(high))
+
+
+def _leaky_relu(node: Node) -> Term:
+    slope = float(str(np.float32(node.get("alpha", 0.01))))  # its shortest decimal
+    if not 0 <= slope <= 1:
+        raise Unsupported(f"its slope is {slope:g}, and must be from 0 to 1")
+    return terms.activate(node.x, LeakyReLU(slope))
+
+
+def _gelu(node: Node) -> Term:
+    if node.get("approximate", b"none") != b"none":
+        raise Unsupported("it is approximated by tanh. Export it with approximate='none'")
+    return terms.activate(node.x, GELU())
 
 
 def _geometry(node: Node, kernel: Sizes) -> tuple[Sizes, Pads]:
@@ -226,8 +247,12 @@ OPERATORS: dict[str, Callable[[Node], Term | Array]] = {
     "Sub": partial(_sum, (1, -1)),
     "Mul": _mul,
     "Div": lambda node: _affine(node.x, 1 / node.floats("divisor", 1), 0.0),
-    "Relu": lambda node: terms.rectify(node.x, ReLU()),
+    "Relu": lambda node: terms.activate(node.x, ReLU()),
     "Clip": _clip,
+    "LeakyRelu": _leaky_relu,
+    "Tanh": lambda node: terms.activate(node.x, Tanh()),
+    "Sigmoid": lambda node: terms.activate(node.x, Sigmoid()),
+    "Gelu": _gelu,
     "MaxPool": partial(_pool, "maxpool"),
     "AveragePool": partial(_pool, "avgpool"),
     "GlobalMaxPool": partial(_global_pool, "maxpool"),

@@ -14,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.interop.onnx_nodes import OPERATORS, Node
+from diffpc_compiler.interop.onnx_rewrites import activations_first, fuse_gelus
 from diffpc_compiler.interop.terms import Term, Unsupported, shared
 
 ANY_BATCH = 7
@@ -37,11 +38,13 @@ def read_onnx(path: Path) -> tuple[Term, bool]:
             values[tensor.name] = numpy_helper.to_array(tensor)
     name, batch, shape = _input(path, graph, values)
     values[name] = Term("input", shape)
+    with _blaming(path, "a constant"):
+        fuse_gelus(graph.node, {tensor.name: values[tensor.name] for tensor in graph.initializer})
     nodes, result, softmax = _without_softmax(_needed(graph), graph.output[0].name)
     _check_operators(path, nodes, name)
     uses = Counter(name for node in nodes if node.op_type != "Shape" for name in node.input)
     opset = max(entry.version for entry in model.opset_import if _is_standard(entry))
-    for node in _activations_first(nodes, uses):
+    for node in activations_first(nodes, uses):
         with _blaming(path, _described(node)):
             inputs = [values[name] if name else None for name in node.input]
             if any(isinstance(value, Term) for value in inputs):
@@ -142,26 +145,9 @@ def _check_operators(path: Path, nodes: Sequence[NodeProto], source: str) -> Non
         more = f" and {len(foreign) - MOST_NAMED} more" * (len(foreign) > MOST_NAMED)
         raise DataError(
             f"{path}: cannot import {', '.join(foreign[:MOST_NAMED])}{more}: the language has no "
-            "such operation. It has linear, convolution, ReLU, ReLU6, pooling, flatten, add, "
-            "concat and batch norm"
+            "such operation. It has linear, convolution, pooling, flatten, add, concat, batch "
+            "norm, ReLU, leaky ReLU, clip, tanh, sigmoid and GELU"
         )
-
-
-def _activations_first(nodes: Sequence[NodeProto], uses: Counter[str]) -> list[NodeProto]:
-    """relu(maxpool(x)) = maxpool(relu(x)), and the second takes one layer fewer."""
-    ordered: list[NodeProto] = []
-    pools = {node.output[0]: node for node in nodes if node.op_type == "MaxPool"}
-    measured = {node.input[0] for node in nodes if node.op_type == "Shape"}
-    for node in nodes:
-        ordered.append(node)
-        between = node.input[0] if node.op_type in ("Relu", "Clip") else ""
-        if between in pools and uses[between] == 1 and between not in measured:
-            pool = pools[between]
-            ordered.remove(pool)
-            ordered.append(pool)
-            node.input[0], pool.input[0] = pool.input[0], between
-            node.output[0], pool.output[0] = between, node.output[0]
-    return ordered
 
 
 def _fold(node: NodeProto, feeds: dict[str, Any], opset: int) -> Any:

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from diffpc_compiler.data.samples import Array
-from diffpc_compiler.network import Activation, Clip, Linear, ReLU, Window
+from diffpc_compiler.network import Activation, Linear, Window
+from diffpc_compiler.network.activations import Clipping
 
 Sizes = tuple[int, ...]
 Pads = tuple[tuple[int, int], ...]
@@ -73,10 +74,11 @@ def layer(term: Term) -> Term:
     return Term("layer", term.shape, (resolved(term),))
 
 
-def rectify(term: Term, activation: ReLU | Clip) -> Term:
-    """The activation of a term. It needs no layer if the term lies within its bounds already."""
-    is_within = (term.upper_bound or math.nan) <= activation.bounds[1]
-    return term if is_within else replace(layer(term), activation=activation)
+def activate(term: Term, activation: Activation) -> Term:
+    """The activation of a term. A clip needs no layer if the term lies within it already."""
+    if isinstance(activation, Clipping) and (term.upper_bound or math.nan) <= activation.bounds[1]:
+        return term
+    return replace(layer(term), activation=activation)
 
 
 def unweighted(term: Term) -> Term:

@@ -7,7 +7,7 @@ from typing import Any
 
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.interop.terms import Term, Unsupported, resolved
-from diffpc_compiler.network import Clip, ReLU
+from diffpc_compiler.network import Linear
 
 OUTPUT = "y"
 
@@ -27,10 +27,8 @@ def write_layers(output: Term, input_range: tuple[float, float]) -> tuple[str, d
         counts[kind] += 1
         name = writer.names[term] = f"{kind}{counts[kind]}"
         text = writer.prediction(name, prediction)
-        if isinstance(term.activation, ReLU):
-            text = f"relu({text})"
-        elif isinstance(clip := term.activation, Clip):
-            text = f"relu6({text})" if clip.max == 6 else f"clip({text}, {clip.max})"
+        if not isinstance(phi := term.activation, Linear):
+            text = f"{phi.name}({', '.join([text, *map(str, phi.options.values())])})"
         lines.append(f"layer {name} = {text}")
     lines.append(f"output {OUTPUT} = {writer.prediction(OUTPUT, output)}")
     return "\n".join(lines) + "\n", writer.parameters

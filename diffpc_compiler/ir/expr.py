@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ class Const(Expr):
 
 @dataclass(frozen=True)
 class Ref(Expr):
-    """A register, constant or table of the layer, by name."""
+    """A register, constant, table or lookup table of the layer, by name."""
 
     name: str
 
@@ -89,6 +90,7 @@ OPERATIONS: Mapping[str, Operation] = {
     "minimum": Operation("iii", np.minimum),
     "maximum": Operation("iii", np.maximum),
     "where": Operation("ciii", np.where),
+    "lookup": Operation("iii", partial(np.take, mode="clip")),
     "round_shift": Operation("iii", arithmetic.round_shift),
     "scale": Operation("iiii", arithmetic.scale),
 }
@@ -116,6 +118,11 @@ def maximum(a: Expr | int, b: Expr | int) -> Expr:
 
 def where(condition: Expr, then: Expr | int, otherwise: Expr | int) -> Expr:
     return op("where", condition, then, otherwise)
+
+
+def lookup(table: Ref, index: Expr) -> Expr:
+    """Entry `index` of one of the unit's `lookups`."""
+    return op("lookup", table, index)
 
 
 def round_shift(value: Expr, shift: Expr | int) -> Expr:
@@ -176,6 +183,8 @@ def render(expr: Expr, within: int = 0) -> str:
         return str(expr.value)
     assert isinstance(expr, Op)
     _, _, symbol, precedence = OPERATIONS[expr.name]
+    if expr.name == "lookup":
+        return f"{render(expr.args[0])}[{render(expr.args[1])}]"
     if symbol is None:
         return f"{expr.name}({', '.join(map(render, expr.args))})"
     *left, right = expr.args

@@ -50,6 +50,8 @@ class Unit:
     """A constant is None until formats are assigned."""
     tables: Mapping[str, Table] = field(default_factory=dict)
     programs: Mapping[Phase, Program] = field(default_factory=dict)
+    lookups: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Tables that each neuron indexes by a value of its own, through `lookup`."""
 
     @property
     def name(self) -> str:
@@ -134,11 +136,12 @@ class Core:
     tables: Mapping[str, Table]
     programs: Mapping[Phase, Program]
     """A program, perhaps empty, for every phase."""
+    lookups: Mapping[str, tuple[int, ...]]
 
-    def uniforms(self, phase: Phase, tick: int) -> dict[str, int]:
-        """The values that all neurons share on this tick: constants and table entries."""
+    def uniforms(self, phase: Phase, tick: int) -> dict[str, Any]:
+        """What all neurons share on this tick: constants, tables' entries and lookup tables."""
         now = {name: t.values[phase][tick] for name, t in self.tables.items() if phase in t.values}
-        return {**self.constants, **now}
+        return {**self.constants, **now, **self.lookups}
 
     def ports(self) -> list[str]:
         return sorted({port for p in self.programs.values() for port in sends(p.statements)})
@@ -269,6 +272,7 @@ class Graph:
             {name: c for unit in units for name, c in unit.constants.items() if c is not None},
             {name: table for unit in units for name, table in unit.tables.items()},
             {phase: self.program(layer, phase) for phase in PHASES},
+            {name: table for unit in units for name, table in unit.lookups.items()},
         )
 
     def cores(self) -> dict[str, Core]:

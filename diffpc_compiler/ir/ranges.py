@@ -48,6 +48,8 @@ def _result(operation: str, args: list[Interval]) -> Interval:
             return Interval(max(0, a.low, -a.high), a.magnitude)
         case "equal", _:
             return Interval(0, 1)
+        case "lookup", [table, _]:  # whose entries need not be monotonic
+            return table
         case "where", [_, a, b]:
             return Interval(min(a.low, b.low), max(a.high, b.high))
     # Every other operation is monotonic in each argument, so its extremes lie at the corners.
@@ -61,6 +63,7 @@ def intervals(core: Core, phase: Phase) -> dict[str, Interval]:
     """The interval of every name that the layer's program may read in this phase."""
     known = {name: Interval(-f.limit, f.limit) for name, f in core.formats.items()}
     known |= {name: Interval(value, value) for name, value in core.constants.items()}
+    known |= {name: Interval(min(table), max(table)) for name, table in core.lookups.items()}
     for name, table in core.tables.items():
         if values := table.values.get(phase):
             known[name] = Interval(min(values), max(values))

@@ -59,6 +59,8 @@ def _unit(unit: Unit) -> Iterator[str]:
     for name, table in unit.tables.items():
         for phase, values in table.values.items():
             yield f"table {name} in {phase} = {format_table(values)} / 2^{table.fraction}"
+    for name, values in unit.lookups.items():
+        yield f"lookup {name} = {list(values)}"
     for phase, program in unit.programs.items():
         yield from _program(phase, program)
 

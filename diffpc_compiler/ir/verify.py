@@ -66,7 +66,9 @@ def units_belong_to_layers(graph: Graph) -> Iterator[str]:
 def names_are_distinct_identifiers(graph: Graph) -> Iterator[str]:
     for layer in graph.network.layers:
         units = graph.units(layer.name)
-        declared = Counter(n for u in units for n in (*u.registers, *u.constants, *u.tables))
+        declared = Counter(
+            n for u in units for n in (*u.registers, *u.constants, *u.tables, *u.lookups)
+        )
         statements = (s for u in units for p in u.programs.values() for s in flatten(p.statements))
         declared.update({s.port for s in statements if isinstance(s, Send)})
         for name, count in declared.items():
@@ -195,7 +197,7 @@ def updates_are_local(graph: Graph) -> Iterator[str]:
 def names_are_set_before_use(graph: Graph) -> Iterator[str]:
     for core in graph.cores().values():
         ready = {name for name, r in core.registers.items() if r.source != "program"}
-        ready |= core.constants.keys() | (core.registers.keys() if graph.streaming else set())
+        ready |= {*core.constants, *core.lookups, *(core.registers if graph.streaming else ())}
         for phase, program in core.programs.items():
             tables = {name for name, table in core.tables.items() if phase in table.values}
             for statement in program.statements:
@@ -237,6 +239,21 @@ def shifts_and_factors_are_in_range(graph: Graph) -> Iterator[str]:
                     return
                 if part.name == "scale" and bounds(part.args[1], known).low < 0:
                     yield f"{layer} in {phase}: the factor in {part} may be negative"
+
+
+def lookups_stay_in_their_tables(graph: Graph) -> Iterator[str]:
+    for layer, phase, statement in _statements(graph):
+        core = graph.core(layer)
+        parts = [part for expr in expressions(statement) for part in walk(expr)]
+        found = [part.args for part in parts if isinstance(part, Op) and part.name == "lookup"]
+        if len(found) < sum(isinstance(p, Ref) and p.name in core.lookups for p in parts):
+            yield f"{layer} in {phase} uses a lookup table as a number"
+        for table, index in found:
+            low, high = bounds(index, intervals(core, phase))
+            if str(table) not in core.lookups:
+                yield f"{layer} in {phase}: {table} is not a lookup table"
+            elif low < 0 or high >= len(core.lookups[str(table)]):
+                yield f"{layer} in {phase}: an index of {table} may be out of its range"
 
 
 def arithmetic_fits_64_bits(graph: Graph) -> Iterator[str]:
@@ -291,6 +308,7 @@ RUNNABLE: tuple[Check, ...] = (
 )
 WIDTHS: tuple[Check, ...] = (
     shifts_and_factors_are_in_range,
+    lookups_stay_in_their_tables,
     arithmetic_fits_64_bits,
     spikes_fit_a_message,
     plasticity_is_local_and_in_range,

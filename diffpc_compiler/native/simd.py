@@ -153,6 +153,17 @@ prefetch, claim = _prefetching(to_write=False), _prefetching(to_write=True)
 """`prefetch(pointer, index)` starts to load a cache line. `claim` loads it for writing."""
 
 
+@primitive(lambda pointer, indices: indices)
+def gather(e: Emitter, pointer: Value, indices: Value) -> Any:
+    """`gather(pointer, indices)`: the element at each lane's index, in the type of the indices."""
+    b, result = e.builder, e.llvm(e.result)(ir.Undefined)
+    for lane in map(ir.IntType(32), range(indices.type.lanes)):
+        element = b.load(b.gep(pointer.ir, [b.extract_element(indices.ir, lane)]))
+        value = e.scalar(Value(pointer.type.dtype, element), indices.type.dtype)
+        result = b.insert_element(result, value, lane)
+    return result
+
+
 @primitive(lambda pointer, index, vector: types.none)
 def store(e: Emitter, pointer: Value, index: Value, vector: Value) -> None:
     """`store(pointer, index, vector)`, converted to the pointer's type."""

@@ -1,6 +1,16 @@
 """What a `.dpc` file means. Importing it does not load NumPy."""
 
-from diffpc_compiler.network.activations import Activation, Clip, Linear, ReLU
+from diffpc_compiler.network.activations import (
+    GELU,
+    Activation,
+    Clip,
+    HardTanh,
+    LeakyReLU,
+    Linear,
+    ReLU,
+    Sigmoid,
+    Tanh,
+)
 from diffpc_compiler.network.layers import Bias, Connection, Layer
 from diffpc_compiler.network.losses import Loss
 from diffpc_compiler.network.network import Architecture, Network
@@ -8,6 +18,7 @@ from diffpc_compiler.network.operators import Conv, Dense, Identity, Operator, P
 from diffpc_compiler.network.windows import OUTSIDE, Window
 
 __all__ = [
+    "GELU",
     "OUTSIDE",
     "Activation",
     "Architecture",
@@ -16,14 +27,18 @@ __all__ = [
     "Connection",
     "Conv",
     "Dense",
+    "HardTanh",
     "Identity",
     "Layer",
+    "LeakyReLU",
     "Linear",
     "Loss",
     "Network",
     "Operator",
     "Pool",
     "ReLU",
+    "Sigmoid",
+    "Tanh",
     "Window",
     "Winners",
 ]

@@ -12,6 +12,7 @@ from diffpc_compiler.ir import Graph, Synapse, Table, Unit
 from diffpc_compiler.network import Layer
 from diffpc_compiler.passes.base import Pass
 from diffpc_compiler.passes.rule import GAMMA_FRACTION
+from diffpc_compiler.passes.terms import shifts
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,21 @@ def _constants(graph: Graph, layer: Layer, formats: LayerFormats) -> dict[str, i
     settings, fraction = graph.network.settings, formats.state.fraction
     last_cycle = settings.schedule.thresholds(settings.prime.cycles)[-settings.schedule.n :]
     own = {name: round(math.ldexp(c, fraction)) for name, c in layer.activation.constants.items()}
-    return own | {
-        "gamma": max(1, round(math.ldexp(graph.network.gamma(layer), GAMMA_FRACTION))),
-        # The last spikes from below move x_F by a few of the finest thresholds, harmlessly.
-        "x_slack": round(math.ldexp(max(4 * last_cycle[-1], last_cycle[0] / 4), fraction)),
-        "x_grid": fraction - formats.activity_grid,
-        "e_grid": fraction - graph.formats.error_grid(layer.name),
-        "b_shift": fraction - formats.bias.fraction,
-        "e_B_shift": formats.feedback.fraction - fraction,
-        "pre_shift": fraction - formats.pre.fraction,
-        "post_shift": fraction - formats.post.fraction,
-    }
+    return (
+        own
+        | shifts(fraction)
+        | {
+            "gamma": max(1, round(math.ldexp(graph.network.gamma(layer), GAMMA_FRACTION))),
+            # The last spikes from below move x_F by a few of the finest thresholds, harmlessly.
+            "x_slack": round(math.ldexp(max(4 * last_cycle[-1], last_cycle[0] / 4), fraction)),
+            "x_grid": fraction - formats.activity_grid,
+            "e_grid": fraction - graph.formats.error_grid(layer.name),
+            "b_shift": fraction - formats.bias.fraction,
+            "e_B_shift": formats.feedback.fraction - fraction,
+            "pre_shift": fraction - formats.pre.fraction,
+            "post_shift": fraction - formats.post.fraction,
+        }
+    )
 
 
 def _rescale(table: Table, fraction: int) -> Table:

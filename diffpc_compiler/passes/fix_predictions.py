@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.ir import (
+    Assign,
     Block,
     Graph,
     Statement,
@@ -21,7 +22,7 @@ from diffpc_compiler.ir import (
 )
 from diffpc_compiler.ir.program import rewrite_block
 from diffpc_compiler.passes.base import Pass
-from diffpc_compiler.passes.rule import ACTIVITY_PORT, feedback, x_F, x_T
+from diffpc_compiler.passes.rule import ACTIVITY_PORT, feedback, x_F, x_phi, x_T
 
 
 @dataclass(frozen=True)
@@ -53,4 +54,5 @@ def _fix(graph: Graph, unit: Unit) -> Unit:
 
 def _silence(statement: Statement) -> Statement | None:
     fires = isinstance(statement, When) and ACTIVITY_PORT in sends([statement])
-    return None if fires else statement
+    activates = isinstance(statement, Assign) and statement.register == x_phi.name
+    return None if fires or activates else statement

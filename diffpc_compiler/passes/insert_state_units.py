@@ -35,7 +35,6 @@ from diffpc_compiler.passes.rule import (
     ACTIVITY_PORT,
     GAMMA_FRACTION,
     T_A,
-    Terms,
     dropped,
     feedback,
     gain,
@@ -43,8 +42,10 @@ from diffpc_compiler.passes.rule import (
     x_A,
     x_F,
     x_grid,
+    x_phi,
     x_T,
 )
+from diffpc_compiler.passes.terms import Terms
 
 y, y_P = Ref("y"), Ref("y_P")
 Bound: TypeAlias = Expr | Literal[0] | None
@@ -76,6 +77,10 @@ class _StateRule:
     network: Network
     layer: Layer
 
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.layer.activation)
+
     def unit(self) -> Unit:
         """The unit, with a register for each name that it sets and a constant for the rest."""
         programs = {phase: program for phase, program in self.programs().items() if program}
@@ -85,12 +90,15 @@ class _StateRule:
         registers |= {name: register for name, register in FROM_HOST.items() if name in read}
         if self.layer.role == "input":
             registers["x_T"] = Register(source="sample")
-        constants = dict.fromkeys(sorted(read - registers.keys() - {T_A.name}))
-        return Unit(self.layer.name, "state", registers, constants, programs=programs)
+        lookups = {name: table for name, table in self.terms.lookups().items() if name in read}
+        constants = dict.fromkeys(sorted(read - {*registers, *lookups, T_A.name}))
+        return Unit(
+            self.layer.name, "state", registers, constants, programs=programs, lookups=lookups
+        )
 
     def programs(self) -> dict[Phase, Program]:
         role = self.layer.role
-        predict = () if role == "input" else (Assign("x_T", x_F),)
+        predict = () if role == "input" else (Assign("x_T", x_F), *self.activate())
         keep = (Assign("y_P", x_T),) if role == "output" else ()
         if self.network.settings.prime.kind == "graded":
             depth = self.network.depths[self.layer.name]
@@ -118,9 +126,9 @@ class _StateRule:
         if self.layer.role == "input":
             return ()
         if self.layer.role == "output":
-            return (Assign("x_T", self.layer.loss.ir_clamp(x_F, y, Terms())),)
+            return (Assign("x_T", self.layer.loss.ir_clamp(x_F, y, self.terms)),)
         step = x_F - x_T + feedback(self.layer, x_T)
-        return (Assign("x_T", x_T + scale(step, Ref("gamma"), GAMMA_FRACTION)),)
+        return (Assign("x_T", x_T + scale(step, Ref("gamma"), GAMMA_FRACTION)), *self.activate())
 
     def fire(self) -> Block:
         """Ternary spikes that bring x_A towards φ(x_T), and never out of φ's range."""
@@ -154,12 +162,17 @@ class _StateRule:
         )
         return (Require(abs(wanted - x_A) <= Ref("x_slack"), message),)
 
+    def activate(self) -> Block:
+        """x_phi = φ(x_T), so that ticks need not work it out. A φ that only clips needs none."""
+        value = self.layer.activation.ir_value(x_T, self.terms)
+        return () if value == x_T else (Assign(x_phi.name, value),)
+
     def shown(self) -> Expr:
         """What later layers should see, wherever that is within `bounds`."""
-        return dropped(self.layer, self.layer.activation.ir_value(x_T, Terms()))
+        return dropped(self.layer, x_phi if self.activate() else x_T)
 
     def bounds(self) -> list[Bound]:
-        bounds = self.layer.activation.ir_bounds(Terms())
+        bounds = self.layer.activation.ir_bounds(self.terms)
         return [dropped(self.layer, each) if isinstance(each, Expr) else each for each in bounds]
 
 

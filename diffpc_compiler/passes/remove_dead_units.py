@@ -74,4 +74,5 @@ def _keep(unit: Unit, live: set[str]) -> Unit:
         registers={name: r for name, r in unit.registers.items() if name in live},
         constants={name: c for name, c in unit.constants.items() if name in live},
         tables={name: t for name, t in unit.tables.items() if name in live},
+        lookups={name: t for name, t in unit.lookups.items() if name in live},
     )

@@ -5,20 +5,10 @@ from functools import reduce
 from operator import and_
 
 from diffpc_compiler.formats import GAIN_FRACTION
-from diffpc_compiler.ir import (
-    Assign,
-    Block,
-    Const,
-    Expr,
-    Ref,
-    Send,
-    When,
-    round_shift,
-    scale,
-    where,
-)
+from diffpc_compiler.ir import Assign, Block, Const, Expr, Ref, Send, When, round_shift, scale
 from diffpc_compiler.ir.expr import as_expr
 from diffpc_compiler.network import Layer
+from diffpc_compiler.passes.terms import Terms
 
 GAMMA_FRACTION = 15
 """With no more fraction bits than this, multiplying by any γ fits 32-bit arithmetic."""
@@ -27,14 +17,8 @@ x_F, x_T, x_A = Ref("x_F"), Ref("x_T"), Ref("x_A")
 e_B, e_T, e_A = Ref("e_B"), Ref("e_T"), Ref("e_A")
 T_A, T_e = Ref("T_A"), Ref("T_e")
 pre, post, gain = Ref("pre"), Ref("post"), Ref("gain")
-x_grid = Ref("x_grid")
+x_grid, x_phi = Ref("x_grid"), Ref("x_phi")
 ACTIVITY_PORT, ERROR_PORT = "s_A", "s_e"
-
-
-class Terms:
-    """The `Builder` with which activations and losses write their IR forms."""
-
-    constant, where = staticmethod(Ref), staticmethod(where)
 
 
 def dropped(layer: Layer, value: Expr) -> Expr:
@@ -45,7 +29,7 @@ def dropped(layer: Layer, value: Expr) -> Expr:
 def feedback(layer: Layer, at: Expr) -> Expr:
     """φ′(at) · e_B"""
     heard = dropped(layer, round_shift(e_B, Ref("e_B_shift")))
-    return as_expr(layer.activation.ir_backward(at, heard, Terms()))
+    return as_expr(layer.activation.ir_backward(at, heard, Terms(layer.activation)))
 
 
 def track(

@@ -32,6 +32,9 @@ ACTIVATIONS = {
     "none": "{}",
     "relu": "relu({})",
     "clip": "clip({}, max=0.5)",
+    "hardtanh": "hardtanh({}, min=-0.25)",
+    "leaky_relu": "leaky_relu({}, slope=0.1)",
+    **{name: name + "({})" for name in ("tanh", "sigmoid", "gelu")},
     "uneven clip": "clip({}, max=0.3)",
     "relu6": "relu6({})",
 }

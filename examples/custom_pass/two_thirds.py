@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from diffpc_compiler.ir import Expr, Graph, Op, Ref, names
 from diffpc_compiler.passes import Pass
 
+TARGETS = {"x_T", "x_phi", "e_T"}
+
 
 @dataclass(frozen=True)
 class TwoThirds(Pass):
@@ -24,6 +26,6 @@ def fire_early(expr: Expr) -> Expr:
     """gap > T becomes 3 · gap > 2 · T."""
     match expr:
         # Only a gap reads a target. The other tests against T keep x_A within φ's range.
-        case Op("gt", (gap, Ref("T_A" | "T_e") as threshold)) if names(gap) & {"x_T", "e_T"}:
+        case Op("gt", (gap, Ref("T_A" | "T_e") as threshold)) if names(gap) & TARGETS:
             return 3 * gap > 2 * threshold
     return expr

@@ -51,12 +51,16 @@ def layer_source(graph: Graph, core: Core, population: Population) -> str:
         for name, table in core.tables.items()
         for phase, values in table.values.items()
     ]
+    tables += [
+        f"    {name!r}: numpy_.array({list(t)}, 'int64')," for name, t in core.lookups.items()
+    ]
     statements = [s for program in core.programs.values() for s in flatten(program.statements)]
     kinds = sorted({kind for _, _, kind, _ in members})
     classes = sorted({value.partition("(")[0] for _, value, _, _ in members})
     lines = [
         f'"""The units of one layer of {core.size} neurons, printed from their programs."""',
         "",
+        *["import numpy as numpy_"] * bool(core.lookups),
         *_imports(expr for statement in statements for expr in expressions(statement)),
         f"from diffpc_loihi2.runtime.lava_api import {', '.join(classes)}, implements",
         f"from diffpc_loihi2.runtime.layer import {', '.join(kinds)}, LayerModel, LayerProcess",
@@ -105,7 +109,9 @@ class _PhasePrinter:
 
     def __init__(self, graph: Graph, core: Core, phase: Phase) -> None:
         self.core, self.phase, self.stage = core, phase, graph.stages[phase]
-        self.spellings = {name: Ref(escape(name)) for name in (*core.constants, *core.tables)}
+        self.spellings = {
+            name: Ref(escape(name)) for name in (*core.constants, *core.tables, *core.lookups)
+        }
         self.spellings |= {name: Ref(f"self.{escape(name)}") for name in core.registers}
         self.masks = (f"when_{number}_" for number in count(1))
 
@@ -116,6 +122,7 @@ class _PhasePrinter:
             cycle = "tick_" if n == 1 else f"tick_ // {n}"
             body += [f"if {cycle} != {program.cycle}:", "    return"]
         body += [f"{escape(name)} = {c}" for name, c in core.constants.items() if name in read]
+        body += [f"{escape(name)} = TABLES_[{name!r}]" for name in core.lookups if name in read]
         body += [
             f"{escape(name)} = TABLES_[{name!r}, {self.phase!r}][tick_]"
             for name in core.tables

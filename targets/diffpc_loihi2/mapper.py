@@ -129,7 +129,8 @@ def _demands(graph: Graph, profile: Profile) -> Iterator[Demand]:
         state = sum(map(_bytes, register_bits(graph, core).values()))
         state += len(incoming) * _bytes(profile.accumulator_bits)
         weights = tuple(_weights(graph, core, synapse) for synapse in incoming)
-        words = len(core.constants) + sum(
+        words = len(core.constants) + sum(map(len, core.lookups.values()))
+        words += sum(
             _period(values) for table in core.tables.values() for values in table.values.values()
         )
         yield Demand(

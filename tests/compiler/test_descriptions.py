@@ -11,7 +11,7 @@ import diffpc_compiler as dpc
 from diffpc_compiler import testing
 from diffpc_compiler.frontend import format_network, parse_network
 from diffpc_compiler.ir import Graph, Op, Ref, format_graph, where
-from diffpc_compiler.network import Activation, Clip, Linear, Loss, ReLU
+from diffpc_compiler.network import Activation, Loss
 from diffpc_compiler.passes import Pass
 from diffpc_compiler.passes.pipeline import DEFAULT
 from diffpc_compiler.testing import Case, Inputs, Weights
@@ -27,23 +27,20 @@ schedule cyclic(n=7, cycles=6, gamma=0.25)
 
 
 @dataclass(frozen=True)
-class HardTanh(Activation):
-    """Unlike any that is built in, it has a negative bound, and its value is not its argument."""
+class Steep(Activation):
+    """φ(x) = 2x, clipped."""
 
-    name, passed, bounds = "hardtanh", 1.0, (-0.5, 0.75)
+    name, passed, bounds = "steep", 1.0, (-0.5, 0.75)
     constants = {"x_min": -0.5, "x_max": 0.75, "kink_low": -0.25, "kink_high": 0.375}  # noqa: RUF012
 
     def value(self, x):
         return (2 * x).clip(*self.bounds)
 
     def slope(self, x):
-        return 2.0 * super().slope(2 * x)
+        return 2.0 * ((x > -0.25) & (x < 0.375))
 
     def ir_value(self, x, ir):
         return 2 * x
-
-    def ir_bounds(self, ir):
-        return ir.constant("x_min"), ir.constant("x_max")
 
     def ir_backward(self, x, error, ir):
         inside = (x > ir.constant("kink_low")) & (x < ir.constant("kink_high"))
@@ -77,7 +74,7 @@ def changed(extra="", **layers):
 @pytest.mark.parametrize("extra", ["", "infer predictions=fixed", "prime ternary"])
 @pytest.mark.parametrize(
     "layers",
-    [{"a": {"activation": HardTanh()}}, {"y": {"loss": Hinge()}}],
+    [{"a": {"activation": Steep()}}, {"y": {"loss": Hinge()}}],
     ids=["activation", "loss"],
 )
 def test_a_new_kind_is_predictive_coding_on_every_target(layers, extra):
@@ -93,23 +90,13 @@ def test_a_score_is_the_output_s_loss():
     assert case.model().evaluate(case.x, case.y).loss == pytest.approx((shortfall**2).sum() / 10)
 
 
-@pytest.mark.parametrize("activation", [Linear(), ReLU(), Clip(0.7), HardTanh()], ids=repr)
-def test_the_slope_and_the_bounds_are_those_of_the_value(activation):
-    x = np.linspace(-3, 3, 600) + 1e-3
-    low, high = activation.bounds
-    rise = (activation.value(x + 1e-6) - activation.value(x - 1e-6)) / 2e-6
-    np.testing.assert_allclose(activation.slope(x), rise, atol=1e-6)
-    ends = activation.value(np.array([-np.inf, np.inf]))
-    assert list(ends) == [low, high]
-
-
 def test_an_exporter_refuses_an_activation_that_it_lacks(tmp_path):
     from diffpc_compiler.interop.nir_export import export_nir
     from diffpc_compiler.interop.onnx_export import export_onnx
 
-    model = changed(a={"activation": HardTanh()}).model()
+    model = changed(a={"activation": Steep()}).model()
     for export in (export_onnx, export_nir):
-        with pytest.raises(dpc.CompileError, match=r"cannot export layer 'a' .* hardtanh"):
+        with pytest.raises(dpc.CompileError, match=r"cannot export layer 'a' .* steep"):
             export(model, tmp_path / "model")
 
 

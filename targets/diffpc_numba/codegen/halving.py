@@ -84,6 +84,8 @@ def _room(
             match room:
                 case Op("sub", (bound, rest)) if is_rising and rest == actual:
                     is_linear = names(bound).isdisjoint(varying)
+                case Op("sub", (rest, bound)) if not is_rising and rest == actual:
+                    is_linear = names(bound).isdisjoint(varying)
                 case _:
                     is_linear = not is_rising and room == actual
             if is_linear:

@@ -43,7 +43,7 @@ class KernelPrinter:
         touched = (reads(program.statements) | writes(program.statements)) & core.formats.keys()
         bits = max([working_bits(core, phase), *(core.formats[name].bits for name in touched)])
         self.lane = _dtype(bits)
-        self.taken = {*RESERVED, *core.registers, *core.constants, *core.tables}
+        self.taken = {*RESERVED, *core.registers, *core.constants, *core.tables, *core.lookups}
         self.locals: dict[object, str] = {}
         self.checks: dict[tuple[str, str], str] = {}
         """The kernel's possible faults, each with the variable that detects it."""
@@ -67,7 +67,7 @@ class KernelPrinter:
         kinds = dict.fromkeys(("status", "must_run"), "Pointer[np.int32]")
         kinds |= {"fault": "Pointer[np.int64]", "rows": "RowRanges"}
         kinds |= {field(n): f"Pointer[{_dtype(f.bits)}]" for n, f in core.formats.items()}
-        kinds |= {field(table): "Pointer[np.int64]" for table in core.tables}
+        kinds |= {field(table): "Pointer[np.int64]" for table in (*core.tables, *core.lookups)}
         kinds |= {field(port): "Port" for port in core.ports()}
         used = sorted(set(re.findall(r"\blayer\.(\w+)", kernel)))
         members = [f"{each}: {kinds.get(each, 'int')}" for each in used]
@@ -125,6 +125,7 @@ class KernelPrinter:
                 if self.lane == "np.int64" and 0 <= self.core.constants[name] < 2**31:
                     value += " & 0x7FFFFFFF"  # which lets LLVM multiply by it in 32 bits
                 yield f"{variable(name)} = {value}"
+        yield from (f"{variable(n)} = layer.{field(n)}" for n in self.core.lookups if n in used)
         for number, (candidates, _) in enumerate(self.lists):
             start = f"({MOST_TESTS} * thread + {number}) * layer.stride"
             yield f"{candidates} = layer.rows.candidates + {start}"

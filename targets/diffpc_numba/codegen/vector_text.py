@@ -28,6 +28,8 @@ def vector_text(expr: Expr, lane: str) -> str:
         match part:
             case Ref(name):
                 return Ref(variable(name))
+            case Op("lookup", (table, index)):
+                return Ref(f"lookup({table}, {vector(index)})")
             case Op("where" | "round_shift" | "scale" as name, args):
                 return Op(name, tuple(map(vector, args)))
             case Op(name, (first, *rest)) if not names(part):

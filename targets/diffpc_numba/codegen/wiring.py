@@ -23,7 +23,7 @@ import numpy as np
 from diffpc_compiler.native import Kernel, Pointer, Struct
 from diffpc_compiler.native.simd import any_of, cast, maximum, minimum, round_shift, scale
 from diffpc_compiler.native.simd import count_ones, store, total, where
-from diffpc_numba.runtime.neurons import CHANGING, LANES, first_lanes, load, splat
+from diffpc_numba.runtime.neurons import CHANGING, LANES, first_lanes, load, lookup, splat
 from diffpc_numba.runtime.ports import Port, add_to_tally, append, report
 from diffpc_numba.runtime.schedule.active_set import RowRanges
 '''
@@ -92,6 +92,7 @@ def _layer(core: Core, module: str, channels_last: bool) -> LayerPlan:
         {name: RegisterPlan(core.formats[name].bits, r.source) for name, r in registers},
         dict(core.constants),
         {name: {p: list(v) for p, v in table.values.items()} for name, table in tables},
+        {name: list(table) for name, table in core.lookups.items()},
         {phase: sorted(sends(program.statements)) for phase, program in programs if program},
         {phase: program.cycle for phase, program in programs if program.cycle is not None},
         channels_last,

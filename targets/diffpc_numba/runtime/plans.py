@@ -27,6 +27,7 @@ class LayerPlan(NamedTuple):
     registers: dict[str, RegisterPlan]
     constants: dict[str, int]
     tables: dict[str, dict[Phase, list[int]]]
+    lookups: dict[str, list[int]]
     sends: dict[Phase, list[str]]
     """The ports that it sends on, for each phase in which it has a program."""
     only_cycle: dict[Phase, int]

@@ -46,6 +46,12 @@ class Graph:
         gains = np.linspace(-1, 2, count)
         return self.BatchNormalization(x, gains, (count,), (count,), gains**2 + 0.1)
 
+    def gate(self, x, root=2**0.5):
+        return self.Add(self.Erf(self.Div(x, root)), 1.0)
+
+    def half(self):
+        return self.Constant(value=numpy_helper.from_array(np.array(0.5, np.float32)))
+
     def view(self, x):
         zero = self.Constant(value=numpy_helper.from_array(np.array(0)))
         batch = self.Unsqueeze(self.Gather(self.Shape(x), zero), [0])
@@ -57,7 +63,7 @@ def written(folder, build, batch="n", **saving):
     ends = [("x", [batch, 2, 6, 6]), (build(g), [])]
     x, y = ([helper.make_tensor_value_info(n, TensorProto.FLOAT, shape)] for n, shape in ends)
     graph = helper.make_graph(g.nodes, "g", x, y, g.tensors)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
     onnx.save(model, folder / "m.onnx", **saving)
     return folder / "m.onnx"
 
@@ -66,6 +72,13 @@ FORMS = {
     "gemm": (0, lambda g: g.Gemm(g.Flatten("x"), (5, 72), (5,), transB=1, alpha=2.0, beta=0.5)),
     "matmul": (0, lambda g: g.Add((5,), g.MatMul(g.view("x"), g.Identity((72, 5))))),
     "relu6": (1, lambda g: g.Dropout(g.Clip(g.Mul(g.conv(), 9.0), 0.0, 6.0))),
+    "hardtanh": (1, lambda g: g.Clip(g.conv(), -0.5, 1.0)),
+    "leaky relu": (1, lambda g: g.LeakyRelu(g.MaxPool(g.conv(), **POOL, **PADS), alpha=0.2)),
+    "tanh of sigmoid": (2, lambda g: g.Tanh(g.Sigmoid(g.conv()))),
+    "gelu after pool": (2, lambda g: g.Gelu(g.MaxPool(g.conv(), **POOL))),
+    "gelu, halved last": (1, lambda g: g.Mul(g.Mul(h := g.conv(), g.gate(h)), g.half())),
+    "gelu, gate halved": (1, lambda g: g.Mul(h := g.conv(), g.Mul(0.5, g.gate(h)))),
+    "gelu, halved first": (1, lambda g: g.Mul(g.gate(h := g.conv()), g.Mul(h, 0.5))),
     "relu after pool": (1, lambda g: g.Relu(g.MaxPool(g.conv(), **POOL))),
     "norm after conv": (0, lambda g: g.norm(g.conv())),
     "norm after sum": (0, lambda g: g.norm(g.Add(g.conv(), g.conv()))),
@@ -119,8 +132,13 @@ def test_large_weights_get_a_rate_at_which_relaxation_is_stable(tmp_path):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda g: g.Tanh(g.Sigmoid(g.conv())), "Sigmoid node 'n1', the Tanh node 'n2'"),
-        (lambda g: g.Clip(g.conv(), -1.0, 1.0), r"Clip node 'n1'.*\[-1, 1\]"),
+        (lambda g: g.Elu(g.Sin(g.conv())), "Sin node 'n1', the Elu node 'n2'"),
+        (lambda g: g.Clip(g.conv(), 1.0, 2.0), r"Clip node 'n1'.*\[1, 2\]"),
+        (lambda g: g.Clip(g.conv(), -1.0), r"Clip node 'n1'.*\[-1, inf\]"),
+        (lambda g: g.LeakyRelu(g.conv(), alpha=-0.5), "slope is -0.5"),
+        (lambda g: g.Gelu(g.conv(), approximate="tanh"), "approximate='none'"),
+        (lambda g: g.Mul(g.Mul(h := g.conv(), g.gate(h, 2.0)), 0.5), "Erf node"),
+        (lambda g: g.Mul(g.Mul(g.conv(), g.gate(g.conv())), 0.5), "Erf node"),
         (lambda g: g.Mul(g.conv(), g.conv()), "Mul node 'n2'.*constant"),
         (lambda g: g.AveragePool(g.conv(), **POOL, **PADS), "count_include_pad"),
         (lambda g: g.Concat(g.conv(), g.conv(), axis=2), "axis 1"),

@@ -15,6 +15,8 @@ from diffpc_compiler.ir import (
     bounds,
     equal,
     evaluate,
+    maximum,
+    minimum,
     names,
     operands,
     substitute,
@@ -25,6 +27,7 @@ from diffpc_compiler.ir.ranges import Interval
 
 a, b, c = map(Ref, "abc")
 many = settings(max_examples=5 * settings().max_examples)
+TABLE = (3, -7, 8, 0, 2)
 SYMBOLS = {
     ast.Gt: "gt",
     ast.GtE: "ge",
@@ -55,6 +58,8 @@ def expressions(draw: st.DrawFn, kind: str = "i", depth: int = 3) -> Expr:
         args[-1] = draw(st.just(Ref("shift")) | st.integers(int(name == "scale"), 3).map(Const))
     if name == "scale":
         args[1] = abs(draw(st.sampled_from([a, b, c])))
+    if name == "lookup":
+        args = [Ref("table"), minimum(maximum(args[1], 0), len(TABLE) - 1)]
     return Op(name, tuple(args))
 
 
@@ -68,6 +73,8 @@ def from_python(node: ast.expr) -> Expr:
             return -from_python(operand)
         case ast.BinOp(left, symbol, right) | ast.Compare(left, [symbol], [right]):
             return Op(SYMBOLS[type(symbol)], (from_python(left), from_python(right)))
+        case ast.Subscript(table, index):
+            return Op("lookup", (from_python(table), from_python(index)))
         case ast.Call(ast.Name(name), args):
             return Op(name, tuple(map(from_python, args)))
     raise AssertionError(ast.dump(node))
@@ -106,8 +113,9 @@ def test_range_analysis_holds_every_value(expr: Expr, data: st.DataObject) -> No
     ends = st.tuples(st.integers(-9, 9), st.integers(-9, 9)).map(sorted)
     known = {name: Interval(*data.draw(ends)) for name in "abc"} | {"shift": Interval(1, 3)}
     grids = np.meshgrid(*(np.arange(low, high + 1) for low, high in known.values()))
-    values = np.asarray(evaluate(expr, dict(zip(known, grids, strict=True))), np.int64)
-    low, high = bounds(expr, known)
+    scope = dict(zip(known, grids, strict=True), table=TABLE)
+    values = np.asarray(evaluate(expr, scope), np.int64)
+    low, high = bounds(expr, known | {"table": Interval(min(TABLE), max(TABLE))})
     assert low <= values.min()
     assert values.max() <= high
 

@@ -24,6 +24,7 @@ from diffpc_compiler.ir import (
     Unit,
     Update,
     format_graph,
+    lookup,
     scale,
     verify,
 )
@@ -138,6 +139,14 @@ def invalid_graphs() -> dict[str, list[tuple[Change, str]]]:
             (running(Assign("x_T", x_T >> x_A)), "the shift"),
             (running(Assign("x_T", scale(x_T, x_A, 4))), "may be negative"),
             (synapse(factor=0), "factor out of range"),
+        ],
+        "lookups_stay_in_their_tables": [
+            (
+                running(Assign("x_T", lookup(Ref("t"), x_T)), lookups={"t": (1, 2)}),
+                "out of its range",
+            ),
+            (running(Assign("x_T", Ref("t")), lookups={"t": (1, 2)}), "as a number"),
+            (running(Assign("x_T", lookup(x_A, Const(0)))), "not a lookup table"),
         ],
         "arithmetic_fits_64_bits": [
             (running(Assign("x_T", x_T * x_T * x_T)), "-bit arithmetic"),

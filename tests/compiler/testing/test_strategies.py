@@ -112,7 +112,7 @@ def test_every_kind_of_setting_is_reached() -> None:
     assert {s.infer.predictions for s in settings} == {"live", "fixed"}
     assert {s.learn.kind for s in settings} == {"adamw", "sgd", "local"}
     assert {s.quantize.weights for s in settings} >= {2, 8, 16}
-    assert len({layer.activation for network in networks() for layer in network.layers}) == 5
+    assert len({layer.activation for network in networks() for layer in network.layers}) == 10
 
 
 def test_narrowing() -> None:

@@ -97,6 +97,7 @@ class LayerMemory:
             name: np.concatenate([table.get(p, [0] * lengths[p]) for p in PHASES], dtype=np.int64)
             for name, table in plan.tables.items()
         }
+        tables |= {name: np.array([len(t), *t], np.int64) for name, t in plan.lookups.items()}
         named: dict[str, Any] = self.registers | self.ports | plan.constants | tables
         fields = {field(name): value for name, value in named.items()}
         fields |= {field(name, "limit"): self.limit(name) for name in plan.registers}
