@@ -2,13 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from diffpc_compiler.errors import CompileError, DataError, DiffPCError, RunError, TuneError
+from diffpc_compiler.errors import (
+    CompileError,
+    DataError,
+    DiffPCError,
+    RunError,
+    TrainingWarning,
+    TuneError,
+)
 from diffpc_compiler.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from diffpc_compiler.api import compile, load
     from diffpc_compiler.backend.results import Run
-    from diffpc_compiler.learning.history import Epoch
+    from diffpc_compiler.learning.history import Epoch, Problem
     from diffpc_compiler.model import Model
     from diffpc_compiler.runtime.scores import Score
     from diffpc_compiler.tuning.api import tune
@@ -19,9 +26,11 @@ __all__ = [
     "DiffPCError",
     "Epoch",
     "Model",
+    "Problem",
     "Run",
     "RunError",
     "Score",
+    "TrainingWarning",
     "TuneError",
     "compile",
     "load",
@@ -37,6 +46,7 @@ __getattr__ = lazy_exports(
     Model="model",
     tune="tuning.api",
     Epoch="learning.history",
+    Problem="learning.history",
     Run="backend.results",
     Score="runtime.scores",
 )

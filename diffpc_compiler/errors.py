@@ -30,3 +30,7 @@ class Overflow(RunError):
 
 class TuneError(DiffPCError):
     """A search that makes no sense, a study that cannot be resumed, or workers out of reach."""
+
+
+class TrainingWarning(UserWarning):
+    """A run that finished, but left a bad model."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -18,7 +19,7 @@ from diffpc_compiler.backend.results import Run
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data import Samples, as_inputs, as_targets, split_indices
 from diffpc_compiler.equivalence import tracing
-from diffpc_compiler.errors import CompileError, DataError
+from diffpc_compiler.errors import CompileError, DataError, TrainingWarning
 from diffpc_compiler.frontend.trainability import check_targets, check_trainable
 from diffpc_compiler.learning.batches import ShuffledBatches
 from diffpc_compiler.learning.history import Epoch
@@ -26,6 +27,7 @@ from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.loop import train
 from diffpc_compiler.learning.progress import say
 from diffpc_compiler.learning.stream import THRESHOLD, Stream
+from diffpc_compiler.learning.verdict import judge
 from diffpc_compiler.runtime import Batch, chunks
 from diffpc_compiler.runtime.scores import Score
 from diffpc_compiler.storage import model_file
@@ -96,6 +98,7 @@ class Model(Learner):
         resume: bool = False,
         progress: bool | None = None,
         on_epoch: Callable[[Epoch], None] | None = None,
+        check: bool = True,
     ) -> list[Epoch]:
         """Train on class numbers or float targets, and return what each epoch did.
 
@@ -104,6 +107,9 @@ class Model(Learner):
 
         `save_to` gets the finished model. Until then a checkpoint beside it is written after each
         epoch and on Ctrl-C. The same call with `resume=True` goes on from there, to the same bits.
+
+        If the run leaves a bad model, each cause is a `TrainingWarning`, and is in the last
+        epoch's `problems`. `check=False` skips that verdict.
         """
         if resume and not save_to:
             raise DataError("resume needs save_to, the file that the run was saving to")
@@ -129,7 +135,12 @@ class Model(Learner):
         except KeyboardInterrupt:
             self.revision += 1  # it may have come between the optimiser's step and `Machine.load`
             raise
-        return self.history[len(self.history) - epochs :]
+        history = self.history[len(self.history) - epochs :]
+        if check and history and (problems := judge(self, data, history)):
+            history[-1] = self.history[-1] = replace(history[-1], problems=problems)
+            for problem in problems:
+                warnings.warn(str(problem), TrainingWarning, stacklevel=2)
+        return history
 
     def prepare(self, x: object) -> None:
         """Take the statistics of `prepare standardize` from these inputs, as `fit` would."""

@@ -29,6 +29,7 @@ def summarize_training(model: Model, history: Sequence[Epoch], score: Score) -> 
         "train_loss": last.train.loss,
         "validation_accuracy": last.validation and last.validation.accuracy,
         "validation_loss": last.validation and last.validation.loss,
+        "problems": [vars(problem) for problem in last.problems],
         "samples_per_second": samples / seconds if timed else None,
         "error_spikes_per_neuron": traffic.error_spikes_per_neuron,
         "bits_per_neuron": traffic.bits_per_neuron,

@@ -1,10 +1,23 @@
 """What training records of each epoch."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from diffpc_compiler.backend.results import Traffic
 from diffpc_compiler.runtime.scores import Score
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A reason to distrust the model that a run has left."""
+
+    kind: Literal["collapsed", "no_error", "no_better_than_constant"]
+    message: str
+    layer: str | None = None
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.message}. {self.hint}" if self.hint else self.message
 
 
 @dataclass(frozen=True)
@@ -16,6 +29,8 @@ class Epoch:
     traffic: Traffic
     seconds: float = field(default=0.0, compare=False)
     validation: Score | None = None
+    problems: tuple[Problem, ...] = field(default=(), compare=False)
+    """The verdict on a run, in the last epoch that `fit` returns."""
 
     def __str__(self) -> str:
         validation = f"; validation {self.validation}" if self.validation else ""
@@ -26,7 +41,7 @@ class Epoch:
         )
 
     def to_json(self) -> dict[str, Any]:
-        """All but the time, so that the same training gives the same file."""
+        """All but the time and the verdict, so that the same training gives the same file."""
         return {
             "number": self.number,
             "train": vars(self.train),

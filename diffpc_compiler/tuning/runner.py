@@ -81,6 +81,7 @@ class TrialRunner:
                 self.training.y,
                 validation=None if test else self.validation,
                 progress=False,
+                check=False,  # a bad trial loses by its score
             )[-1]
             score = model.evaluate(test.x, test.y) if test else last.validation
         assert score

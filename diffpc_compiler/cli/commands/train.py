@@ -1,13 +1,14 @@
 """`diffpc train`"""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from diffpc_compiler.cli import options
-from diffpc_compiler.errors import DataError
+from diffpc_compiler.errors import DataError, TrainingWarning
 from diffpc_compiler.frontend import read_network
 
 
@@ -33,7 +34,10 @@ def train(
     overrides: options.Set = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train a network, and score its last epoch on the test data."""
+    """Train a network, and score its last epoch on the test data.
+
+    If the run leaves a bad model, it is still saved, and the exit status is 1.
+    """
     network = read_network(file, overrides=overrides or ())
     if resume and not output:
         raise DataError("--resume needs -o, the file that the run was saving to")
@@ -51,7 +55,8 @@ def train(
     training, test = training_and_test(dataset, data, network)
     model.classes = dataset.classes or model.classes
     model.columns = dataset.columns or model.columns
-    with model:
+    with model, warnings.catch_warnings():
+        warnings.simplefilter("ignore", TrainingWarning)  # they are printed last, as errors
         try:
             history = model.fit(
                 training.x,
@@ -70,6 +75,10 @@ def train(
     summary = summarize_training(model, history, score)
     print(json.dumps(summary) if as_json else describe_training(summary, score))
     options.tell(f"the model is in {output}" if output else "not saved: add -o model.safetensors")
+    for problem in history[-1].problems:
+        options.tell(f"error: {problem}")
+    if history[-1].problems:
+        raise Exit(1)
 
 
 COMMANDS = {"train": train}
