@@ -53,7 +53,9 @@ def in_training(case: Case, expected: Model, actual: Model) -> Iterator[str]:
 
     def fit(model: Model) -> DiffPCError | None:
         try:
-            model.fit(case.x[:count], case.y[:count], epochs=TRAINING_EPOCHS, progress=False)
+            model.fit(
+                case.x[:count], case.y[:count], epochs=TRAINING_EPOCHS, progress=False, check=False
+            )
         except DiffPCError as error:
             return error
         return None
