@@ -97,6 +97,8 @@ class Bound:
         """The oracle's forward pass, one connection a cycle, is what the spikes are chasing."""
         settings, inputs = self._network.settings, self._network.inputs
         self._told = self._zero
+        for layer in self._network.hidden:  # x_A starts at 0, which φ(0) need not be
+            self._sent[layer.name] = np.abs(self._oracle.phi(layer, self._zero[layer.name]))
         for thresholds in threshold_rows(settings.schedule, settings.prime.cycles, self._formats):
             # Winners are not settled yet. A maximum moves by no more than its inputs do.
             winners = {

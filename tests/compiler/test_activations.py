@@ -124,3 +124,10 @@ def test_it_goes_to_onnx_and_comes_back(call, tmp_path):
     for y in ReferenceEvaluator(str(path)).run(None, {"x": x})[0], back.predict(x):
         np.testing.assert_allclose(y, model.predict(x), atol=1e-5)
     assert [layer.activation.name for layer in back.network.hidden] == [activation(call).name] * 2
+
+
+def test_ternary_priming_climbs_to_a_sigmoid_s_value_at_0():
+    source = "input x: 1\nlayer h = sigmoid(dense(x, 1))\noutput y = dense(h, 1)\n"
+    source += "schedule cyclic(n=3, cycles=3, gamma=0.5)\nprime ternary(cycles=8)"
+    case = Case(source, Weights(bias=0.5), Inputs(count=1, density=0))
+    assert testing.check_equivalence([], case) == 1
