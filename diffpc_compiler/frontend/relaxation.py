@@ -5,6 +5,7 @@ gain, which convolutions and long chains soon outgrow in training. But with a sm
 barely crosses one connection. Fixed predictions cannot oscillate, so they allow a large γ.
 """
 
+import math
 from collections.abc import Mapping
 
 from diffpc_compiler.frontend.statements import DEFAULTS, Values
@@ -14,8 +15,8 @@ OPEN = {"schedule": ("n", "cycles", "gamma"), "infer": ("predictions",)}
 """The settings that are None until `complete` fills them in."""
 MOST_LIVE_LAYERS = 4
 FIXED_GAMMA = 0.5
-
-
+DEEP, LAYERS_A_TICK, MOST_FOR_DEPTH = 8, 4, 6
+"""Each layer rounds its activity, so past `DEEP` layers a cycle gains ticks, up to this many."""
 def unwritten(keyword: str) -> Values:
     """The values of a statement that the text leaves out."""
     return DEFAULTS[keyword] | dict.fromkeys(OPEN.get(keyword, ()))
@@ -33,6 +34,7 @@ def complete(network: Network, values: Mapping[str, Values]) -> dict[str, Values
     gamma = FIXED_GAMMA if predictions == "fixed" else DEFAULTS["schedule"]["gamma"]
     cycles = max(DEFAULTS["schedule"]["cycles"], 3 * hidden)
     n = DEFAULTS["schedule"]["n"] + max(layer.activation.extra_ticks for layer in network.layers)
+    n += min(math.ceil(max(0, hidden - DEEP) / LAYERS_A_TICK), MOST_FOR_DEPTH)
     implied = {"n": n, "cycles": cycles, "gamma": gamma}
     chosen = {name: schedule[name] or value for name, value in implied.items()}
     infer = values["infer"] | {"predictions": predictions}
