@@ -184,7 +184,7 @@ class Model(Learner):
         return tracing.record(tracing.unoptimised(self.engine, self.setup), data, names)
 
     def gradients(self, x: object, y: object) -> dict[str, NDArray[np.float32]]:
-        """What the optimiser would get from these samples as one batch: the mean of −e·φ(x)ᵀ."""
+        """What the optimiser would get from these samples as one batch: the mean of −e·φ(x)ᵀ/β."""
         gradients = Tensors(self.network.parameter_shapes())
         self.engine.iterate(batch := self._data(x, y))
         self.engine.sum_updates(batch, -1.0, gradients, {})

@@ -21,6 +21,7 @@ from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Pass
 from diffpc_compiler.runtime import Batch, chunks
 from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.runtime.scores import output_errors
 
 DIVERGED = 4
 """Relaxation should lower the energy. It has diverged if it multiplies it by this."""
@@ -85,11 +86,17 @@ class Engine(ABC):
 
     @abstractmethod
     def sum_updates(self, batch: Batch, gain: float, out: Gradients, products: Products) -> None:
-        """Write gain · mean(post · preᵀ) for each weight, or for `products` its two factors."""
+        """Write gain · mean(post · preᵀ) / β for each weight, or for `products` its two factors."""
 
     @abstractmethod
     def energies(self, batch: Batch) -> tuple[float, float]:
         """Σ e² over the batch just relaxed: the most that it should be, and what it is."""
+
+    def starting_energy(self, batch: Batch) -> float:
+        """|β| · Σ (y − x_F)² at priming. Relaxation descends Σ e_hidden² + β · Σ (y − x_F)²."""
+        network = self.network
+        errors = output_errors(network, self.predicted(), batch.targets(network.output_size))
+        return abs(network.settings.infer.nudge) * float(np.einsum("ij,ij", errors, errors))
 
     def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
         """Take one step."""
@@ -123,9 +130,14 @@ class Engine(ABC):
         before, after = self.energies(batch)
         if not after <= DIVERGED * before:
             owner, gamma = self._fastest()
+            nudge = self.network.settings.infer.nudge
+            # A negative nudge pushes the output away, so there may be no minimum at any γ.
+            remedy = (
+                f"Bring infer.nudge nearer to 0 than {nudge:g}, lower" if nudge < 0 else "Lower"
+            )
             raise RunError(
                 f"{self.network.at(owner)}relaxation diverged: it raised the energy from "
-                f"{before / len(batch):.3g} to {after / len(batch):.3g} a sample. Lower "
+                f"{before / len(batch):.3g} to {after / len(batch):.3g} a sample. {remedy} "
                 f"{owner}.gamma from {gamma:g}, or keep the "
                 "weights smaller with a lower learn.lr or a higher learn.weight_decay"
             )

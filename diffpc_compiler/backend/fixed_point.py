@@ -21,7 +21,6 @@ from diffpc_compiler.ir import INFERENCE, PHASES, Graph, Name, Phase
 from diffpc_compiler.network import Connection
 from diffpc_compiler.passes import lower
 from diffpc_compiler.runtime import Batch, Binder, Factors, Integers, Machine, Predict, Spikes
-from diffpc_compiler.runtime.scores import output_errors
 from diffpc_compiler.support.caching import cached_property
 
 MOST_HEADROOM = 24
@@ -124,12 +123,13 @@ class FixedPointEngine(Engine):
             update = updates[c]
             product.pre[...] = machine.seen(c, update.pre_register)
             post = machine.read(*update.post)[0, c.neurons]
-            np.multiply(post, gain * self.update_steps[c], out=product.post, casting="same_kind")
+            factor = gain / self.network.settings.infer.nudge * self.update_steps[c]
+            np.multiply(post, factor, out=product.post, casting="same_kind")
 
     def factors(self, gain: float, samples: int, but: Collection[Connection] = ()) -> Factors:
-        """What turns each sum of integer products into gain times a mean."""
+        """What turns each sum of integer products into gain / β times a mean."""
         if self._factors[0] != (asked := (gain, samples, len(but))):
-            steps = self.update_steps.items()
+            steps, gain = self.update_steps.items(), gain / self.network.settings.infer.nudge
             self._factors = asked, {k: gain * step / samples for k, step in steps if k not in but}
         return self._factors[1]
 
@@ -173,15 +173,12 @@ class FixedPointEngine(Engine):
             return float(np.einsum("ij,ij", errors, errors, dtype=np.float64))
 
         network, errors = self.network, self.graph.bindings.errors.items()
-        before = energy(
-            output_errors(network, self.predicted(), batch.targets(network.output_size))
-        )
         # An error below a threshold is beyond what the spikes can resolve.
         noise = len(batch) * network.output_size * network.settings.schedule.thresholds(1)[-1] ** 2
         after = sum(
             energy(self.machine.read(*e)) * self.binder.formats[e].step ** 2 for e in errors
         )
-        return before + noise, after
+        return self.starting_energy(batch) + noise, after
 
     def take_traffic(self) -> Traffic:
         self._collect()

@@ -18,6 +18,7 @@ from diffpc_compiler.equivalence.thresholds import remaining, threshold_rows
 from diffpc_compiler.formats import GAIN_FRACTION, Formats, dropout_gain, reciprocal
 from diffpc_compiler.network import Connection, Layer
 from diffpc_compiler.passes.rule import GAMMA_FRACTION
+from diffpc_compiler.passes.terms import FACTOR_FRACTION
 
 FLOAT32 = 2.0**-23
 """The relative error of rounding a sum to float32 and scaling it."""
@@ -51,6 +52,8 @@ class Bound:
                 if layer.loss.sensitivity:  # the drive's bound may be infinite
                     self.states[name] += layer.loss.sensitivity * drive
                 self.errors[name] = self.states[name] + drive
+                if self._network.settings.infer.nudge != 1:
+                    self._nudge(layer, drive, cycle.errors[name])
                 continue
             gamma = self._network.gamma(layer)
             rounded = max(1, round(gamma * 2**GAMMA_FRACTION)) / 2**GAMMA_FRACTION
@@ -82,6 +85,14 @@ class Bound:
                 c.part(bounds)[...] += total / c.divisor
             bounds |= {bias.name: bias.collect(post) for bias in layer.biases}
         return bounds
+
+    def _nudge(self, layer: Layer, drive: NDArray[Any], error: NDArray[Any]) -> None:
+        """Turn an output's bounds into those of x_F + β · (x_T − x_F), where β is rounded."""
+        name, beta = layer.name, self._network.settings.infer.nudge
+        rounded = round(beta * 2**FACTOR_FRACTION) / 2**FACTOR_FRACTION
+        fresh = self._step(layer) / 2 + abs(rounded / beta - 1) * np.abs(error)
+        self.states[name] = abs(rounded) * self.states[name] + (1 - rounded) * drive + fresh
+        self.errors[name] = abs(rounded) * self.errors[name] + fresh
 
     def _prime_graded(self, primed: Arrays) -> None:
         for layer in self._network.layers:

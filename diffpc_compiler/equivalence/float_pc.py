@@ -87,11 +87,15 @@ class FloatNetwork:
         """The outputs' states, end to end."""
         return np.concatenate([states[layer.name] for layer in self.network.outputs], axis=1)
 
-    def clamped(self, predictions: Arrays, y: NDArray[Any]) -> Arrays:
-        """The state at which each output's loss holds it."""
+    def nudge(self, rule: Rule) -> float:
+        """The β by which this rule multiplies the outputs' errors."""
+        return 1.0 if rule == "backprop" else self.network.settings.infer.nudge
+
+    def clamped(self, predictions: Arrays, y: NDArray[Any], rule: Rule = "lagged") -> Arrays:
+        """The state at which each output's loss, and the nudge, hold it."""
         return {
-            each.name: each.loss.clamp(
-                predictions[each.name], y[:, self.network.columns[each.name]]
+            each.name: each.loss.nudged(
+                predictions[each.name], y[:, self.network.columns[each.name]], self.nudge(rule)
             )
             for each in self.network.outputs
         }
@@ -138,6 +142,7 @@ class FloatNetwork:
         for number in range(schedule.cycles):
             seen, predicted, steps = self.seen(states, primed), self.predictions(states, primed), {}
             if rule == "eq7":
+                states = states | self.clamped(predicted, y)
                 errors = {name: states[name] - x_F for name, x_F in predicted.items()}
             for layer in hidden:
                 pull = self.feedback(layer, seen, errors, gates[number] if gates else None)
@@ -153,13 +158,15 @@ class FloatNetwork:
         """The states and errors after the last of `cycles`, or backprop's errors."""
         if rule == "backprop":
             errors = {layer.name: 0 * primed[layer.name] for layer in self.network.predicted}
-            errors |= {name: x - primed[name] for name, x in self.clamped(primed, y).items()}
+            errors |= {name: x - primed[name] for name, x in self.clamped(primed, y, rule).items()}
             for layer in reversed(self.network.hidden):
                 errors[layer.name] = self.feedback(layer, primed, errors)
             return primed, errors
         states, errors, _ = deque(self.cycles(primed, y, rule, start=start), maxlen=1)[0]
         if rule == "eq7":
-            errors = {n: states[n] - x_F for n, x_F in self.predictions(states, primed).items()}
+            predicted = self.predictions(states, primed)
+            states = states | self.clamped(predicted, y)
+            errors = {name: states[name] - x_F for name, x_F in predicted.items()}
         return states, errors
 
     def gradients(

@@ -12,7 +12,6 @@ from diffpc_compiler.backend.results import Run
 from diffpc_compiler.equivalence.float_pc import Arrays, FloatNetwork, Rule
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.runtime import Batch
-from diffpc_compiler.runtime.scores import output_errors
 from diffpc_compiler.support.plugins import unknown
 
 
@@ -59,6 +58,7 @@ class FloatEngine(Engine):
     @np.errstate(all="ignore")  # a divergence is reported, not warned of
     def sum_updates(self, batch: Batch, gain: float, out: Gradients, products: Products) -> None:
         network, states, errors = self._relaxed
+        gain /= network.nudge(self.rule)
         whole = [c for c in self.network.connections if c not in products]
         for name, gradient in network.gradients(states, errors, whole).items():
             np.multiply(gradient, -gain, out=out[name])
@@ -73,12 +73,7 @@ class FloatEngine(Engine):
     def energies(self, batch: Batch) -> tuple[float, float]:
         if self.rule == "backprop":  # which has no relaxation to diverge
             return 0.0, 0.0
-        first = output_errors(
-            self.network, self._predicted, batch.targets(self.network.output_size)
-        )
-        return float(np.vdot(first, first)), sum(
-            float(np.vdot(e, e)) for e in self._errors.values()
-        )
+        return self.starting_energy(batch), sum(float(np.vdot(e, e)) for e in self._errors.values())
 
     def prime(self, batch: Batch, dtype: Any) -> tuple[FloatNetwork, Arrays]:
         gains: Arrays = {}

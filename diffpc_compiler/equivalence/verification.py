@@ -174,7 +174,8 @@ def _cause(run: Recording, comparison: Comparison, layer: Layer) -> str:
 def _backprop_updates(run: Recording, comparison: Comparison) -> Arrays:
     oracle, y = oracle_of(run), run.batch.targets(run.graph.network.output_size)
     gradients = oracle.gradients(*oracle.relax(comparison.primed, y, "backprop"))
-    return {name: -gradient for name, gradient in gradients.items()}
+    nudge = oracle.nudge("lagged")  # a recording's sums are not yet divided by it
+    return {name: -nudge * gradient for name, gradient in gradients.items()}
 
 
 def _distance(run: Recording, comparison: Comparison, backprop: Arrays, name: str) -> LayerDistance:

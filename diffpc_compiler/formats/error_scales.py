@@ -20,7 +20,7 @@ def backward_gain(connection: Connection, weights: WeightScale) -> float:
 
 
 def expected_errors(network: Network, scales: Mapping[Connection, WeightScale]) -> dict[str, float]:
-    """Each layer's error after relaxation, if the output's stays at 1.
+    """Each layer's error after relaxation, if the output's stays at |β|, the size of the nudge.
 
     This is relaxation with a scalar for each layer: e += γ · (feedback − e). Feedback along
     different connections is independent, so its squares add, and a rectifier passes half of them.
@@ -30,7 +30,8 @@ def expected_errors(network: Network, scales: Mapping[Connection, WeightScale]) 
         layer.name: [(c.target, backward_gain(c, scales[c])) for c in network.out_of(layer.name)]
         for layer in hidden
     }
-    errors = dict.fromkeys(gains, 0.0) | {layer.name: 1.0 for layer in network.outputs}
+    nudge = abs(network.settings.infer.nudge)
+    errors = dict.fromkeys(gains, 0.0) | {layer.name: nudge for layer in network.outputs}
     for _ in range(schedule.cycles - 1):
         above = dict(errors)
         for layer in hidden:

@@ -14,6 +14,7 @@ from diffpc_compiler.frontend.values import (
     Flag,
     Maybe,
     Real,
+    Signed,
     Type,
     Whole,
 )
@@ -108,6 +109,7 @@ STATEMENTS: dict[str, Form] = {
             {
                 "predictions": Choice(("live", "fixed")),
                 "carry": Choice(("none", "states", "errors")),
+                "nudge": Signed(0.01, 1),
             },
         )
     ),

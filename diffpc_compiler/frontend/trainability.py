@@ -17,7 +17,12 @@ LEAST_REACH = 0.25
 
 def check_trainable(network: Network) -> None:
     """Raise `CompileError`, with the setting to change, if the schedule cannot do its job."""
-    for check in (errors_reach_every_layer, thresholds_suit_the_values, priming_reaches_the_output):
+    for check in (
+        errors_reach_every_layer,
+        thresholds_suit_the_values,
+        priming_reaches_the_output,
+        a_negative_nudge_starts_at_rest,
+    ):
         if problem := check(network):
             raise CompileError(problem)
 
@@ -67,12 +72,29 @@ def priming_reaches_the_output(network: Network) -> str | None:
     )
 
 
+def a_negative_nudge_starts_at_rest(network: Network) -> str | None:
+    """Errors that the nudge did not cause keep their sign, so dividing by β makes them grow."""
+    infer, is_ternary = network.settings.infer, network.settings.prime.kind == "ternary"
+    if infer.nudge > 0 or infer.predictions == "fixed" or not network.hidden:
+        return None
+    if not is_ternary and infer.carry != "states":
+        return None
+    cause, cure = (
+        ("prime ternary", "prime graded") if is_ternary else ("carry=states", "carry=errors")
+    )
+    return (
+        f"{network.at('infer')}`{cause}` leaves errors of its own, which a negative nudge would "
+        f"learn to increase. Use `{cure}`, `predictions=fixed` or a positive nudge"
+    )
+
+
 def check_targets(network: Network, y: NDArray[Any] | None) -> None:
     """Refuse targets that vary by less than the finest threshold: their errors send no spike."""
     if y is None or y.ndim == 1 or not network.hidden:
         return
     schedule = network.settings.schedule
-    scale = network.output.error_scale or schedule.error_scale or 1
+    nudge = abs(network.settings.infer.nudge)  # which an automatic scale follows
+    scale = (network.output.error_scale or schedule.error_scale or nudge) / nudge
     finest, spread = scale * min(schedule.thresholds(schedule.cycles)), (y.max(0) - y.min(0)).max()
     if 0 < spread < finest and len(y) >= 32:
         raise DataError(

@@ -49,6 +49,20 @@ class Real:
 
 
 @dataclass(frozen=True)
+class Signed:
+    """A number of either sign, whose magnitude is within these bounds."""
+
+    low: float
+    high: float
+
+    def read(self, node: Expression, name: str) -> float:
+        if isinstance(node, Number) and self.low <= abs(node.value) <= self.high:
+            return float(node.value)
+        ranges = f"from {self.low} to {self.high}, or from {-self.high} to {-self.low}"
+        raise _mismatch(node, name, f"a number {ranges}")
+
+
+@dataclass(frozen=True)
 class Choice:
     words: tuple[str, ...]
 

@@ -103,7 +103,7 @@ def _why_nothing_was_learnt(run: Ending) -> str | None:
 
 def _finer_thresholds(network: Network, sender: Layer) -> str | None:
     schedule = network.settings.schedule
-    if (sender.error_scale or schedule.error_scale or 1) > 1:
+    if (sender.error_scale or schedule.error_scale or 0) > abs(network.settings.infer.nudge):
         setting = f"{sender.name if sender.error_scale else 'schedule'}.error_scale=auto"
     elif schedule.kind == "constant_decay" or network.settings.quantize.state:
         return None  # n does not set these thresholds, or finer ones may not fit the word

@@ -1,6 +1,7 @@
 """Losses. A loss acts through the state at which it clamps an output.
 
 That state is the prediction less the loss's slope, so the output's error is −∂loss/∂prediction.
+Nudging multiplies that error by β.
 """
 
 from __future__ import annotations
@@ -32,6 +33,19 @@ class Loss(ABC):
     @abstractmethod
     def ir_clamp(self, prediction: Any, target: Any, ir: Builder) -> Any:
         """The output's state, in the IR."""
+
+    def nudged(self, predictions: NDArray[Any], targets: NDArray[Any], beta: float) -> NDArray[Any]:
+        """prediction + β · (`clamp` − prediction)"""
+        state = self.clamp(predictions, targets)
+        return state if beta == 1 else predictions + beta * (state - predictions)
+
+    def ir_nudged(self, prediction: Any, target: Any, beta: float, ir: Builder) -> Any:
+        """`nudged`, in the IR."""
+        state = self.ir_clamp(prediction, target, ir)
+        if beta == 1:
+            return state
+        error = ir.times(state - prediction, abs(beta))
+        return prediction + error if beta > 0 else prediction - error
 
 
 @dataclass(frozen=True)

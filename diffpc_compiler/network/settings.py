@@ -44,6 +44,8 @@ class Infer:
 
     predictions: Literal["live", "fixed"] = "live"
     carry: Literal["none", "states", "errors"] = "none"
+    nudge: float = 1.0
+    """β: an output is clamped to its prediction plus β times its error. Updates divide by β."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""For `learn local`, give each synapse line 20 of Algorithm 1: w += α · e_T · x_A.
+"""For `learn local`, give each synapse line 20 of Algorithm 1: w += α · e_T · x_A / β.
 
 The step is far below a weight's last bit, so it is rounded stochastically: adding uniform noise
 and dropping the fraction is right on average.
@@ -54,13 +54,14 @@ def _check_is_local(network: Network, c: Connection) -> None:
 
 
 def _plasticity(graph: Graph, name: str, update: Update, extra: int) -> Plasticity:
-    used, lr = graph.formats.weights[name], graph.network.settings.learn.lr
+    used, settings = graph.formats.weights[name], graph.network.settings
+    lr, sign = settings.learn.lr / abs(settings.infer.nudge), 1 if settings.infer.nudge > 0 else -1
     stored = Format(used.bits + extra, used.fraction + extra)
     factors = sum(graph.format(register).fraction for register in update if register)
     base = factors + RATE_BITS - stored.fraction
     places = min(max(base + ALPHA_BITS - math.frexp(lr)[1], 0), NOISE_BITS)
     constants = {
-        "alpha": max(1, round(math.ldexp(lr, places - base))),
+        "alpha": sign * max(1, round(math.ldexp(lr, places - base))),
         "shift": places,
         "limit": int(used.float_limit) << extra,
         "hidden_bits": extra,

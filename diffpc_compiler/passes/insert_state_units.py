@@ -126,7 +126,8 @@ class _StateRule:
         if self.layer.role == "input":
             return ()
         if self.layer.role == "output":
-            return (Assign("x_T", self.layer.loss.ir_clamp(x_F, y, self.terms)),)
+            nudge = self.network.settings.infer.nudge
+            return (Assign("x_T", self.layer.loss.ir_nudged(x_F, y, nudge, self.terms)),)
         step = x_F - x_T + feedback(self.layer, x_T)
         return (Assign("x_T", x_T + scale(step, Ref("gamma"), GAMMA_FRACTION)), *self.activate())
 

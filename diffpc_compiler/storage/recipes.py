@@ -7,6 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from diffpc_compiler.errors import DiffPCError
+from diffpc_compiler.frontend import format_network, parse_network
 from diffpc_compiler.learning.batches import ShuffledBatches
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.runtime import Batch
@@ -36,7 +38,9 @@ def difference(model: Learner, recipe: Mapping[str, str], saved: Saved) -> str |
     theirs, ours = saved.header, snapshot(model).header
     if theirs.recipe is None:
         return "it does not record how it was trained"
-    for there, here in zip_longest(theirs.network.splitlines(), ours.network.splitlines()):
+    for there, here in zip_longest(
+        _respelled(theirs.network).splitlines(), ours.network.splitlines()
+    ):
         if there != here:
             return f"it has `{there}` where this run has `{here}`"
     pairs: dict[str, tuple[object, object]]
@@ -46,6 +50,14 @@ def difference(model: Learner, recipe: Mapping[str, str], saved: Saved) -> str |
         del pairs[START]  # this is the very model that was stopped, or was loaded from the file
     changes = (f"{key}: {a} there, {b} here" for key, (a, b) in pairs.items() if a != b)
     return next(changes, None)
+
+
+def _respelled(network: str) -> str:
+    """The text as this version writes it. An older file lacks the settings added since."""
+    try:
+        return format_network(parse_network(network))
+    except DiffPCError:
+        return network
 
 
 def _describe(data: Batch) -> str:

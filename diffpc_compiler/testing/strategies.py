@@ -38,6 +38,7 @@ ACTIVATIONS = {
     "uneven clip": "clip({}, max=0.3)",
     "relu6": "relu6({})",
 }
+INFERENCES = ("predictions=fixed", "nudge=0.3", "nudge=-0.25", "predictions=fixed, nudge=-1")
 SCHEDULES = ("cyclic", "cyclic_decay", "constant_decay")
 JOINS: dict[Join, Feature] = {
     "sum": "sum",
@@ -96,7 +97,7 @@ def networks(
         plans,
         _or(schedule, schedules()),
         _or(prime, primings()),
-        _or(infer, _pick(*[""] * 5, "infer predictions=fixed")),
+        _or(infer, _pick(*[""] * 6, *(f"infer {each}" for each in INFERENCES))),
         _or(quantize, formats()),
         _or(learn, learning()),
     )

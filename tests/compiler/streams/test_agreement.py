@@ -28,6 +28,7 @@ INFERS = [
     for predictions in ("live", "fixed")
     for carry in ("none", "states", "errors")
 ]
+NUDGED = ["infer nudge=0.3, carry=errors", "infer predictions=fixed, nudge=-0.25, carry=states"]
 BRANCHED = """
 input x: [2, 6, 5]
 layer a = relu(conv(x, 3, kernel=2))
@@ -84,7 +85,7 @@ def agrees(case):
 
 
 @pytest.mark.parametrize("prime", ["graded", "ternary(cycles=12)"])
-@pytest.mark.parametrize("infer", INFERS)
+@pytest.mark.parametrize("infer", INFERS + NUDGED)
 def test_numba_equals_reference_in_every_setting(infer, prime):
     text = f"{BRANCHED}schedule cyclic(n=5, cycles=5, gamma=0.2)\n{infer}\nprime {prime}\n"
     case = Case(text, inputs=Inputs(count=FRAMES))

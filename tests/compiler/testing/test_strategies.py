@@ -110,6 +110,7 @@ def test_every_kind_of_setting_is_reached() -> None:
     assert {s.schedule.strict for s in settings} == {False, True}
     assert {s.prime.kind for s in settings} == {"graded", "ternary"}
     assert {s.infer.predictions for s in settings} == {"live", "fixed"}
+    assert {s.infer.nudge for s in settings} == {1, 0.3, -0.25, -1}
     assert {s.learn.kind for s in settings} == {"adamw", "sgd", "local"}
     assert {s.quantize.weights for s in settings} >= {2, 8, 16}
     assert len({layer.activation for network in networks() for layer in network.layers}) == 10
