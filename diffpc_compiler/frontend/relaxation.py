@@ -17,6 +17,8 @@ MOST_LIVE_LAYERS = 4
 FIXED_GAMMA = 0.5
 DEEP, LAYERS_A_TICK, MOST_FOR_DEPTH = 8, 4, 6
 """Each layer rounds its activity, so past `DEEP` layers a cycle gains ticks, up to this many."""
+
+
 def unwritten(keyword: str) -> Values:
     """The values of a statement that the text leaves out."""
     return DEFAULTS[keyword] | dict.fromkeys(OPEN.get(keyword, ()))

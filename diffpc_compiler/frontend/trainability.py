@@ -21,7 +21,7 @@ def check_trainable(network: Network) -> None:
         errors_reach_every_layer,
         thresholds_suit_the_values,
         priming_reaches_the_output,
-        a_negative_nudge_starts_at_rest,
+        a_nudge_starts_at_rest,
     ):
         if problem := check(network):
             raise CompileError(problem)
@@ -72,10 +72,10 @@ def priming_reaches_the_output(network: Network) -> str | None:
     )
 
 
-def a_negative_nudge_starts_at_rest(network: Network) -> str | None:
-    """Errors that the nudge did not cause keep their sign, so dividing by β makes them grow."""
+def a_nudge_starts_at_rest(network: Network) -> str | None:
+    """Errors that the nudge did not cause do not scale with β, so dividing by β magnifies them."""
     infer, is_ternary = network.settings.infer, network.settings.prime.kind == "ternary"
-    if infer.nudge > 0 or infer.predictions == "fixed" or not network.hidden:
+    if infer.nudge == 1 or infer.predictions == "fixed" or not network.hidden:
         return None
     if not is_ternary and infer.carry != "states":
         return None
@@ -83,8 +83,8 @@ def a_negative_nudge_starts_at_rest(network: Network) -> str | None:
         ("prime ternary", "prime graded") if is_ternary else ("carry=states", "carry=errors")
     )
     return (
-        f"{network.at('infer')}`{cause}` leaves errors of its own, which a negative nudge would "
-        f"learn to increase. Use `{cure}`, `predictions=fixed` or a positive nudge"
+        f"{network.at('infer')}`{cause}` leaves errors of its own, which a nudge would "
+        f"magnify. Use `{cure}`, `predictions=fixed` or `nudge=1`"
     )
 
 

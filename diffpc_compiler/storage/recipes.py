@@ -7,7 +7,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from diffpc_compiler.errors import DiffPCError
 from diffpc_compiler.frontend import format_network, parse_network
 from diffpc_compiler.learning.batches import ShuffledBatches
 from diffpc_compiler.learning.learner import Learner
@@ -15,6 +14,7 @@ from diffpc_compiler.runtime import Batch
 from diffpc_compiler.runtime.preparation import OFFSET, SCALE
 from diffpc_compiler.storage.model_file import Saved, crc
 from diffpc_compiler.storage.restoring import snapshot
+from diffpc_dsl import SourceError
 
 START = "starting weights"
 
@@ -56,7 +56,7 @@ def _respelled(network: str) -> str:
     """The text as this version writes it. An older file lacks the settings added since."""
     try:
         return format_network(parse_network(network))
-    except DiffPCError:
+    except SourceError:
         return network
 
 

@@ -125,10 +125,11 @@ def test_only_a_real_divergence_is_reported(target):
 
 
 @pytest.mark.parametrize("cause", ["\nprime ternary", ", carry=states"])
-def test_a_negative_nudge_is_refused_where_relaxation_starts_with_errors(cause):
+@pytest.mark.parametrize("beta", [0.25, -0.25])
+def test_it_is_refused_where_relaxation_starts_with_errors(cause, beta):
     with pytest.raises(dpc.CompileError, match=f"`{cause.strip(', ').strip()}` leaves errors"):
-        nudged(-0.25, cause).model().stream()
-    for allowed in (nudged(0.25, cause), nudged(-0.25, f", predictions=fixed{cause}")):
+        nudged(beta, cause).model().stream()
+    for allowed in (nudged(1, cause), nudged(beta, f", predictions=fixed{cause}")):
         allowed.model().stream().close()
 
 
