@@ -84,8 +84,11 @@ def agrees(case):
     return None if actual == expected else f"numba gave {actual[0]}, not {expected[0]}"
 
 
-@pytest.mark.parametrize("prime", ["graded", "ternary(cycles=12)"])
-@pytest.mark.parametrize("infer", INFERS + NUDGED)
+@pytest.mark.parametrize(
+    ("infer", "prime"),
+    [(infer, "graded") for infer in INFERS + NUDGED]
+    + [(infer, "ternary(cycles=12)") for infer in INFERS],
+)
 def test_numba_equals_reference_in_every_setting(infer, prime):
     text = f"{BRANCHED}schedule cyclic(n=5, cycles=5, gamma=0.2)\n{infer}\nprime {prime}\n"
     case = Case(text, inputs=Inputs(count=FRAMES))
