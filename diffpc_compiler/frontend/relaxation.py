@@ -36,7 +36,8 @@ def complete(network: Network, values: Mapping[str, Values]) -> dict[str, Values
     gamma = FIXED_GAMMA if predictions == "fixed" else DEFAULTS["schedule"]["gamma"]
     cycles = max(DEFAULTS["schedule"]["cycles"], 3 * hidden)
     n = DEFAULTS["schedule"]["n"] + max(layer.activation.extra_ticks for layer in network.layers)
-    n += min(math.ceil(max(0, hidden - DEEP) / LAYERS_A_TICK), MOST_FOR_DEPTH)
+    if hidden > DEEP:
+        n += min(1 + math.ceil((hidden - DEEP) / LAYERS_A_TICK), MOST_FOR_DEPTH)
     implied = {"n": n, "cycles": cycles, "gamma": gamma}
     chosen = {name: schedule[name] or value for name, value in implied.items()}
     infer = values["infer"] | {"predictions": predictions}

@@ -12,7 +12,7 @@ def chain(hidden):
     return "\n".join(["input h0: 64", *layers, f"output y = dense(h{hidden}, 10)", ""])
 
 
-@pytest.mark.parametrize(("hidden", "n"), [(1, 5), (8, 5), (9, 6), (20, 8), (32, 11), (100, 11)])
+@pytest.mark.parametrize(("hidden", "n"), [(1, 5), (8, 5), (9, 7), (20, 9), (32, 11), (100, 11)])
 def test_cycles_gain_ticks_with_depth_unless_the_file_sets_them(hidden, n):
     for text, expected in (chain(hidden), n), (chain(hidden) + "schedule cyclic(n=5)", 5):
         network = parse_network(text)
