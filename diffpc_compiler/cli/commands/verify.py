@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.errors import CompileError, DataError, DiffPCError
+from diffpc_compiler.frontend.relaxation import FIXED_GAMMA
 
 if TYPE_CHECKING:
     from diffpc_compiler.backend import FixedPointTarget, Setup
@@ -73,17 +74,8 @@ def verify(
 
 
 def _setup(model: Model, x: Any) -> Setup:
-    import numpy as np
-
-    from diffpc_compiler.backend import FixedPointEngine
-    from diffpc_compiler.runtime.preparation import standardizing
-
-    assert isinstance(model.engine, FixedPointEngine)
-    setup = model.engine.setup
-    if not model.network.settings.standardize or setup.preparation.standardized:
-        return setup
-    preparation = standardizing(model.network, x, np.arange(len(x)))
-    return replace(setup, preparation=preparation, formats=None)
+    model.prepare(x)
+    return model.engine.setup
 
 
 def _remedy(network: Network, cures: Callable[[list[str]], bool]) -> list[str] | None:
@@ -94,7 +86,7 @@ def _remedy(network: Network, cures: Callable[[list[str]], bool]) -> list[str] |
     automatic += ["quantize.state=auto"] if network.settings.quantize.state else []
     halving = ["schedule.kind=cyclic_decay"] if schedule.kind == "constant_decay" else []
     finer, finest = ([*halving, f"schedule.n={schedule.n + more}"] for more in (3, 8))
-    fixed = ["infer.predictions=fixed", "schedule.gamma=0.5"]
+    fixed = ["infer.predictions=fixed", f"schedule.gamma={FIXED_GAMMA}"]
     trials = [automatic, finer, finest, fixed, [*automatic, *fixed, *finest]]
     for changes in filter(None, trials):
         with suppress(DiffPCError):  # the network may not compile with them
