@@ -123,3 +123,7 @@ def _gates(run: Recording, snapshot: Snapshot) -> Arrays:
         activation = layer.activation.rounded(run.graph.format(state).step)
         gates[layer.name] = activation.slope(run.real(state, snapshot))
     return gates
+
+
+def rms(values: NDArray[Any]) -> float:
+    return float(np.sqrt(np.square(values, dtype=np.float64).mean()))

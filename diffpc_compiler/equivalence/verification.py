@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointTarget, ReferenceTarget, Setup
 from diffpc_compiler.equivalence import differences
-from diffpc_compiler.equivalence.distance import Comparison, compare_with_float, oracle_of
+from diffpc_compiler.equivalence.distance import Comparison, compare_with_float, oracle_of, rms
 from diffpc_compiler.equivalence.float_pc import Arrays
 from diffpc_compiler.equivalence.invariants import broken_invariants
 from diffpc_compiler.equivalence.recording import Recording, record, twin
@@ -125,7 +125,7 @@ def _confirmed(setup: Setup, run: Recording, comparison: Comparison) -> dict[str
     output, schedule = setup.network.output, setup.network.settings.schedule
     scale = 2.0 ** -run.graph.formats.layers[output.name].error_scale
     finest = scale * min(schedule.thresholds(schedule.cycles))
-    if _rms(comparison.errors[output.name].oracle) < FITTED * finest:
+    if rms(comparison.errors[output.name].oracle) < FITTED * finest:
         wrong = (y[rows] + 1) % output.size if y.ndim == 1 else np.roll(y[rows], 1, axis=0)
         run, comparison = _measure(setup, Batch.of(x[rows], wrong))
     return _low_cosines(run, comparison)
@@ -154,7 +154,7 @@ def _cause(run: Recording, comparison: Comparison, layer: Layer) -> str:
     network, ports = run.graph.network, run.graph.bindings.error_ports
     oracle = oracle_of(run)
     for c in network.into(layer.name):
-        size = _rms(oracle.activity(c, comparison.primed))
+        size = rms(oracle.activity(c, comparison.primed))
         step = 2.0 ** -run.graph.formats.layers[c.source].activity_grid
         if network.layer(c.source).role == "hidden" and 0 < size < step:
             return (
@@ -166,8 +166,8 @@ def _cause(run: Recording, comparison: Comparison, layer: Layer) -> str:
         return f"layer '{layer.name}' heard no error spike from '{above[0]}'"
     error = comparison.errors[layer.name]
     return (
-        f"the errors of layer '{layer.name}', about {_rms(error.oracle):.2g}, "
-        f"are off by {_rms(error.distance):.2g}"
+        f"the errors of layer '{layer.name}', about {rms(error.oracle):.2g}, "
+        f"are off by {rms(error.distance):.2g}"
     )
 
 
@@ -207,10 +207,6 @@ def _weights(network: Network, layer: str) -> list[str]:
 def _spikes(run: Recording, ports: ByLayer, layer: str) -> int:
     """A pass may have removed the port."""
     return int(np.sum(run.spikes.get((layer, ports.get(layer, "")), 0)))
-
-
-def _rms(values: NDArray[Any]) -> float:
-    return math.sqrt(np.square(values).mean())
 
 
 def _cosine(fixed: NDArray[Any], oracle: NDArray[Any]) -> float | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from diffpc_compiler.data.samples import Array
+from diffpc_compiler.equivalence.distance import rms
 from diffpc_compiler.equivalence.float_pc import FloatNetwork
 from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.network.settings import Learn, Schedule, Settings
@@ -32,14 +33,14 @@ def choose_settings(
     network: Network, weights: Mapping[str, Array], activities: Mapping[str, Array]
 ) -> Settings:
     hidden = network.hidden
-    typical = min(filter(None, (_rms(activities[layer.name]) for layer in hidden)), default=LEVELS)
+    typical = min(filter(None, (rms(activities[layer.name]) for layer in hidden)), default=LEVELS)
     n = min(max(1 + math.ceil(math.log2(LEVELS / typical)), Schedule.n), MOST_TICKS)
     floats = FloatNetwork(network, weights)
     floats.forward(activities[network.input.name][:1])  # which chooses the pools' winners
     stiffest = max((_stiffness(floats, layer) for layer in hidden), default=0)
     gamma = min(Schedule.gamma, STIFFNESS / (1 + stiffest))
     cycles = max(Schedule.cycles, 2 * network.depth + 2)
-    smallest = min(filter(None, (_rms(weights[w]) for w in network.weight_shapes())), default=1)
+    smallest = min(filter(None, (rms(weights[w]) for w in network.weight_shapes())), default=1)
     return replace(
         network.settings,
         schedule=Schedule(n=n, cycles=cycles, gamma=float(f"{gamma:.1g}")),
@@ -59,7 +60,3 @@ def _stiffness(floats: FloatNetwork, layer: Layer, rounds: int = 20) -> float:
             above[c.target][:, c.neurons] += c.forward(part, x, winners) / c.divisor
         x = np.sum([c.transpose(p, above[c.target], won) / c.divisor for c, p, won in maps], axis=0)
     return float(np.linalg.norm(x))
-
-
-def _rms(values: Array) -> float:
-    return math.sqrt(np.square(values, dtype=np.float64).mean())
