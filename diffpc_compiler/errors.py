@@ -17,6 +17,10 @@ class RunError(DiffPCError, ArithmeticError):
     """A run that could not give a right answer: an overflow, a divergence, a short priming."""
 
 
+class Diverged(RunError):
+    """Relaxation raised the energy, which it should lower."""
+
+
 class Overflow(RunError):
     """A value did not fit its register."""
 

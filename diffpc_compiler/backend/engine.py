@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, ClassVar
@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
 from diffpc_compiler.backend.results import Run, Traffic
 from diffpc_compiler.backend.tensors import Tensors
-from diffpc_compiler.errors import RunError
-from diffpc_compiler.formats import Formats
+from diffpc_compiler.errors import Diverged, RunError
+from diffpc_compiler.formats import Formats, Sizes
+from diffpc_compiler.formats.scales import sizes_of
 from diffpc_compiler.native import KernelSampler
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Pass
@@ -129,18 +130,32 @@ class Engine(ABC):
             return  # errors then flow one way, so nothing can oscillate, and they may be large
         before, after = self.energies(batch)
         if not after <= DIVERGED * before:
-            owner, gamma = self._fastest()
+            owner, slower = self._slower()
             nudge = self.network.settings.infer.nudge
             # A negative nudge pushes the output away, so there may be no minimum at any γ.
-            remedy = (
-                f"Bring infer.nudge nearer to 0 than {nudge:g}, lower" if nudge < 0 else "Lower"
-            )
-            raise RunError(
+            remedies = [f"bring infer.nudge nearer to 0 than {nudge:g}"] if nudge < 0 else []
+            remedies += [*slower, "keep the weights smaller with a lower learn.lr"]
+            raise Diverged(
                 f"{self.network.at(owner)}relaxation diverged: it raised the energy from "
-                f"{before / len(batch):.3g} to {after / len(batch):.3g} a sample. {remedy} "
-                f"{owner}.gamma from {gamma:g}, or keep the "
-                "weights smaller with a lower learn.lr or a higher learn.weight_decay"
+                f"{before / len(batch):.3g} to {after / len(batch):.3g} a sample. "
+                f"To mend it, {', or '.join(remedies)}"
             )
+
+    def keep_stable(self, batch: Batch, probe: Batch | None = None) -> bool:
+        """`check_convergence`, but weights that outgrew an automatic choice only bring a review.
+
+        It returns whether they had, in which case the batch's registers are gone.
+        """
+        try:
+            self.check_convergence(batch)
+        except Diverged:
+            relaxation = self.network.relaxation
+            if self.network.settings.has_precisions or not self.network.settings.schedule.gamma:
+                self.review(probe)
+            if self.network.relaxation == relaxation:
+                raise
+            return True
+        return False
 
     def _check_alive(self, batch: Batch) -> None:
         """A divergence between two checks can silence a layer, which then never learns again."""
@@ -153,14 +168,16 @@ class Engine(ABC):
             if not self._lives:
                 raise RunError(
                     f"{self.network.at('learn')}training has silenced a whole layer, so every "
-                    f"input now gives the same output. Lower learn.lr or {self._fastest()[0]}.gamma"
+                    "input now gives the same output. "
+                    + ", or ".join(["Lower learn.lr", *self._slower()[1]])
                 )
 
-    def _fastest(self) -> tuple[str, float]:
-        """The greatest γ in use, and the layer or the statement that sets it."""
-        network = self.network
-        rates = {h.name if h.gamma else "schedule": network.gamma(h) for h in network.hidden}
-        return max(rates.items(), key=itemgetter(1), default=("schedule", 0.0))
+    def _slower(self) -> tuple[str, list[str]]:
+        """The layer or the statement that sets the greatest γ, and the remedy, if any sets one."""
+        network, shared = self.network, self.network.settings.schedule.gamma
+        rates = {h.name if h.gamma else "schedule": h.gamma or shared or 0 for h in network.hidden}
+        owner, gamma = max(rates.items(), key=itemgetter(1), default=("schedule", 0))
+        return owner, [f"set {owner}.gamma=auto in place of {gamma:g}"] if gamma else []
 
     def take_traffic(self) -> Traffic:
         """What was sent since this was last called."""
@@ -168,13 +185,25 @@ class Engine(ABC):
 
     def copy_state_from(self, other: Engine) -> None:
         """Copy, from a flushed engine of the same kind, the state that a `Setup` does not hold."""
-        self._lives = other._lives
+        self.network, self._lives = other.network, other._lives
 
     def flush(self) -> None:  # noqa: B027
         """Bring the parameters up to date with all that it has learnt."""
 
-    def review(self) -> None:  # noqa: B027
-        """Adapt to the parameters as they are now."""
+    @abstractmethod
+    def review(self, probe: Batch | None = None) -> None:
+        """Adapt to the parameters as they are now, and to the activity that these samples cause."""
+
+    def measure(self, probe: Batch) -> Mapping[str, Sizes]:
+        """The sizes in a relaxation of these samples, if any automatic setting follows them."""
+        settings = self.network.settings
+        if not (settings.follows_activity or settings.has_precisions):
+            return {}
+        run, layers = self.relax(probe), self.network.predicted
+        return {
+            e.name: sizes_of(self.network, e, run.states[e.name], run.errors[e.name])
+            for e in layers
+        }
 
     def close(self) -> None:  # noqa: B027
         """Release any processes. The next run starts them again."""

@@ -3,6 +3,7 @@
 A target adds its own through an optional method, `explain(graph, activity) -> Tables`.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -54,6 +55,7 @@ def explain(engine: FixedPointEngine, samples: Samples | None = None) -> Tables:
         "phases": [
             {"phase": p, "cycles": s.cycles, "ticks": s.ticks} for p, s in graph.stages.items()
         ],
+        "relaxation": list(relaxation_rows(graph)),
         "weights": list(_weights(graph)),
         "registers": [
             {"unit": unit.name, "register": name, "format": str(r.format), "set_by": r.source}
@@ -77,6 +79,23 @@ def explain(engine: FixedPointEngine, samples: Samples | None = None) -> Tables:
         tables["activity"] = list(map(asdict, activity))
     own = getattr(engine.target, "explain", None)
     return tables | (own(graph, activity) if own else {})
+
+
+def relaxation_rows(graph: Graph) -> Iterator[Row]:
+    """Each layer's rate and precision, and the finest spikes that it sends."""
+    network, relaxation = graph.network, graph.network.relaxation
+    finest = min(network.thresholds())
+    for layer in network.predicted:
+        own = graph.formats.layers[layer.name]
+        yield {
+            "layer": layer.name,
+            "gamma": relaxation.gammas.get(layer.name),
+            "precision": f"2^{relaxation.precisions[layer.name]}",
+            "activity_spike": math.ldexp(finest, -own.activity_scale)
+            if layer.role == "hidden"
+            else None,
+            "error_spike": math.ldexp(finest, -own.error_scale),
+        }
 
 
 def operations(block: Block) -> int:

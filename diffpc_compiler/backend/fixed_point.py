@@ -14,8 +14,8 @@ from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimi
 from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
 from diffpc_compiler.errors import Overflow, RunError
-from diffpc_compiler.formats import Formats
-from diffpc_compiler.formats.choose import Family, choose_formats, widen
+from diffpc_compiler.formats import Formats, Sizes
+from diffpc_compiler.formats.choose import FAMILIES, Family, choose_formats, widen
 from diffpc_compiler.formats.weights import quantize
 from diffpc_compiler.ir import INFERENCE, PHASES, Graph, Name, Phase
 from diffpc_compiler.network import Connection
@@ -25,7 +25,6 @@ from diffpc_compiler.support.caching import cached_property
 
 MOST_HEADROOM = 24
 """A format widens by itself up to a range of ±2**MOST_HEADROOM."""
-FAMILIES: tuple[Family, ...] = ("feedback", "state")
 
 
 class Trainer(ABC):
@@ -58,7 +57,7 @@ class FixedPointEngine(Engine):
         self.traffic = super().take_traffic()
         self._optimizer: Optimizer | None = None
         self._trainer: Trainer | None = None
-        self.adopt(setup.formats or self._choose())
+        self.adopt(setup.formats or self._choose({}))
         self._quantize()
 
     @cached_property
@@ -123,13 +122,13 @@ class FixedPointEngine(Engine):
             update = updates[c]
             product.pre[...] = machine.seen(c, update.pre_register)
             post = machine.read(*update.post)[0, c.neurons]
-            factor = gain / self.network.settings.infer.nudge * self.update_steps[c]
+            factor = gain * self._unit_updates[c]
             np.multiply(post, factor, out=product.post, casting="same_kind")
 
     def factors(self, gain: float, samples: int, but: Collection[Connection] = ()) -> Factors:
-        """What turns each sum of integer products into gain / β times a mean."""
+        """What turns each sum of integer products into `gain` times a mean update."""
         if self._factors[0] != (asked := (gain, samples, len(but))):
-            steps, gain = self.update_steps.items(), gain / self.network.settings.infer.nudge
+            steps = self._unit_updates.items()
             self._factors = asked, {k: gain * step / samples for k, step in steps if k not in but}
         return self._factors[1]
 
@@ -174,9 +173,12 @@ class FixedPointEngine(Engine):
 
         network, errors = self.network, self.graph.bindings.errors.items()
         # An error below a threshold is beyond what the spikes can resolve.
-        noise = len(batch) * network.output_size * network.settings.schedule.thresholds(1)[-1] ** 2
+        noise = len(batch) * network.output_size * network.thresholds(1)[-1] ** 2
         after = sum(
-            energy(self.machine.read(*e)) * self.binder.formats[e].step ** 2 for e in errors
+            energy(self.machine.read(*e))
+            * self.binder.formats[e].step ** 2
+            * network.unweighted(e[0])
+            for e in errors
         )
         return self.starting_energy(batch) + noise, after
 
@@ -185,10 +187,24 @@ class FixedPointEngine(Engine):
         traffic, self.traffic = self.traffic, super().take_traffic()
         return traffic
 
-    def review(self) -> None:
-        if (formats := self._choose()) != self.formats:
+    def review(self, probe: Batch | None = None) -> None:
+        formats = self._choose(self.measure(probe) if probe else self.formats.sizes)
+        if formats != self.formats:
             self.adopt(formats)
+        else:
+            self.formats = formats  # for its sizes
         self._quantize()
+
+    def measure(self, probe: Batch) -> Mapping[str, Sizes]:
+        """Its spikes are not counted."""
+        traffic = self.take_traffic()
+        try:
+            return super().measure(probe)
+        except Overflow:  # of a width that the user has fixed, which training itself may never meet
+            self.close()
+            return self.formats.sizes
+        finally:
+            self.traffic = traffic
 
     def copy_state_from(self, other: Engine) -> None:
         assert isinstance(other, FixedPointEngine)
@@ -229,7 +245,7 @@ class FixedPointEngine(Engine):
         format = self.graph.core(layer).formats.get(register)
         if format is None or (room := format.bits - format.fraction + 1) > MOST_HEADROOM:
             return False
-        for family in FAMILIES:
+        for family in reversed(FAMILIES):
             if getattr(self.formats.layers[layer], family) != format:
                 continue
             headroom = self.headroom | {(layer, family): room}
@@ -242,12 +258,12 @@ class FixedPointEngine(Engine):
                 return True
         return False
 
-    def _choose(self) -> Formats:
+    def _choose(self, sizes: Mapping[str, Sizes]) -> Formats:
         for name, values in self.parameters.flat.items():
             if not -LARGEST < values.min() <= values.max() < LARGEST:
                 raise RunError(f"'{name}' has grown without bound. Lower learn.lr")
         peak = self.setup.preparation.peak
-        return choose_formats(self.network, self.parameters, peak, self.headroom)
+        return choose_formats(self.network, self.parameters, peak, self.headroom, sizes)
 
     def adopt(self, formats: Formats) -> None:
         is_first = "graph" not in vars(self)  # after that, only the numbers in the graph change
@@ -255,6 +271,7 @@ class FixedPointEngine(Engine):
         self.target.check(graph)
         self.close()
         self.formats, self.graph, bindings = formats, graph, graph.bindings
+        self.network = graph.network
         bound = {name: graph.format(name) for name in (*bindings.fed(), *bindings.read())}
         self.binder = Binder(self.network, bindings, bound, self.sampler)
         self.update_steps: Factors = {
@@ -263,6 +280,10 @@ class FixedPointEngine(Engine):
             for key, update in bindings.updates.items()
         }
         """The real value of one unit of each sum of integer products."""
+        self._unit_updates = {
+            key: step / self.network.update_gains[bindings.updates[key].post[0]]
+            for key, step in self.update_steps.items()
+        }
         self._factors = None, {}
 
     def _quantize(self) -> None:

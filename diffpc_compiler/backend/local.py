@@ -1,6 +1,7 @@
 """`learn local`: the machine changes its own weights, and the host only reads them back."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from diffpc_compiler.backend.engine import Engine, Setup
 from diffpc_compiler.backend.fixed_point import Backend, FixedPointEngine
 from diffpc_compiler.backend.optimizer import KernelOptimizer, Optimizer
 from diffpc_compiler.formats import RATE_BITS
+from diffpc_compiler.formats.curvature import choose_relaxation
 from diffpc_compiler.formats.weights import quantize
 from diffpc_compiler.ir import evaluate
 from diffpc_compiler.runtime import Batch, Integers, Machine
@@ -50,9 +52,15 @@ class LocalEngine(FixedPointEngine):
                 self.parameters[name][...] = stored * self.graph.plasticity[name].format.step
                 self.keep(name, np.array(stored, np.int64))
 
-    def review(self) -> None:
-        """A synapse cannot rescale itself, so formats stay as they were chosen."""
+    def review(self, probe: Batch | None = None) -> None:
+        """A synapse cannot rescale itself, so only rates and precisions follow the weights."""
         self.flush()
+        sizes = self.measure(probe) if probe else self.formats.sizes
+        relaxation = choose_relaxation(
+            self.network, self.parameters, sizes, self.network.relaxation.n
+        )
+        if relaxation != self.network.relaxation:
+            self.adopt(replace(self.formats, relaxation=relaxation, sizes=sizes))
 
     def copy_state_from(self, other: Engine) -> None:
         """A stored integer may be too long for its float32 mirror."""

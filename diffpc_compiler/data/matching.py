@@ -16,9 +16,11 @@ from diffpc_compiler.network import Network
 class ModelNames(Protocol):
     """A network, and the names of its classes and input columns if it has met any."""
 
-    network: Network
     classes: tuple[str, ...] | None
     columns: tuple[str, ...] | None
+
+    @property
+    def network(self) -> Network: ...
 
 
 def load_for(

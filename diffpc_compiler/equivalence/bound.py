@@ -37,7 +37,7 @@ class Bound:
         self._zero = {name: np.zeros_like(x) for name, x in primed.items()}
         self._sent = dict(self._zero)  # bounds |x_A − φ(x)|, for the x in `_told`
         self._returned = dict(self._zero)  # bounds |e_A − ε|
-        self._last, self._told = Cycle(primed, self._zero, {}), primed
+        self._last, self._told = Cycle(primed, self._zero, {}, {}), primed
         if self._network.settings.prime.kind == "graded":
             self._prime_graded(primed)
         else:
@@ -57,10 +57,16 @@ class Bound:
                 continue
             gamma = self._network.gamma(layer)
             rounded = max(1, round(gamma * 2**GAMMA_FRACTION)) / 2**GAMMA_FRACTION
-            fresh = rounded * self._pull(layer, gates[name]) + half
+            fresh = rounded * self._pull(layer, gates[name]) + self._error_step(layer) / 2
             fresh += abs(rounded - gamma) * np.abs(cycle.steps[name])
-            self.errors[name] = (1 - rounded) * (self.states[name] + drive) + fresh
-            self.states[name] = (1 - rounded) * self.states[name] + rounded * drive + fresh
+            precision = self._network.relaxation.precisions[name]
+            kept = (1 - rounded) * (self.states[name] + drive)
+            self.errors[name] = np.ldexp(kept, precision) + fresh
+            self.states[name] = (
+                (1 - rounded) * self.states[name] + rounded * drive + np.ldexp(fresh, -precision)
+            )
+            if self._formats.error_shift(name):  # x_T drops the error's last bits
+                self.states[name] += self._step(layer)
         if not self._oracle.is_fixed:
             self._track_activity(cycle.states, thresholds)
         for name, bound in self.errors.items():
@@ -110,7 +116,7 @@ class Bound:
         self._told = self._zero
         for layer in self._network.hidden:  # x_A starts at 0, which φ(0) need not be
             self._sent[layer.name] = np.abs(self._oracle.phi(layer, self._zero[layer.name]))
-        for thresholds in threshold_rows(settings.schedule, settings.prime.cycles, self._formats):
+        for thresholds in threshold_rows(self._network, self._formats, settings.prime.cycles):
             # Winners are not settled yet. A maximum moves by no more than its inputs do.
             winners = {
                 c: c.choose(self._oracle.activity(c, self._told)) for c in self._network.connections
@@ -133,7 +139,8 @@ class Bound:
                 continue  # it was sent whole
             wanted = self._activity(layer, states[layer.name])
             gap = self._sent[layer.name] + self._moved(layer, states) + wanted
-            self._sent[layer.name] = remaining(gap, thresholds) + wanted
+            scale = 2.0 ** -self._formats.layers[layer.name].activity_scale
+            self._sent[layer.name] = remaining(gap, scale * thresholds) + wanted
         self._told = states
 
     def _moved(self, layer: Layer, states: Arrays) -> NDArray[Any]:
@@ -172,12 +179,12 @@ class Bound:
         if tolerance := layer.activation.slope_tolerance:
             whole = {layer.name: np.ones_like(gates)}
             heard = self._oracle.feedback(layer, self._last.states, self._last.errors, whole)
-            bound += tolerance * (np.abs(heard) + feedback) + self._step(layer) / 2
+            bound += tolerance * (np.abs(heard) + feedback) + self._error_step(layer) / 2
         return bound
 
     def _feedback(self, layer: Layer) -> NDArray[Any]:
-        """Bounds the error of e_B, once it is rounded to the state's format and dropped out."""
-        half, is_dropped = self._step(layer) / 2, layer.name in self._oracle.gains
+        """Bounds the error of e_B, once it is rounded to the error's format and dropped out."""
+        half, is_dropped = self._error_step(layer) / 2, layer.name in self._oracle.gains
         gain_error = _gain_error(layer) if is_dropped else 0.0
         total = self._zero[layer.name] + half * (1 + gain_error)
         for c in self._network.out_of(layer.name):
@@ -194,6 +201,9 @@ class Bound:
 
     def _step(self, layer: Layer) -> float:
         return self._formats.layers[layer.name].state.step
+
+    def _error_step(self, layer: Layer) -> float:
+        return self._formats.layers[layer.name].error.step
 
 
 def _gain_error(layer: Layer) -> float:

@@ -22,20 +22,21 @@ def fixed_errors(
 ) -> Arrays:
     """The errors that `FloatNetwork.relax` ends with, if the hidden ones begin as `start`.
 
-    All layers must have the schedule's γ.
+    All layers must have one γ.
     """
-    graph, schedule = network.network, network.network.settings.schedule
+    graph = network.network
+    cycles, gamma = graph.relaxation.cycles, max(graph.relaxation.gammas.values(), default=1)
     lag = int(rule == "lagged")  # no feedback arrives in its first cycle
     first = {name: x - primed[name] for name, x in network.clamped(primed, y).items()}
     errors: Arrays = {}
     for hops in reversed(range(graph.depth - 1)):  # Horner's rule
-        exactly, beyond = chances(schedule.cycles - lag, schedule.gamma, hops)
+        exactly, beyond = chances(cycles - lag, gamma, hops)
         above, errors = errors | {name: beyond * error for name, error in first.items()}, {}
         for layer in graph.hidden:
             if graph.depths[layer.name] > hops:  # or it would leave the hidden layers
                 errors[layer.name] = network.feedback(layer, primed, above)
                 if layer.name in start:
-                    errors[layer.name] += exactly * (1 - schedule.gamma) ** lag * start[layer.name]
+                    errors[layer.name] += exactly * (1 - gamma) ** lag * start[layer.name]
     return errors | first
 
 

@@ -64,7 +64,7 @@ def compare_with_float(run: Recording) -> Comparison:
     x, bindings = run.engine.sampler.floats(run.batch), run.graph.bindings
     primed, y = oracle.forward(x.astype(np.float64)), run.batch.targets(network.output_size)
     settled, ends = list(run.cycle_ends("settle"))[-1], list(run.cycle_ends("relax"))
-    bound, schedule = Bound(oracle, formats, primed), network.settings.schedule
+    bound = Bound(oracle, formats, primed)
 
     def gaps(
         registers: ByLayer, when: str, at: Snapshot, wanted: Arrays, most: Arrays
@@ -80,7 +80,7 @@ def compare_with_float(run: Recording) -> Comparison:
     )
     excesses = [text for gap in states.values() for text in gap.excesses()]
     gates = [_gates(run, settled if oracle.is_fixed else at) for at in (settled, *ends[:-1])]
-    rows = threshold_rows(schedule, schedule.cycles, formats)
+    rows = threshold_rows(network, formats)
     for number, cycle in enumerate(oracle.cycles(primed, y, gates=gates)):
         bound.advance(cycle, gates[number], rows[number])
         states = gaps(

@@ -1,7 +1,11 @@
 """Float predictive coding, and backprop beside it.
 
 This is the oracle that the fixed-point targets are checked against, so it imports only
-NumPy and `network`. With ε_l = x_l − (b_l + W_l · φ(x_below)), the energy is E = ½ Σ ‖ε_l‖².
+NumPy and `network`. With the prediction x_F = b + W · φ(x_below) and the precision π, a layer's
+error is ε = π · (x − x_F), and the energy is E = ½ Σ ‖ε‖² / π.
+
+A low layer's move may be far below the last bit of its state. So relaxation keeps each layer's
+`move`, π · (x − primed x), and never subtracts one state from another.
 """
 
 from collections import deque
@@ -24,7 +28,8 @@ class Cycle(NamedTuple):
     states: Arrays
     errors: Arrays
     steps: Arrays
-    """What γ multiplied, in each hidden layer."""
+    """−∂E/∂x, which γ / π multiplied, in each hidden layer."""
+    moves: Arrays
 
 
 @dataclass(frozen=True)
@@ -108,17 +113,36 @@ class FloatNetwork:
         """The states at which φ′, and the φ(x) of a weight update, are taken."""
         return primed if self.is_fixed else states
 
-    def predictions(self, states: Arrays, primed: Arrays) -> Arrays:
-        """Each layer's prediction. It keeps its primed value until a layer below has moved."""
-        if self.is_fixed:
-            return {layer.name: primed[layer.name] for layer in self.network.predicted}
-        moved = {n for n, x in states.items() if x is not primed[n] and (x != primed[n]).any()}
-        return {
-            layer.name: self.prediction(layer, states)
-            if any(c.source in moved for c in self.network.into(layer.name))
-            else primed[layer.name]
-            for layer in self.network.predicted
-        }
+    def chord(self, layer: Layer, x: NDArray[Any], step: NDArray[Any]) -> NDArray[Any]:
+        """(φ(x + step) − φ(x)) / step, or φ′ halfway where rounding would spoil that."""
+        there = x + step
+        is_long = np.abs(step) > np.finfo(x.dtype).eps ** 0.5 * (1 + np.abs(x))
+        rise, run = self.phi(layer, there) - self.phi(layer, x), np.where(is_long, there - x, 1)
+        return np.where(is_long, rise / run, self.slope(layer, x + step / 2))
+
+    def drifts(self, primed: Arrays, moves: Arrays) -> Arrays:
+        """π · (x_F − primed x), for each layer, once the hidden ones have made these moves."""
+        network, precisions = self.network, self.network.relaxation.precisions
+        drifts = {layer.name: np.zeros_like(primed[layer.name]) for layer in network.predicted}
+        for layer in () if self.is_fixed else network.hidden:
+            if (move := moves[name := layer.name]).any():
+                change = move * self.chord(layer, primed[name], move * network.unweighted(name))
+                for c in network.out_of(name):
+                    share = 2.0 ** (precisions[c.target] - precisions[name]) / c.divisor
+                    drive = c.forward(c.part(self.weights), change, self.winners[c])
+                    drifts[c.target][:, c.neurons] += drive * share
+        return drifts
+
+    def at(
+        self, primed: Arrays, moves: Arrays, drifts: Arrays, y: NDArray[Any]
+    ) -> tuple[Arrays, Arrays]:
+        """The states and errors after these moves, with the outputs clamped."""
+        network = self.network
+        predicted = {each.name: primed[each.name] + drifts[each.name] for each in network.outputs}
+        clamped = self.clamped(predicted, y)
+        states = {n: primed[n] + move * network.unweighted(n) for n, move in moves.items()}
+        errors = {name: move - drifts[name] for name, move in moves.items()}
+        return primed | states | clamped, errors | {n: x - predicted[n] for n, x in clamped.items()}
 
     def cycles(
         self,
@@ -129,28 +153,29 @@ class FloatNetwork:
         start: Arrays | None = None,
         gates: Sequence[Arrays] | None = None,
     ) -> Iterator[Cycle]:
-        """Each cycle's x += γ · (x_F − x + φ′(x) · Wᵀ · ε_above).
+        """Each cycle's x += γ / π · (φ′(x) · Wᵀ · ε_above − π · (x − x_F)).
 
         In `eq7`, ε is that of the current states. In `lagged`, as in DiffPC, each layer's ε is
         latched just after its own step, against a prediction from before the step below.
-        `start` replaces the primed states of some hidden layers. `gates` says for each cycle
+        `start` has the moves with which some hidden layers begin. `gates` says for each cycle
         where each hidden layer's φ′ is not 0, in place of what its own states say.
         """
-        schedule, hidden = self.network.settings.schedule, self.network.hidden
-        states = primed | (start or {}) | self.clamped(primed, y)
-        errors = {layer.name: 0 * primed[layer.name] for layer in self.network.predicted}
-        for number in range(schedule.cycles):
-            seen, predicted, steps = self.seen(states, primed), self.predictions(states, primed), {}
+        network = self.network
+        moves = {layer.name: 0 * primed[layer.name] for layer in network.hidden} | (start or {})
+        errors = {layer.name: 0 * primed[layer.name] for layer in network.predicted}
+        states = self.at(primed, moves, errors, y)[0]
+        for number in range(network.relaxation.cycles):
+            seen, drifts, steps = self.seen(states, primed), self.drifts(primed, moves), {}
             if rule == "eq7":
-                states = states | self.clamped(predicted, y)
-                errors = {name: states[name] - x_F for name, x_F in predicted.items()}
-            for layer in hidden:
+                errors = self.at(primed, moves, drifts, y)[1]
+            for layer in network.hidden:
                 pull = self.feedback(layer, seen, errors, gates[number] if gates else None)
-                steps[layer.name] = predicted[layer.name] - states[layer.name] + pull
-            moved = {h.name: states[h.name] + self.network.gamma(h) * steps[h.name] for h in hidden}
-            states = states | moved | self.clamped(predicted, y)
-            errors = {name: states[name] - x_F for name, x_F in predicted.items()}
-            yield Cycle(states, errors, steps)
+                steps[layer.name] = drifts[layer.name] - moves[layer.name] + pull
+            moves = {
+                n: moves[n] + gamma * steps[n] for n, gamma in network.relaxation.gammas.items()
+            }
+            states, errors = self.at(primed, moves, drifts, y)
+            yield Cycle(states, errors, steps, moves)
 
     def relax(
         self, primed: Arrays, y: NDArray[Any], rule: Rule, start: Arrays | None = None
@@ -162,12 +187,10 @@ class FloatNetwork:
             for layer in reversed(self.network.hidden):
                 errors[layer.name] = self.feedback(layer, primed, errors)
             return primed, errors
-        states, errors, _ = deque(self.cycles(primed, y, rule, start=start), maxlen=1)[0]
+        last = deque(self.cycles(primed, y, rule, start=start), maxlen=1)[0]
         if rule == "eq7":
-            predicted = self.predictions(states, primed)
-            states = states | self.clamped(predicted, y)
-            errors = {name: states[name] - x_F for name, x_F in predicted.items()}
-        return states, errors
+            return self.at(primed, last.moves, self.drifts(primed, last.moves), y)
+        return last.states, last.errors
 
     def gradients(
         self, states: Arrays, errors: Arrays, connections: Sequence[Connection] | None = None

@@ -11,6 +11,7 @@ from diffpc_compiler.backend.optimizer import Gradients, Products
 from diffpc_compiler.backend.results import Run
 from diffpc_compiler.equivalence.float_pc import Arrays, FloatNetwork, Rule
 from diffpc_compiler.errors import CompileError
+from diffpc_compiler.formats.curvature import choose_relaxation
 from diffpc_compiler.runtime import Batch
 from diffpc_compiler.support.plugins import unknown
 
@@ -35,6 +36,11 @@ class FloatEngine(Engine):
     def __init__(self, setup: Setup, rule: Rule) -> None:
         super().__init__(setup)
         self.rule: Rule = rule
+        self._sizes = setup.formats.sizes if setup.formats else {}
+        if setup.formats:
+            self.network = self.network.relaxing(setup.formats.relaxation)
+        else:
+            self.review()
         self._predicted, self._errors = np.zeros((0, 0)), Arrays()
 
     def weights(self) -> dict[str, NDArray[np.float32]]:
@@ -58,7 +64,8 @@ class FloatEngine(Engine):
     @np.errstate(all="ignore")  # a divergence is reported, not warned of
     def sum_updates(self, batch: Batch, gain: float, out: Gradients, products: Products) -> None:
         network, states, errors = self._relaxed
-        gain /= network.nudge(self.rule)
+        if self.rule != "backprop":
+            errors = {name: e / self.network.update_gains[name] for name, e in errors.items()}
         whole = [c for c in self.network.connections if c not in products]
         for name, gradient in network.gradients(states, errors, whole).items():
             np.multiply(gradient, -gain, out=out[name])
@@ -73,7 +80,15 @@ class FloatEngine(Engine):
     def energies(self, batch: Batch) -> tuple[float, float]:
         if self.rule == "backprop":  # which has no relaxation to diverge
             return 0.0, 0.0
-        return self.starting_energy(batch), sum(float(np.vdot(e, e)) for e in self._errors.values())
+        after = (float(np.vdot(e, e)) * self.network.unweighted(n) for n, e in self._errors.items())
+        return self.starting_energy(batch), sum(after)
+
+    @np.errstate(all="ignore")
+    def review(self, probe: Batch | None = None) -> None:
+        if self.rule != "backprop":
+            self._sizes = self.measure(probe) if probe else self._sizes
+            relaxation = choose_relaxation(self.network, self.parameters, self._sizes)
+            self.network = self.network.relaxing(relaxation)
 
     def prime(self, batch: Batch, dtype: Any) -> tuple[FloatNetwork, Arrays]:
         gains: Arrays = {}

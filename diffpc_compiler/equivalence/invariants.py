@@ -57,7 +57,7 @@ def feedback_is_exact(run: Recording) -> Iterator[str]:
         for c in network.out_of(layer.name):
             grid = formats.error_grid(c.target)
             sent = _coarser(
-                values[c.target, e_A.name], formats.layers[c.target].state.fraction - grid
+                values[c.target, e_A.name], formats.layers[c.target].error.fraction - grid
             )
             product = c.transpose(c.part(run.engine.integers), sent, run.winners[c])
             total += _aligned(run, c, product, formats.layers[layer.name].feedback.fraction - grid)
@@ -76,22 +76,21 @@ def activity_stays_in_range(run: Recording) -> Iterator[str]:
 def spikes_close_the_gap(run: Recording) -> Iterator[str]:
     """Theorem 4.1, for any schedule: a cycle brings x_A to φ(x_T), and e_A to e_T, or nearer."""
     network, formats = run.graph.network, run.graph.formats
-    schedule, ends = network.settings.schedule, [_last(run, "settle"), *run.cycle_ends("relax")]
-    rows = threshold_rows(schedule, schedule.cycles, formats)
+    rows, ends = threshold_rows(network, formats), [_last(run, "settle"), *run.cycle_ends("relax")]
     for number, (then, now) in enumerate(pairwise(ends)):
         for layer in network.layers:
             name, own = layer.name, formats.layers[layer.name]
-            thresholds, chases = rows[number] / own.state.step, []
+            chases = []
             if layer.role != "output" and not _is_fixed(run):
                 wanted = _clipped(run, layer, _dropped(run, layer, _phi(run, layer, now)))
-                chases.append((x_A.name, wanted, thresholds))
+                chases.append((x_A.name, wanted, own.state.fraction - own.activity_scale))
             if (name, e_A.name) in now.values:
                 chases.append(
-                    (e_A.name, now.values[name, e_T.name], thresholds / 2.0**own.error_scale)
+                    (e_A.name, now.values[name, e_T.name], own.error.fraction - own.error_scale)
                 )
-            for register, wanted, steps in chases:
+            for register, wanted, shift in chases:
                 before, after = (np.abs(wanted - at.values[name, register]) for at in (then, now))
-                if (after > (most := remaining(before, steps))).any():
+                if (after > (most := remaining(before, np.ldexp(rows[number], shift)))).any():
                     worst = np.unravel_index((after - most).argmax(), after.shape)
                     yield (
                         f"cycle {number} leaves {name}.{register} {after[worst]} from its target, "

@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.formats import Formats
-from diffpc_compiler.network.settings import Schedule
+from diffpc_compiler.network import Network
 
 
-def threshold_rows(schedule: Schedule, cycles: int, formats: Formats) -> NDArray[np.float64]:
-    """`[cycles, n]`: the activity thresholds, rounded to their grid."""
+def threshold_rows(
+    network: Network, formats: Formats, cycles: int | None = None
+) -> NDArray[np.float64]:
+    """`[cycles, n]`: the thresholds before a layer scales them, rounded to their grid."""
     grid = 2.0**-formats.threshold_grid
-    rows = np.reshape(schedule.thresholds(cycles), (cycles, -1))
+    rows = np.reshape(network.thresholds(cycles), (-1, network.relaxation.n))
     return np.asarray(np.rint(rows / grid) * grid)
 
 

@@ -122,9 +122,9 @@ def _confirmed(setup: Setup, run: Recording, comparison: Comparison) -> dict[str
         others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(x)), rows))
         rows = np.concatenate([rows, others])[:JUDGED_SAMPLES]
         run, comparison = _measure(setup, Batch(x, y, rows))
-    output, schedule = setup.network.output, setup.network.settings.schedule
+    output = setup.network.output
     scale = 2.0 ** -run.graph.formats.layers[output.name].error_scale
-    finest = scale * min(schedule.thresholds(schedule.cycles))
+    finest = scale * min(run.graph.network.thresholds())
     if rms(comparison.errors[output.name].oracle) < FITTED * finest:
         wrong = (y[rows] + 1) % output.size if y.ndim == 1 else np.roll(y[rows], 1, axis=0)
         run, comparison = _measure(setup, Batch.of(x[rows], wrong))

@@ -1,10 +1,10 @@
 """Fixed-point formats. They follow from the network and its weights, never from a target."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 
-from diffpc_compiler.network import Connection, Layer
+from diffpc_compiler.network import Connection, Layer, Relaxation
 
 MAX_BITS = 60
 """The widest register. Sums of a few such values still fit 64-bit arithmetic."""
@@ -51,13 +51,16 @@ class LayerFormats:
     """The formats of one layer. A grid or scale `k` means 2**-k."""
 
     state: Format
-    """x_F, x_T, x_A, e_T and e_A."""
+    """x_F, x_T and x_A."""
+    error: Format
+    """e_T and e_A."""
     feedback: Format
     """e_B."""
     activity_grid: int
     """x_A moves in multiples of this."""
+    activity_scale: int
     error_scale: int
-    """The error unit's thresholds are the schedule's times this."""
+    """The thresholds of the state unit, and of the error unit, are the schedule's times these."""
     pre: Format
     post: Format
     """The presynaptic and postsynaptic factors of a weight update."""
@@ -72,6 +75,19 @@ class LayerFormats:
 
 
 @dataclass(frozen=True)
+class Sizes:
+    """How large a layer's values are, as measured on a few samples. 0 means that all were 0."""
+
+    activity: float
+    """The RMS of how φ(x) differs between samples, where it is not 0."""
+    state: float
+    """The greatest |x|."""
+    error: float
+    """The RMS of the errors that are not 0. Like their peak, it is divided by the update's gain."""
+    peak_error: float
+
+
+@dataclass(frozen=True)
 class Formats:
     threshold_grid: int
     """Every threshold of the schedule is a multiple of 2**-threshold_grid."""
@@ -80,12 +96,24 @@ class Formats:
     layers: Mapping[str, LayerFormats]
     weights: Mapping[str, Format]
     """The format of each weight and bias, by its name."""
+    relaxation: Relaxation | None = None
+    """What the automatic settings come to. A file of version 1 has none of those."""
+    sizes: Mapping[str, Sizes] = field(default_factory=dict, compare=False)
+    """What was last measured in each layer, if anything has been."""
 
     def gain(self, connection: Connection) -> tuple[int, int]:
         """`(factor, fraction)`: the connection's integer product times factor / 2**fraction."""
         weight = self.weights[connection.weight].fraction if connection.weight else 0
         factor, fraction = reciprocal(connection.divisor, self.weight_bits)
         return factor, fraction + weight
+
+    def error_shift(self, layer: str) -> int:
+        """x_T − x_F is e_T shifted right by this many bits, as e_T = π · (x_T − x_F)."""
+        own, precision = (
+            self.layers[layer],
+            self.relaxation.precisions[layer] if self.relaxation else 0,
+        )
+        return precision + own.error.fraction - own.state.fraction
 
     def error_grid(self, layer: str) -> int:
         """e_A moves in multiples of 2**-error_grid."""

@@ -7,22 +7,24 @@ that are likely, since a worst case would refuse ordinary networks, and are chec
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.formats import MAX_BITS, MESSAGE_BITS, Format, Formats, LayerFormats
-from diffpc_compiler.formats.error_scales import (
+from diffpc_compiler.formats import MAX_BITS, MESSAGE_BITS, Format, Formats, LayerFormats, Sizes
+from diffpc_compiler.formats.curvature import choose_relaxation
+from diffpc_compiler.formats.scales import (
+    activity_grid,
     automatic_exponent,
     backward_gain,
     expected_errors,
     exponent_of,
+    ticks,
 )
 from diffpc_compiler.formats.weights import UNWEIGHTED, WeightScale, measure
 from diffpc_compiler.network import Connection, Layer, Network
-from diffpc_compiler.network.settings import Settings
 
 WORD = 24
 """The width that a register has unless it needs more. It is Loihi 2's widest."""
@@ -32,18 +34,23 @@ ROOMY, USUAL = 7, 5
 """States get a range of ±2**ROOMY, or ±2**USUAL where they want the fraction bits."""
 NEEDED, WANTED = 3, 7
 """The bits that e_T must have below its finest threshold, and should have below `ERROR_BITS`."""
+ERROR_ROOM = 4
+"""An error's range is at least 2**ERROR_ROOM times its scale."""
 ERROR_BITS = 4
 """An error counts as resolved to at least this many bits of its expected size."""
 DEVIATIONS = 4
 """A likely range is this many times the deviation that random inputs would give."""
+MARGIN = 2
+"""Or it is this many times the greatest state that was measured."""
 THRESHOLD_BITS = 3
 """Thresholds that are no powers of two are rounded to this many bits below the smallest."""
 LOCAL_PEAK = 0.49
 """Weights that learn locally keep one format, so it leaves them room to grow this large."""
 
-Family = Literal["state", "feedback"]
+Family = Literal["state", "error", "feedback"]
+FAMILIES: tuple[Family, ...] = get_args(Family)
 Headroom = Mapping[tuple[str, Family], int]
-"""The integer bits that a layer's state or feedback has turned out to need."""
+"""The integer bits that a layer's state, error or feedback has turned out to need."""
 
 
 def choose_formats(
@@ -51,21 +58,26 @@ def choose_formats(
     parameters: Mapping[str, NDArray[np.float32]],
     input_peak: float,
     headroom: Headroom | None = None,
+    sizes: Mapping[str, Sizes] | None = None,
 ) -> Formats:
     """`input_peak` is the largest magnitude of a prepared input."""
-    settings = network.settings
+    settings, sizes = network.settings, sizes or {}
+    n = ticks(network, sizes) if settings.follows_activity else None
+    network = network.relaxing(choose_relaxation(network, parameters, sizes, n))
     least_peak = LOCAL_PEAK if settings.learn.kind == "local" else 0.0
     measured = {
         name: measure(parameters[name], bits, least_peak)
         for name, bits in network.weight_bits().items()
     }
     scales = {c: measured[c.weight] if c.weight else UNWEIGHTED for c in network.connections}
-    errors, grid = expected_errors(network, scales), threshold_grid(settings)
+    errors, grid = expected_errors(network, scales, sizes), threshold_grid(network)
     bits = max(scale.format.bits for scale in measured.values())
     factor = max(INPUT_BITS, bits)  # an update's factors need be no finer than what they change
     layers = {layer.name: _input(network, grid, input_peak, factor) for layer in network.inputs}
     weights = {name: scale.format for name, scale in measured.items()}
-    chosen = Formats(grid, bits, layers, weights)  # filled in layer by layer
+    chosen = Formats(
+        grid, bits, layers, weights, network.relaxation, sizes
+    )  # filled in layer by layer
     for layer in network.predicted:
         sources = network.into(layer.name)
         exact = max(layers[c.source].activity_grid + chosen.gain(c)[1] for c in sources)
@@ -76,18 +88,22 @@ def choose_formats(
         )
         for bias in layer.biases:
             likely += math.ceil(np.abs(parameters[bias.name]).max() - 2.0 ** -(exact + 1))
-        layers[layer.name] = _layer(network, layer, grid, exact, likely, errors[layer.name], factor)
+        if layer.name in sizes:
+            likely = MARGIN * sizes[layer.name].state
+        layers[layer.name] = _layer(
+            network, layer, chosen, exact, likely, errors[layer.name], factor
+        )
     for layer in network.hidden:
         feedback = _feedback(network, layer, chosen, scales)
         layers[layer.name] = replace(layers[layer.name], feedback=feedback)
     return widen(network, chosen, headroom or {})
 
 
-def threshold_grid(settings: Settings) -> int:
+def threshold_grid(network: Network) -> int:
     """The coarsest grid that holds the thresholds, exactly or to `THRESHOLD_BITS` bits."""
-    thresholds = settings.schedule.thresholds(settings.schedule.cycles)
-    if settings.prime.kind == "ternary":
-        thresholds += settings.schedule.thresholds(settings.prime.cycles)
+    thresholds, prime = network.thresholds(), network.settings.prime
+    if prime.kind == "ternary":
+        thresholds += network.thresholds(prime.cycles)
     coarsest = 1 - math.frexp(min(thresholds))[1]
     exact = (
         grid
@@ -102,18 +118,20 @@ def widen(network: Network, formats: Formats, headroom: Headroom) -> Formats:
     layers, weights = dict(formats.layers), dict(formats.weights)
     for layer in network.predicted:
         old = layers[layer.name]
-        state = _with_room(network, layer, old.state, headroom.get((layer.name, "state")))
-        feedback = _with_room(network, layer, old.feedback, headroom.get((layer.name, "feedback")))
+        state, error, feedback = (
+            _with_room(network, layer, getattr(old, family), headroom.get((layer.name, family)))
+            for family in FAMILIES
+        )
         if (bits := state.bits - state.fraction + old.activity_grid) >= MESSAGE_BITS:
             raise CompileError(
                 f"{network.at('schedule')}layer '{layer.name}' needs {bits + 1} bits to send its "
                 f"activity in one spike, and {MESSAGE_BITS} is the most. Lower schedule.n, "
                 "raise schedule.m, or scale the data down"
             )
-        pre, post = _view(state, old.pre.fraction), _view(state, old.post.fraction)
+        pre, post = _view(state, old.pre.fraction), _view(error, old.post.fraction)
         bias = Format(state.bits - state.fraction + old.bias.fraction, old.bias.fraction)
         layers[layer.name] = replace(
-            old, state=state, feedback=feedback, pre=pre, post=post, bias=bias
+            old, state=state, error=error, feedback=feedback, pre=pre, post=post, bias=bias
         )
         spare = (len(layer.biases) - 1).bit_length()  # so that their sum fits
         weights |= {each.name: Format(bias.bits - spare, bias.fraction) for each in layer.biases}
@@ -122,7 +140,9 @@ def widen(network: Network, formats: Formats, headroom: Headroom) -> Formats:
 
 def _input(network: Network, grid: int, peak: float, factor: int) -> LayerFormats:
     settings = network.settings
-    fraction = max(INPUT_BITS - _integer_bits(peak * (1 - 2**-30)), grid)
+    fraction = INPUT_BITS - _integer_bits(peak * (1 - 2**-30))
+    if not settings.follows_activity:
+        fraction = max(fraction, grid)
     state = Format(fraction + 2 + _integer_bits(peak), fraction)
     if state.bits >= MESSAGE_BITS:
         raise CompileError(
@@ -134,38 +154,69 @@ def _input(network: Network, grid: int, peak: float, factor: int) -> LayerFormat
     # The input's factor of a weight update keeps at least the bits that it has at any schedule.
     kept = max(factor - _integer_bits(peak * (1 - 2**-30)), factor)
     pre = _view(state, min(activity_grid, kept))
-    return LayerFormats(state, state, activity_grid, 0, pre, pre, state)
+    return LayerFormats(
+        state, state, state, activity_grid, min(0, fraction - grid), 0, pre, pre, state
+    )
 
 
 def _layer(
-    network: Network, layer: Layer, grid: int, exact: int, likely: float, error: float, factor: int
+    network: Network,
+    layer: Layer,
+    chosen: Formats,
+    exact: int,
+    likely: float,
+    error: float,
+    factor: int,
 ) -> LayerFormats:
-    settings = network.settings
+    settings, grid = network.settings, chosen.threshold_grid
     fixed, word = settings.quantize.state, settings.quantize.state or WORD
-    scale = layer.error_scale or settings.schedule.error_scale
-    expected = automatic_exponent(error)
+    scale, own_grid = layer.error_scale or settings.schedule.error_scale, grid
+    if settings.follows_activity:
+        own_grid = activity_grid(network, layer, chosen.sizes) - settings.schedule.m
+    expected = automatic_exponent(network, error, is_measured=bool(chosen.sizes))
     k = exponent_of(scale) if scale else expected
     # Learning reads e_T, so it must resolve the likely error even under a coarser threshold.
     needed = max(grid + k, expected + ERROR_BITS) + NEEDED
     wanted = max(needed, expected + ERROR_BITS + WANTED)
     room = _integer_bits(max(likely, 2.0))
-    bias, exact = Format(0, exact), max(exact, grid, grid + k if scale else grid)
-    spare = word - 1 - max(room, USUAL)
-    fraction = max(exact, word - 1 - max(room, ROOMY), min(wanted, spare))
-    if fixed is None:
-        fraction = max(fraction, needed)
-    elif not scale:
-        k = max(0, min(k, fraction - grid - NEEDED))
-    bits = fixed or max(WORD, fraction + 1 + room)
+    bias = Format(0, exact)
+    fraction = max(exact, own_grid, word - 1 - max(room, ROOMY))
+    # A target's error is as fine as its state, and one that starts off rest as large as a state.
+    if layer.role == "output" or not settings.starts_at_rest:
+        fraction = max(
+            fraction, grid + k if scale else grid, min(wanted, word - 1 - max(room, USUAL))
+        )
+        if fixed is None:
+            fraction = max(fraction, needed)
+        elif not scale:
+            k = max(0, min(k, fraction - grid - NEEDED))
+        state = errors = _sized(network, layer, fraction, room)
+    else:
+        state = _sized(network, layer, fraction, room)
+        # Precisions may fall under local learning, which keeps its formats.
+        precision = (
+            0 if settings.learn.kind == "local" else network.relaxation.precisions[layer.name]
+        )
+        error_room = ERROR_ROOM - expected
+        usual = min(max(fraction, wanted), word - 1 - error_room)
+        errors = _sized(
+            network,
+            layer,
+            max(fraction - precision, usual, grid + k if fixed else needed),
+            error_room,
+        )
+    resolved = min(factor, max(INPUT_BITS, grid + 4))  # nor much finer than the spikes
+    pre = Format(0, min(own_grid, factor + max(0, own_grid - grid)))
+    post = Format(0, min(errors.fraction, max(k, expected) + resolved + 3))
+    return LayerFormats(state, errors, errors, own_grid, own_grid - grid, k, pre, post, bias)
+
+
+def _sized(network: Network, layer: Layer, fraction: int, room: int) -> Format:
+    """A word, or more if these fraction and integer bits take more and the user allows it."""
+    bits = network.settings.quantize.state or max(WORD, fraction + 1 + room)
     if fraction + room > bits or bits > MAX_BITS:
         raise _too_wide(network, layer, fraction + 1 + room)
-    state = Format(bits, fraction)
-    resolved = min(factor, max(INPUT_BITS, grid + 4))  # nor much finer than the spikes
-    pre, post = (
-        Format(0, min(grid, factor)),
-        Format(0, min(fraction, max(k, expected) + resolved + 3)),
-    )
-    return LayerFormats(state, state, grid, k, pre, post, bias)
+    return Format(bits, fraction)
 
 
 def _feedback(
@@ -176,7 +227,7 @@ def _feedback(
     likely = DEVIATIONS * sum(
         backward_gain(c, scales[c]) / 2.0 ** formats.layers[c.target].error_scale for c in above
     )
-    fraction = max(exact, formats.layers[layer.name].state.fraction)
+    fraction = max(exact, formats.layers[layer.name].error.fraction)
     needed = fraction + 1 + _integer_bits(max(likely, 2.0**-fraction))
     bits = network.settings.quantize.state or max(WORD, needed)
     if needed - 1 > bits or bits > MAX_BITS:

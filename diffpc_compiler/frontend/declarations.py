@@ -19,7 +19,7 @@ from diffpc_dsl.syntax import Call, Declaration, Name, Override
 
 _INPUT: dict[str, Type] = {"shape": Shape(), "range": Interval()}
 _OUTPUT: dict[str, Type] = {"error_scale": values.ERROR_SCALE, "bits": values.WEIGHT_BITS}
-LAYER_OPTIONS: dict[str, Type] = {**_OUTPUT, "gamma": values.FRACTION}
+LAYER_OPTIONS: dict[str, Type] = {**_OUTPUT, "gamma": values.automatic(values.FRACTION)}
 """What may follow a layer's expression. Each is a field of `Layer`. An output does not relax."""
 # An override can add dropout to a layer that was written without it.
 _HIDDEN: dict[str, Type] = {**LAYER_OPTIONS, "dropout": DROPOUT_RATE}

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from diffpc_compiler.frontend import checks
 from diffpc_compiler.frontend.declarations import Definition, read_declaration
+from diffpc_compiler.frontend.implied import complete
 from diffpc_compiler.frontend.overrides import Overrides, parse_overrides
 from diffpc_compiler.frontend.read_settings import read_statement
-from diffpc_compiler.frontend.relaxation import complete
 from diffpc_compiler.frontend.statements import DEFAULTS, STATEMENTS, Values, from_values
 from diffpc_compiler.network import Connection, Layer, Network
 from diffpc_dsl import Report, SourceError, either, suggest

@@ -6,7 +6,7 @@ from diffpc_compiler.errors import CompileError
 from diffpc_compiler.frontend.declarations import LAYER_OPTIONS
 from diffpc_compiler.frontend.expressions import prediction, resolve
 from diffpc_compiler.frontend.functions import RELU6
-from diffpc_compiler.frontend.relaxation import implied_values
+from diffpc_compiler.frontend.implied import implied_values
 from diffpc_compiler.frontend.signatures import Signature
 from diffpc_compiler.frontend.statements import (
     STATEMENTS,

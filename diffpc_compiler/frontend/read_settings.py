@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from diffpc_compiler.frontend.implied import unwritten
 from diffpc_compiler.frontend.overrides import value_of
-from diffpc_compiler.frontend.relaxation import unwritten
 from diffpc_compiler.frontend.signatures import Bound, Signature
 from diffpc_compiler.frontend.statements import (
     DEFAULTS,

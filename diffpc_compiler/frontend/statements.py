@@ -4,7 +4,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeAlias
 
-from diffpc_compiler.frontend.limits import MAX_BATCH, MAX_CYCLES, MAX_EPOCHS, MAX_NEURONS
+from diffpc_compiler.frontend.limits import (
+    MAX_BATCH,
+    MAX_CYCLES,
+    MAX_EPOCHS,
+    MAX_NEURONS,
+    MAX_TICKS,
+)
 from diffpc_compiler.frontend.signatures import Signature
 from diffpc_compiler.frontend.values import (
     ERROR_SCALE,
@@ -17,6 +23,7 @@ from diffpc_compiler.frontend.values import (
     Signed,
     Type,
     Whole,
+    automatic,
 )
 from diffpc_compiler.network.settings import Settings
 from diffpc_dsl import SourceError
@@ -62,6 +69,14 @@ class _NoDecay:
         return 1.0
 
 
+class _Plain:
+    def read(self, node: Expression, name: str) -> int:
+        if node != Number(1):
+            hint = "1 is the paper's energy, and auto weights each layer's error"
+            raise SourceError.at(node.span, f"{name} must be auto or 1", hint)
+        return 1
+
+
 _CYCLES = Whole(1, MAX_CYCLES)
 _EXPONENT = Whole(-16, 16)
 
@@ -69,9 +84,9 @@ _EXPONENT = Whole(-16, 16)
 def _schedule(kind: str, first: Mapping[str, Type], decay: Type, *, a: float) -> Signature:
     parameters: dict[str, Type] = {
         **first,
-        "n": Whole(1, 24),
-        "cycles": _CYCLES,
-        "gamma": FRACTION,
+        "n": automatic(Whole(1, MAX_TICKS)),
+        "cycles": automatic(_CYCLES),
+        "gamma": automatic(FRACTION),
         "a": decay,
         "error_scale": ERROR_SCALE,
         "strict": Flag(),
@@ -110,6 +125,7 @@ STATEMENTS: dict[str, Form] = {
                 "predictions": Choice(("live", "fixed")),
                 "carry": Choice(("none", "states", "errors")),
                 "nudge": Signed(0.01, 1),
+                "precision": automatic(_Plain()),
             },
         )
     ),
@@ -124,12 +140,23 @@ STATEMENTS: dict[str, Form] = {
     "learn": Kinds(
         (
             Signature("adamw", _OPTIMISER, positional=3),
-            Signature("sgd", _OPTIMISER, positional=3, defaults={"lr": 0.05, "weight_decay": 0.0}),
+            Signature(
+                "sgd",
+                _OPTIMISER,
+                positional=3,
+                defaults={"lr": 0.05, "weight_decay": 0.0, "warmup": 0.0},
+            ),
             Signature(
                 "local",
                 {**{n: _OPTIMISER[n] for n in ("lr", "epochs", "decay")}, "bits": Whole(2, 24)},
                 positional=4,
-                defaults={"lr": 0.02, "batch": 1, "momentum": 0.0, "weight_decay": 0.0},
+                defaults={
+                    "lr": 0.02,
+                    "batch": 1,
+                    "momentum": 0.0,
+                    "weight_decay": 0.0,
+                    "warmup": 0.0,
+                },
             ),
         )
     ),

@@ -21,7 +21,7 @@ def check_trainable(network: Network) -> None:
         errors_reach_every_layer,
         thresholds_suit_the_values,
         priming_reaches_the_output,
-        a_nudge_starts_at_rest,
+        magnified_errors_start_at_rest,
     ):
         if problem := check(network):
             raise CompileError(problem)
@@ -31,7 +31,7 @@ def errors_reach_every_layer(network: Network) -> str | None:
     hops = {layer.name: 0 for layer in network.outputs}
     for layer in reversed(network.hidden):
         hops[layer.name] = 1 + min(hops[c.target] for c in network.out_of(layer.name))
-    furthest, cycles = max(hops, key=lambda name: hops[name]), network.settings.schedule.cycles
+    furthest, cycles = max(hops, key=lambda name: hops[name]), network.relaxation.cycles
     if hops[furthest] < cycles:
         return None
     return (
@@ -42,8 +42,9 @@ def errors_reach_every_layer(network: Network) -> str | None:
 
 
 def thresholds_suit_the_values(network: Network) -> str | None:
-    schedule = network.settings.schedule
-    thresholds = schedule.thresholds(schedule.cycles)
+    if network.settings.follows_activity:
+        return None
+    schedule, thresholds = network.settings.schedule, network.thresholds()
     size = "schedule.c" if schedule.kind == "constant_decay" else "schedule.m"
     for layer in network.hidden:
         scale = 1 if network.settings.standardize else max(1, *map(abs, network.input_range))
@@ -72,19 +73,21 @@ def priming_reaches_the_output(network: Network) -> str | None:
     )
 
 
-def a_nudge_starts_at_rest(network: Network) -> str | None:
-    """Errors that the nudge did not cause do not scale with β, so dividing by β magnifies them."""
-    infer, is_ternary = network.settings.infer, network.settings.prime.kind == "ternary"
-    if infer.nudge == 1 or infer.predictions == "fixed" or not network.hidden:
+def magnified_errors_start_at_rest(network: Network) -> str | None:
+    """Errors that the target did not cause do not shrink with β or 1 / π, so those magnify them."""
+    settings, infer = network.settings, network.settings.infer
+    if settings.starts_at_rest or infer.predictions == "fixed" or not network.hidden:
         return None
-    if not is_ternary and infer.carry != "states":
+    if infer.nudge == 1 and infer.precision == 1:
         return None
+    is_ternary = settings.prime.kind == "ternary"
     cause, cure = (
         ("prime ternary", "prime graded") if is_ternary else ("carry=states", "carry=errors")
     )
+    what, plain = ("a nudge", "nudge=1") if infer.nudge != 1 else ("precisions", "precision=1")
     return (
-        f"{network.at('infer')}`{cause}` leaves errors of its own, which a nudge would "
-        f"magnify. Use `{cure}`, `predictions=fixed` or `nudge=1`"
+        f"{network.at('infer')}`{cause}` leaves errors of its own, which {what} would "
+        f"magnify. Use `{cure}`, `predictions=fixed` or `{plain}`"
     )
 
 
@@ -95,7 +98,7 @@ def check_targets(network: Network, y: NDArray[Any] | None) -> None:
     schedule = network.settings.schedule
     nudge = abs(network.settings.infer.nudge)  # which an automatic scale follows
     scale = (network.output.error_scale or schedule.error_scale or nudge) / nudge
-    finest, spread = scale * min(schedule.thresholds(schedule.cycles)), (y.max(0) - y.min(0)).max()
+    finest, spread = scale * min(network.thresholds()), (y.max(0) - y.min(0)).max()
     if 0 < spread < finest and len(y) >= 32:
         raise DataError(
             f"the targets vary by {spread:.3g} at most, which is less than the finest error spike, "

@@ -92,6 +92,11 @@ class Maybe:
         return None if isinstance(node, Name) and node.word in words else self.type.read(node, name)
 
 
+def automatic(type: Type) -> Type:
+    """A value, or `auto`, which leaves it to the compiler."""
+    return Maybe(type, "auto", or_none=False)
+
+
 @dataclass(frozen=True)
 class PerAxis:
     """One size for all of a window's axes, or a list with one for each."""

@@ -151,7 +151,7 @@ class Graph:
     """A network on its way to a target. A pass changes a `copy()`, never the graph it was given."""
 
     def __init__(self, network: Network, formats: Formats) -> None:
-        self.network = network
+        self.network = network.relaxing(formats.relaxation)
         self.formats = formats
         self.stages: dict[Phase, Stage] = {}
         self.bindings = Bindings()

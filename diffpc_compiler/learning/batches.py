@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend.results import Traffic
+from diffpc_compiler.data.storage import gather
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.learning.course import Course
 from diffpc_compiler.learning.history import Epoch
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.runtime import Batch, sample_keys
 from diffpc_compiler.runtime.scores import Score
+from diffpc_compiler.support.caching import cached_property
 
 WATCH, WATCHED_SAMPLES = 32, 2048
 """The loop checks for divergence and scores its predictions after this many batches or samples,
@@ -23,6 +25,9 @@ whichever is later. It does so too after the first batch of a run, and the last 
 REVIEW = 1024
 EARLY_REVIEWS = (4, 16, 64, 256)
 """Formats are reviewed after these steps, and then after every `REVIEW`."""
+LOCAL_STEP = 16
+"""Under `learn local`, this many samples count as a step."""
+PROBED = 32
 PATIENCE = 0.2
 """A span of batches cannot be interrupted, so it is kept to about this many seconds."""
 WORSE, WORSE_AT_THE_END = 1000, 20
@@ -55,8 +60,8 @@ class ShuffledBatches:
         while index < course.batches:
             whole = max(1, len(data) // size - index)  # a last, smaller batch is a span by itself
             count = min(self._span, whole, watch - index % watch)
-            if course.settings.kind != "local":
-                count = min(count, _until_review(optimizer.steps))
+            count = min(count, self._until_review())
+            is_due = count == self._until_review()
             span, started = shuffled[index * size : (index + count) * size], time.perf_counter()
             self.unscored += engine.learn_span(
                 span, optimizer, list(map(course.rate, range(count)))
@@ -64,12 +69,10 @@ class ShuffledBatches:
             self._span = 1 + int(count * PATIENCE / (time.perf_counter() - started + 1e-6))
             course.done, index = course.done + count, index + count
             if index % watch == 0 or index == course.batches or course.done == 1:
-                engine.check_convergence(span[(count - 1) * size :])
+                engine.keep_stable(span[(count - 1) * size :], self._probe)
                 self._score(shuffled[: index * size])
-            if (
-                optimizer.steps and _until_review(optimizer.steps - 1) == 1
-            ):  # local learning takes none
-                engine.review()
+            if is_due:
+                engine.review(self._probe)
             if should_stop():
                 break
         traffic = self.epoch.traffic + engine.take_traffic()
@@ -79,11 +82,28 @@ class ShuffledBatches:
     def end_epoch(self) -> Epoch:
         learner = self.learner
         if self.course.done == self.course.total:
-            learner.engine.review()
+            learner.engine.review(self._probe)
         validation = learner.score(self.held_out) if self.held_out else None
         learner.history.append(replace(self.epoch, validation=validation))
         self.epoch = self._next_epoch()
         return learner.history[-1]
+
+    @cached_property
+    def _probe(self) -> Batch:
+        """A few samples with each other's targets, whose errors stay large however well it fits."""
+        x, y, rows = self.data.x, self.data.y, self.data.rows
+        assert y is not None
+        rows = rows[np.linspace(0, len(rows) - 1, min(PROBED, len(rows)), dtype=np.int64)]
+        return Batch.of(gather(x, rows), y[np.roll(rows, len(rows) // 2)])
+
+    def _until_review(self) -> int:
+        """In batches. Local learning takes no optimiser's steps, and has a sample in each."""
+        is_local = self.course.settings.kind == "local"
+        done, unit = (
+            (self.course.done, LOCAL_STEP) if is_local else (self.learner.optimizer.steps, 1)
+        )
+        early = (due * unit - done for due in EARLY_REVIEWS if due * unit > done)
+        return next(early, REVIEW * unit - done % (REVIEW * unit))
 
     def _next_epoch(self) -> Epoch:
         return Epoch(len(self.learner.history) + 1, Score(), Traffic.of(self.learner.network))
@@ -105,7 +125,3 @@ class ShuffledBatches:
                 f"training diverged: the loss rose from {first:.3g} to {recent.loss:.3g}. "
                 "Lower learn.lr"
             )
-
-
-def _until_review(steps: int) -> int:
-    return next((due - steps for due in EARLY_REVIEWS if due > steps), REVIEW - steps % REVIEW)

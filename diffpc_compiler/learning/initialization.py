@@ -1,33 +1,89 @@
-"""A new network's weights."""
+"""A new network's weights, which keep the activations' size from layer to layer.
+
+A rectifier loses half of what it is given, and a random matrix loses a little rank, so a deep or
+narrow network would start by forgetting its input. So a hidden layer that feeds another starts in
+pairs, z and −z, which that one subtracts: relu(z) − relu(−z) = z. The matrices between them are
+orthogonal. The network starts nearly linear, and learning breaks the pairs apart.
+"""
 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from diffpc_compiler.backend.tensors import Tensors
-from diffpc_compiler.network import Network
+from diffpc_compiler.network import Connection, Layer, Network
+
+OUTPUT_GAIN = 1 / 6
+"""The output starts small, so that its first errors are of the targets' size."""
 
 
 def initial_parameters(network: Network, seed: int) -> Tensors:
-    """Uniform weights that keep the activations' size from layer to layer, and zero biases.
-
-    Activations that shrank with depth would soon be finer than a spike can express. The output
-    starts small, so that its first errors are of the targets' size.
-    """
-    parameters = Tensors(network.parameter_shapes())
-    random, peak = np.random.default_rng(seed), max(map(abs, network.input_range))
-    for name, shape in network.weight_shapes().items():
-        connection = next(c for c in network.connections if c.weight == name)
-        source, target = network.layer(connection.source), network.layer(connection.target)
-        gain = 1 / 6 if target.role == "output" else 1 / source.activation.passed
-        if source.role == "input":
-            gain *= 1 / 4 if network.settings.standardize else min(1, 1 / peak**2)
-        # Terms that feed the same neurons share the variance, and a skip takes most of it.
-        rivals = [c for c in network.into(target.name) if c.offset == connection.offset]
-        shares = sum(3 if c.weight is None else c.first_input == 0 for c in rivals)
-        variance = gain / (shares * math.prod(shape[1:]))
-        values = parameters[name].T
-        random.random(out=values, dtype=np.float32)
-        values -= 0.5
-        values *= 2 * math.sqrt(3 * variance)
+    """Biases start at 0."""
+    parameters, random = Tensors(network.parameter_shapes()), np.random.default_rng(seed)
+    skips = len({c.target for c in network.connections if c.weight is None})
+    for (name, _), c in {(c.weight, c.first_input): c for c in network.connections}.items():
+        if name is None:
+            continue
+        source, target, weight = (
+            network.layer(c.source),
+            network.layer(c.target),
+            c.part(parameters),
+        )
+        rows, deviation = (
+            1 + _is_paired(network, target),
+            math.sqrt(_gain(network, c, skips) / parameters[name][0].size),
+        )
+        if source.role == target.role == "hidden":
+            columns = 1 + _is_paired(network, source)
+            channels = weight.shape[1] if weight.ndim > 2 else source.shape[0]
+            taps = weight[0].size // channels
+            own = _orthogonal(random, len(weight[::rows]), math.ceil(channels / columns) * taps)
+            values = own.reshape(len(own), -1, taps).repeat(columns, axis=1)[:, :channels]
+            values[:, 1::2] *= -1 if columns == 2 else 1
+            weight[::rows] = values.reshape(weight[::rows].shape)
+            weight *= deviation
+        else:
+            weight.T[...] = random.random(weight.T.shape, np.float32)
+            weight -= 0.5
+            weight *= 2 * math.sqrt(3) * deviation
+        if rows == 2:
+            weight[1::2] = -weight[:-1:2]
     return parameters
+
+
+def _is_paired(network: Network, layer: Layer) -> bool:
+    """An odd φ loses no sign, so it needs no pairs."""
+    above = (network.layer(c.target) for c in network.out_of(layer.name))
+    return not layer.activation.is_odd and any(each.role == "hidden" for each in above)
+
+
+def _gain(network: Network, c: Connection, skips: int) -> float:
+    """The variance of the connection's weights, times their number in a row."""
+    source, target = network.layer(c.source), network.layer(c.target)
+    gain = OUTPUT_GAIN if target.role == "output" else 1 / source.activation.passed
+    if source.role == "input":
+        peak = max(map(abs, network.input_range))
+        gain *= 1 / 4 if network.settings.standardize else min(1, 1 / peak**2)
+    # Terms that feed the same neurons share the variance. Beside a skip they only add to it, so
+    # there all of the network's share a half.
+    rivals = [each for each in network.into(c.target) if each.offset == c.offset]
+    shares = sum(each.first_input == 0 for each in rivals if each.weight)
+    return gain / (shares * (2 + 2 * skips if any(each.weight is None for each in rivals) else 1))
+
+
+def _orthogonal(random: np.random.Generator, rows: int, columns: int) -> NDArray[np.float32]:
+    """Shuffled rows and columns of a Hartley matrix, with random signs. Its mean square is 1.
+
+    It needs no factorisation, whose last bits would depend on the CPU.
+    """
+    size = max(rows, columns)
+    angles = np.arange(size) * (2 * math.pi / size)
+    entries = (np.cos(angles) + np.sin(angles)).round(5).astype(np.float32)
+    row_order, column_order = random.permutation(size)[:rows], random.permutation(size)[:columns]
+    matrix = np.empty((rows, columns), np.float32)
+    for row, frequency in zip(matrix, row_order, strict=True):
+        entries.take(frequency * column_order % size, out=row)
+    matrix *= random.choice((-1, 1), (rows, 1))
+    matrix *= random.choice((-1, 1), columns)
+    return matrix

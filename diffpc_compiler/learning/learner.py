@@ -22,7 +22,6 @@ class Learner:
     """A network with its weights, on one target. `Model` adds the interface for users."""
 
     def __init__(self, setup: Setup, target: Target, seed: int) -> None:
-        self.network: Network = setup.network
         self.target, self.seed, self.passes = target, seed, setup.passes
         self.classes: tuple[str, ...] | None = None
         """The names of the classes, if the data had any."""
@@ -33,6 +32,11 @@ class Learner:
         self._optimizer: MomentumOptimizer | None = None
         self.revision = self._reviewed = 0
         """It goes up whenever the weights change, which tells an open stream to start afresh."""
+
+    @property
+    def network(self) -> Network:
+        """Its `relaxation` has what the automatic settings have come to."""
+        return self._engine.network
 
     @property
     def weights(self) -> dict[str, NDArray[np.float32]]:

@@ -107,8 +107,8 @@ def _finer_thresholds(network: Network, sender: Layer) -> str | None:
         setting = f"{sender.name if sender.error_scale else 'schedule'}.error_scale=auto"
     elif schedule.kind == "constant_decay" or network.settings.quantize.state:
         return None  # n does not set these thresholds, or finer ones may not fit the word
-    elif schedule.n + MORE_TICKS <= MOST_TICKS:
-        setting = f"schedule.n={schedule.n + MORE_TICKS}"
+    elif (n := network.relaxation.n + MORE_TICKS) <= MOST_TICKS:
+        setting = f"schedule.n={n}"
     else:
         return None
     return f"Try finer thresholds: --set {setting}"

@@ -57,8 +57,8 @@ class Stream:
         """The learning rate. It does not decay, but may be set."""
         self.last: Frame | None = None
         is_backprop = isinstance(model.target, FloatTarget) and model.target.rule == "backprop"
-        self._steps = 0 if is_backprop else settings.schedule.cycles
-        if not is_backprop:
+        self._relaxes = not is_backprop
+        if self._relaxes:
             check_trainable(network)
         self._running: tuple[SpikingStreamEngine | FloatStreamEngine, ThresholdedSGD] | None = None
         self._revision, self._is_fresh = model.revision, True
@@ -81,8 +81,9 @@ class Stream:
             engine.iterate(batch)
             outputs, spikes = engine.predicted(), engine.take_sent()
             if y is not None:
-                if self._is_fresh:  # a carried state has an energy of its own
-                    engine.check_convergence(batch)
+                # A carried state has an energy of its own.
+                if self._is_fresh and engine.keep_stable(batch):
+                    engine.iterate(batch)
                 self._revision = self._model.revision = self._revision + 1
                 engine.update(batch, optimizer, rate)
                 updates = optimizer.updates
@@ -90,7 +91,7 @@ class Stream:
             self.close()  # the frame is half done, so the next starts afresh from the weights
             raise
         self._is_fresh = y is None or network.settings.infer.carry == "none"
-        steps = 0 if y is None else self._steps
+        steps = engine.network.relaxation.cycles if self._relaxes and y is not None else 0
         self.last = Frame(steps, spikes, updates, time.perf_counter() - began)
         return outputs.reshape(network.output.shape)
 
@@ -111,7 +112,7 @@ class Stream:
         if self._running and self._revision == self._model.revision:
             return self._running
         self.close()
-        target, setup = self._model.target, replace(self._model.setup, formats=None)
+        target, setup = self._model.target, replace(self._model.setup, formats=self._model.formats)
         engine: SpikingStreamEngine | FloatStreamEngine
         if isinstance(target, FloatTarget):
             engine = FloatStreamEngine(setup, target.rule)

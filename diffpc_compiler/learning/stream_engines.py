@@ -166,8 +166,7 @@ class FloatStreamEngine(FloatEngine):
         super().__init__(setup, rule)
         self._carry = "none" if rule == "backprop" else setup.network.settings.infer.carry
         self._carried: Arrays = {}
-        rates = map(self.network.gamma, self.network.hidden)
-        self._has_one_rate = set(rates) <= {self.network.settings.schedule.gamma}
+        self._has_one_rate = len(set(self.network.relaxation.gammas.values())) <= 1
 
     def forget(self) -> None:
         self._carried = {}
@@ -199,7 +198,6 @@ class FloatStreamEngine(FloatEngine):
             errors = fixed_errors(network, primed, y, self.rule, start)
             states = {name: primed[name] + error for name, error in errors.items()}
         else:
-            start = {name: primed[name] + error for name, error in start.items()}
             states, errors = network.relax(primed, y, self.rule, start)
         if kept := {"states": states, "errors": errors}.get(self._carry):
             self._carried = {layer.name: kept[layer.name] for layer in hidden}

@@ -11,10 +11,12 @@ from diffpc_compiler.network.activations import (
     Sigmoid,
     Tanh,
 )
+from diffpc_compiler.network.architecture import Architecture
 from diffpc_compiler.network.layers import Bias, Connection, Layer
 from diffpc_compiler.network.losses import Loss
-from diffpc_compiler.network.network import Architecture, Network
+from diffpc_compiler.network.network import Network
 from diffpc_compiler.network.operators import Conv, Dense, Identity, Operator, Pool, Winners
+from diffpc_compiler.network.relaxation import Relaxation
 from diffpc_compiler.network.windows import OUTSIDE, Window
 
 __all__ = [
@@ -37,6 +39,7 @@ __all__ = [
     "Operator",
     "Pool",
     "ReLU",
+    "Relaxation",
     "Sigmoid",
     "Tanh",
     "Window",

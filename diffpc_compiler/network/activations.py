@@ -42,8 +42,10 @@ class Activation(ABC):
     """The share of a centred signal's variance that it lets through, in either direction."""
     slope_tolerance: ClassVar[float] = 0.0
     """How far the IR form's φ′ may be from `slope`."""
-    extra_ticks: ClassVar[int] = 0
-    """How often its steepest slope halves from 1. Its spikes must be that much finer."""
+    steepest: ClassVar[float] = 1.0
+    """About its greatest slope."""
+    is_odd: ClassVar[bool] = False
+    """Whether it treats the two signs alike."""
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -125,7 +127,7 @@ class Clipping(Activation):
 class Linear(Clipping):
     """φ(x) = x"""
 
-    name, passed = "linear", 1.0
+    name, passed, is_odd = "linear", 1.0, True
 
     def value(self, x: NDArray[Any]) -> NDArray[Any]:
         return x
@@ -156,7 +158,7 @@ class HardTanh(Clipping):
 
     min: float
     max: float
-    name, passed = "hardtanh", 0.75
+    name, passed, is_odd = "hardtanh", 0.75, True
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -219,7 +221,7 @@ class Tabulated(Activation):
 class Tanh(Tabulated):
     """φ(x) = tanh(x)"""
 
-    name, passed, bounds = "tanh", 0.75, (-1.0, 1.0)
+    name, passed, bounds, is_odd = "tanh", 0.75, (-1.0, 1.0), True
 
     def value(self, x: NDArray[Any]) -> Any:
         import numpy as np
@@ -234,7 +236,7 @@ class Tanh(Tabulated):
 class Sigmoid(Tabulated):
     """φ(x) = 1 / (1 + e^−x)"""
 
-    name, passed, bounds, extra_ticks = "sigmoid", 1 / 24, (0.0, 1.0), 2
+    name, passed, bounds, steepest = "sigmoid", 1 / 24, (0.0, 1.0), 0.25
 
     def value(self, x: NDArray[Any]) -> Any:
         return (1 + Tanh().value(x / 2)) / 2

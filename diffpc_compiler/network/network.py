@@ -1,123 +1,16 @@
 """A checked network: the graph of its layers, and its settings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from diffpc_compiler.network.layers import Connection, Layer
+from diffpc_compiler.network.architecture import Architecture
+from diffpc_compiler.network.layers import Layer
+from diffpc_compiler.network.relaxation import Relaxation, plan_relaxation, scalar_errors
 from diffpc_compiler.network.settings import Settings
 from diffpc_compiler.support.caching import cached_property
 
-
-@dataclass(frozen=True)
-class Architecture:
-    """Layers in topological order, and their connections. It is all that emitted code needs.
-
-    The host holds a sample as two rows: all inputs end to end, and all outputs likewise.
-    """
-
-    layers: tuple[Layer, ...]
-    connections: tuple[Connection, ...]
-    input_range: tuple[float, float] = (0.0, 1.0)
-
-    @cached_property
-    def inputs(self) -> tuple[Layer, ...]:
-        return tuple(layer for layer in self.layers if layer.role == "input")
-
-    @cached_property
-    def hidden(self) -> tuple[Layer, ...]:
-        return tuple(layer for layer in self.layers if layer.role == "hidden")
-
-    @cached_property
-    def outputs(self) -> tuple[Layer, ...]:
-        return tuple(layer for layer in self.layers if layer.role == "output")
-
-    @cached_property
-    def predicted(self) -> tuple[Layer, ...]:
-        """The layers that have a prediction, and so an error: all but the inputs."""
-        return tuple(layer for layer in self.layers if layer.role != "input")
-
-    @cached_property
-    def input(self) -> Layer:
-        """The only input, for where users' files and arrays meet the network."""
-        (only,) = self.inputs
-        return only
-
-    @cached_property
-    def output(self) -> Layer:
-        """The only output, likewise."""
-        (only,) = self.outputs
-        return only
-
-    @cached_property
-    def input_size(self) -> int:
-        return sum(layer.size for layer in self.inputs)
-
-    @cached_property
-    def output_size(self) -> int:
-        return sum(layer.size for layer in self.outputs)
-
-    @cached_property
-    def columns(self) -> dict[str, slice]:
-        """Where each input and each output lies in its row."""
-        columns = {}
-        for layers in (self.inputs, self.outputs):
-            start = 0
-            for layer in layers:
-                columns[layer.name] = slice(start, start := start + layer.size)
-        return columns
-
-    def layer(self, name: str) -> Layer:
-        return self._by_name[name][0]
-
-    def into(self, layer: str) -> list[Connection]:
-        return list(self._by_name[layer][1])
-
-    def out_of(self, layer: str) -> list[Connection]:
-        return list(self._by_name[layer][2])
-
-    @cached_property
-    def _by_name(self) -> dict[str, tuple[Layer, list[Connection], list[Connection]]]:
-        index = {each.name: (each, list[Connection](), list[Connection]()) for each in self.layers}
-        for c in self.connections:
-            index[c.target][1].append(c)
-            index[c.source][2].append(c)
-        return index
-
-    @cached_property
-    def depths(self) -> dict[str, int]:
-        """The number of connections on the longest path from an input to each layer."""
-        depths: dict[str, int] = {}
-        for layer in self.layers:
-            depths[layer.name] = max(
-                (depths[c.source] + 1 for c in self.into(layer.name)), default=0
-            )
-        return depths
-
-    @property
-    def depth(self) -> int:
-        return max(self.depths.values())
-
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The name and PyTorch shape of every weight."""
-        shapes: dict[str, tuple[int, ...]] = {}
-        for c in self.connections:
-            if c.weight:
-                outputs, inputs, *kernel = c.operator.weight_shape
-                shape = (outputs, c.first_input + inputs, *kernel)
-                shapes[c.weight] = max(shape, shapes.get(c.weight, shape))
-        return shapes
-
-    def parameter_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The same for every weight and bias, layer by layer."""
-        weights, shapes = self.weight_shapes(), dict[str, tuple[int, ...]]()
-        for layer in self.layers:
-            shapes |= {c.weight: weights[c.weight] for c in self.into(layer.name) if c.weight}
-            shapes |= {bias.name: (bias.channels,) for bias in layer.biases}
-        return shapes
-
-    def is_shared(self, connection: Connection) -> bool:
-        """Whether another connection uses its weight too."""
-        return sum(c.weight == connection.weight for c in self.into(connection.target)) > 1
+LEAST_SHARE = 2.0**-60
+"""Less of an error than this is lost in any format, so an update is not magnified further."""
 
 
 @dataclass(frozen=True)
@@ -126,9 +19,48 @@ class Network(Architecture):
     places: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """`file:line` of each layer's name and each statement's keyword, for messages."""
 
+    chosen: Relaxation | None = field(default=None, compare=False, repr=False)
+    """What the automatic settings have come to, for some weights."""
+
+    @cached_property
+    def relaxation(self) -> Relaxation:
+        """That which is chosen or, until there are weights, that for a curvature of 1."""
+        return self.chosen or plan_relaxation(self, self.settings, lambda layer, above: 1.0, {})
+
+    def relaxing(self, relaxation: Relaxation | None) -> "Network":
+        return self if relaxation == self.chosen else replace(self, chosen=relaxation)
+
     def gamma(self, layer: Layer) -> float:
         """The rate γ at which a hidden layer relaxes."""
-        return layer.gamma or self.settings.schedule.gamma
+        return self.relaxation.gammas[layer.name]
+
+    def unweighted(self, layer: str) -> float:
+        """1 / π, which turns the layer's error into x − x_F. It may round to 0, where π cannot."""
+        return 2.0 ** -self.relaxation.precisions[layer]
+
+    def thresholds(self, cycles: int | None = None) -> list[float]:
+        """T(t) for each tick of relaxation, or of so many cycles, before a layer scales it."""
+        return self.settings.schedule.thresholds(
+            cycles or self.relaxation.cycles, self.relaxation.n
+        )
+
+    @cached_property
+    def update_gains(self) -> dict[str, float]:
+        """What each layer's updates are divided by: β, and what automatic rates let through.
+
+        Adam remembers a gradient's size for a thousand steps, so a layer whose rate fell would
+        otherwise stop learning.
+        """
+        above = {layer.name: [c.target for c in self.out_of(layer.name)] for layer in self.hidden}
+        shares = dict.fromkeys((layer.name for layer in self.predicted), 1.0)
+        if self.settings.schedule.gamma is None:
+            shares = scalar_errors(
+                self, self.relaxation, lambda layer, e: max(e[t] for t in above[layer.name])
+            )
+        return {
+            name: self.settings.infer.nudge * max(share, LEAST_SHARE)
+            for name, share in shares.items()
+        }
 
     def weight_bits(self) -> dict[str, int]:
         """The bits of each weight, which are those of the layer that it feeds."""

@@ -6,13 +6,16 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Schedule:
-    """The firing thresholds and the inference rate γ, over `cycles` cycles of `n` ticks."""
+    """The firing thresholds and the inference rate γ, over `cycles` cycles of `n` ticks.
+
+    None is `auto`. `Network.relaxation` has what those come to.
+    """
 
     kind: Literal["cyclic", "cyclic_decay", "constant_decay"] = "cyclic"
     m: int = 0
-    n: int = 5
-    cycles: int = 15
-    gamma: float = 0.05
+    n: int | None = None
+    cycles: int | None = None
+    gamma: float | None = None
     a: float = 1.0
     c: float = 0.1
     error_scale: float | None = None
@@ -20,11 +23,11 @@ class Schedule:
     strict: bool = False
     """Forbid a spike that would land x_A exactly on a bound of φ's range (Eq. 15 and 16)."""
 
-    def thresholds(self, cycles: int) -> list[float]:
-        """T(t) for each tick of a run of `cycles` cycles (Eq. 8 to 12)."""
-        ticks = cycles * self.n
+    def thresholds(self, cycles: int, n: int) -> list[float]:
+        """T(t) for each tick of a run of `cycles` cycles of `n` (Eq. 8 to 12)."""
+        ticks = cycles * n
         return [
-            (self.c if self.kind == "constant_decay" else 2.0 ** (self.m - t % self.n))
+            (self.c if self.kind == "constant_decay" else 2.0 ** (self.m - t % n))
             * (1 - (1 - self.a) * t / ticks)
             for t in range(ticks)
         ]
@@ -46,6 +49,8 @@ class Infer:
     carry: Literal["none", "states", "errors"] = "none"
     nudge: float = 1.0
     """β: an output is clamped to its prediction plus β times its error. Updates divide by β."""
+    precision: int | None = None
+    """1 is the paper's energy. None weights each layer's error so as to bound the curvature."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,11 @@ class Learn:
     """The largest norm of the whole gradient."""
     bits: int = 16
     """For `local`, the bits that a synapse stores. Spikes see only as many as a weight has."""
-    warmup: float = 0.0
-    """The share of a run over which the rate first rises from 0."""
+    warmup: float = 0.05
+    """The share of a run over which the rate first rises from 0.
+
+    AdamW's first steps move all of a neuron's weights one way, which can silence a narrow layer.
+    """
 
 
 @dataclass(frozen=True)
@@ -97,3 +105,19 @@ class Settings:
     standardize: bool = False
     augment: Augment = Augment()
     learn: Learn = Learn()
+
+    @property
+    def starts_at_rest(self) -> bool:
+        """Whether relaxation starts with no error but the outputs'."""
+        return self.prime.kind == "graded" and self.infer.carry != "states"
+
+    @property
+    def follows_activity(self) -> bool:
+        """Whether each layer's thresholds are scaled to what is measured in it."""
+        halves = self.schedule.kind != "constant_decay"
+        return self.schedule.n is None and halves and self.prime.kind == "graded"
+
+    @property
+    def has_precisions(self) -> bool:
+        """Fixed predictions pass errors one way, so they have no curvature to bound."""
+        return self.infer.precision is None and self.infer.predictions == "live"

@@ -28,6 +28,7 @@ class AssignFormats(Pass):
 def _assign(graph: Graph, unit: Unit) -> Unit:
     layer, formats = graph.network.layer(unit.layer), graph.formats.layers[unit.layer]
     special = {"e_B": formats.feedback, "pre": formats.pre, "post": formats.post}
+    special |= dict.fromkeys(("e_T", "e_A"), formats.error)
     special["gain"] = Format(1 + dropout_gain(layer).bit_length(), GAIN_FRACTION)
     special["b"] = formats.bias
     known = _constants(graph, layer, formats)
@@ -40,27 +41,34 @@ def _assign(graph: Graph, unit: Unit) -> Unit:
             for name, r in unit.registers.items()
         },
         constants={name: known[name] if c is None else c for name, c in unit.constants.items()},
-        tables={name: _rescale(t, formats.state.fraction) for name, t in unit.tables.items()},
+        tables={
+            name: _rescale(t, (formats.error if name == "T_e" else formats.state).fraction)
+            for name, t in unit.tables.items()
+        },
     )
 
 
 def _constants(graph: Graph, layer: Layer, formats: LayerFormats) -> dict[str, int]:
-    settings, fraction = graph.network.settings, formats.state.fraction
-    last_cycle = settings.schedule.thresholds(settings.prime.cycles)[-settings.schedule.n :]
+    network, fraction, error = graph.network, formats.state.fraction, formats.error
+    last_cycle = network.thresholds(network.settings.prime.cycles)[-network.relaxation.n :]
     own = {name: round(math.ldexp(c, fraction)) for name, c in layer.activation.constants.items()}
+    if layer.role == "hidden":
+        own["gamma"] = max(1, round(math.ldexp(network.gamma(layer), GAMMA_FRACTION)))
+        # A longer shift would give the same bits, and a gap that is clipped overflows e_T anyway.
+        own["e_shift"] = shift = min(graph.formats.error_shift(layer.name), error.bits + 1)
+        own["e_reach"] = (2 * error.limit >> shift) + 1
     return (
         own
         | shifts(fraction)
         | {
-            "gamma": max(1, round(math.ldexp(graph.network.gamma(layer), GAMMA_FRACTION))),
             # The last spikes from below move x_F by a few of the finest thresholds, harmlessly.
             "x_slack": round(math.ldexp(max(4 * last_cycle[-1], last_cycle[0] / 4), fraction)),
             "x_grid": fraction - formats.activity_grid,
-            "e_grid": fraction - graph.formats.error_grid(layer.name),
+            "e_grid": error.fraction - graph.formats.error_grid(layer.name),
             "b_shift": fraction - formats.bias.fraction,
-            "e_B_shift": formats.feedback.fraction - fraction,
+            "e_B_shift": formats.feedback.fraction - error.fraction,
             "pre_shift": fraction - formats.pre.fraction,
-            "post_shift": fraction - formats.post.fraction,
+            "post_shift": error.fraction - formats.post.fraction,
         }
     )
 

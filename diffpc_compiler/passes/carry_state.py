@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from diffpc_compiler.formats import Format
 from diffpc_compiler.ir import Assign, Const, Graph, Program, Ref, Register, Unit, where
 from diffpc_compiler.passes.base import Pass
-from diffpc_compiler.passes.rule import e_T, x_T
+from diffpc_compiler.passes.rule import e_shift, e_T, x_T
 
 carried, is_carried = Ref("carried"), Ref("is_carried")
 
@@ -23,16 +23,22 @@ class CarryState(Pass):
         graph, carry = graph.copy(), graph.network.settings.infer.carry
         if graph.streaming and carry != "none":
             for layer in graph.network.hidden:
-                state = graph.formats.layers[layer.name].state
+                own = graph.formats.layers[layer.name]
                 graph.put(
-                    _states(layer.name, state) if carry == "states" else _errors(layer.name, state)
+                    _states(layer.name, own.state)
+                    if carry == "states"
+                    else _errors(layer.name, own.error)
                 )
         return graph
 
 
-def _errors(layer: str, state: Format) -> Unit:
-    settle = Assign("x_T", x_T + carried), Assign("carried", Const(0))
-    learn, registers = (Assign("carried", e_T),), {"carried": Register(state)}
+def _errors(layer: str, error: Format) -> Unit:
+    settle = (
+        Assign("e_T", carried),
+        Assign("x_T", x_T + (e_T >> e_shift)),
+        Assign("carried", Const(0)),
+    )
+    learn, registers = (Assign("carried", e_T),), {"carried": Register(error)}
     return Unit(
         layer, "carry", registers, programs={"settle": Program(settle), "learn": Program(learn)}
     )

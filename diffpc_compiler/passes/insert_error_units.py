@@ -1,6 +1,6 @@
 """Give each layer but the input an error unit, and each connection its transposed synapse.
 
-An error unit latches e_T = x_T − x_F once a cycle, and tells the layers below of it in spikes.
+An error unit tells the layers below of e_T in spikes, and e_A is what it has told them so far.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from diffpc_compiler.ir import (
 )
 from diffpc_compiler.network import Bias, Connection, Network
 from diffpc_compiler.passes.base import Pass
-from diffpc_compiler.passes.rule import ERROR_PORT, T_e, e_A, e_T, post, pre, track, x_F, x_T
+from diffpc_compiler.passes.rule import ERROR_PORT, T_e, e_A, e_T, post, pre, track
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,6 @@ class InsertErrorUnits(Pass):
                 sender, receiver = f"{c.target}.error", f"{c.source}.state"
                 graph.put(Synapse(sender, ERROR_PORT, receiver, "e_B", c, transposed=True))
         graph.bind(
-            errors={layer.name: e_T.name for layer in network.predicted},
             error_ports={layer.name: ERROR_PORT for layer in network.predicted},
             updates=dict(_updates(network)),
         )
@@ -54,13 +53,11 @@ def _error_unit(layer: str) -> Unit:
     return Unit(
         layer,
         "error",
-        {"e_T": Register(), "e_A": Register(), "post": Register()},
+        {"e_A": Register(), "post": Register()},
         {"e_grid": None, "post_shift": None},
         programs={
             "reset": Program((Assign("e_A", Const(0)),)),
-            "relax": Program(
-                (Assign("e_T", x_T - x_F),), track(e_T, e_A, T_e, ERROR_PORT, Ref("e_grid"))
-            ),
+            "relax": Program((), track(e_T, e_A, T_e, ERROR_PORT, Ref("e_grid"))),
             "learn": Program((Assign("post", round_shift(e_T, Ref("post_shift"))),)),
         },
     )

@@ -54,8 +54,8 @@ def _check_is_local(network: Network, c: Connection) -> None:
 
 
 def _plasticity(graph: Graph, name: str, update: Update, extra: int) -> Plasticity:
-    used, settings = graph.formats.weights[name], graph.network.settings
-    lr, sign = settings.learn.lr / abs(settings.infer.nudge), 1 if settings.infer.nudge > 0 else -1
+    used, gain = graph.formats.weights[name], graph.network.update_gains[update.post[0]]
+    lr, sign = graph.network.settings.learn.lr / abs(gain), 1 if gain > 0 else -1
     stored = Format(used.bits + extra, used.fraction + extra)
     factors = sum(graph.format(register).fraction for register in update if register)
     base = factors + RATE_BITS - stored.fraction

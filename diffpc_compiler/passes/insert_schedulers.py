@@ -16,23 +16,25 @@ class InsertSchedulers(Pass):
 
     def apply(self, graph: Graph) -> Graph:
         graph, network = graph.copy(), graph.network
-        schedule, prime = network.settings.schedule, network.settings.prime
+        relaxation, prime = network.relaxation, network.settings.prime
         grid = graph.formats.threshold_grid
 
         def thresholds(cycles: int) -> tuple[int, ...]:
-            return tuple(round(math.ldexp(t, grid)) for t in schedule.thresholds(cycles))
+            return tuple(round(math.ldexp(t, grid)) for t in network.thresholds(cycles))
 
         graph.stages = dict.fromkeys(PHASES, Stage())
-        graph.stages["relax"] = Stage(schedule.cycles, schedule.n)
-        errors: dict[Phase, tuple[int, ...]] = {"relax": thresholds(schedule.cycles)}
+        graph.stages["relax"] = Stage(relaxation.cycles, relaxation.n)
+        errors: dict[Phase, tuple[int, ...]] = {"relax": thresholds(relaxation.cycles)}
         activity = dict(errors)
         if prime.kind == "ternary":
-            graph.stages["prime"] = Stage(prime.cycles, schedule.n)
+            graph.stages["prime"] = Stage(prime.cycles, relaxation.n)
             activity["prime"] = thresholds(prime.cycles)
         else:  # a graded spike crosses one connection a tick
             graph.stages["prime"] = Stage(network.depth + 1)
         for layer in network.layers:
-            tables = {"T_A": Table(activity, grid)}
+            tables = {
+                "T_A": Table(activity, grid + graph.formats.layers[layer.name].activity_scale)
+            }
             if layer.role != "input":
                 tables["T_e"] = Table(errors, graph.formats.error_grid(layer.name))
             graph.put(Unit(layer.name, "scheduler", tables=tables))

@@ -1,7 +1,9 @@
 """Give each layer a state unit, and each connection a forward synapse.
 
 A state unit holds the prediction x_F, the target activity x_T, and the activity x_A that its
-spikes have told later layers of. It moves x_T down the energy's gradient once a cycle.
+spikes have told later layers of. Once a cycle it moves the error e_T = π · (x_T − x_F) down the
+energy's gradient, and x_T follows. The error has its own format, as it may be far below x_T's last
+bit.
 """
 
 from dataclasses import dataclass
@@ -36,6 +38,8 @@ from diffpc_compiler.passes.rule import (
     GAMMA_FRACTION,
     T_A,
     dropped,
+    e_shift,
+    e_T,
     feedback,
     gain,
     track,
@@ -47,7 +51,7 @@ from diffpc_compiler.passes.rule import (
 )
 from diffpc_compiler.passes.terms import Terms
 
-y, y_P = Ref("y"), Ref("y_P")
+y, y_P, e_reach = Ref("y"), Ref("y_P"), Ref("e_reach")
 Bound: TypeAlias = Expr | Literal[0] | None
 FROM_HOST = {"b": Register(source="bias")} | dict.fromkeys(("y", "gain"), Register(source="sample"))
 
@@ -67,6 +71,7 @@ class InsertStateUnits(Pass):
             clamps={layer.name: Clamp(y.name, "relax") for layer in network.outputs},
             predictions={layer.name: y_P.name for layer in network.outputs},
             states={layer.name: x_T.name for layer in network.layers},
+            errors={layer.name: e_T.name for layer in network.predicted},
             activity_ports={layer.name: ACTIVITY_PORT for layer in network.layers},
         )
         return graph
@@ -119,17 +124,27 @@ class _StateRule:
         if self.layer.role == "input":
             return (Assign("x_A", zero),)
         bias = Ref("b") << Ref("b_shift") if self.layer.biases else zero
-        return Assign("x_F", bias), Assign("x_A", zero), Assign("e_B", zero)
+        cleared = ("x_A", "e_B", "e_T") if self.layer.role == "hidden" else ("x_A", "e_B")
+        return Assign("x_F", bias), *(Assign(name, zero) for name in cleared)
 
     def infer(self) -> Block:
-        """x_T += γ · (x_F − x_T + φ′(x_T) · e_B), unless the layer is clamped."""
+        """e_T −= π · Δx_F, then e_T += γ · (φ′(x_T) · e_B − e_T), unless the layer is clamped."""
         if self.layer.role == "input":
             return ()
         if self.layer.role == "output":
             nudge = self.network.settings.infer.nudge
-            return (Assign("x_T", self.layer.loss.ir_nudged(x_F, y, nudge, self.terms)),)
-        step = x_F - x_T + feedback(self.layer, x_T)
-        return (Assign("x_T", x_T + scale(step, Ref("gamma"), GAMMA_FRACTION)), *self.activate())
+            return (
+                Assign("x_T", self.layer.loss.ir_nudged(x_F, y, nudge, self.terms)),
+                Assign("e_T", x_T - x_F),
+            )
+        x_F_change = x_F - x_T + (e_T >> e_shift)
+        step = scale(feedback(self.layer, x_T) - e_T, Ref("gamma"), GAMMA_FRACTION)
+        return (
+            Assign("e_T", e_T - (_clipped(x_F_change, -e_reach, e_reach) << e_shift)),
+            Assign("e_T", e_T + step),
+            Assign("x_T", x_F + (e_T >> e_shift)),
+            *self.activate(),
+        )
 
     def fire(self) -> Block:
         """Ternary spikes that bring x_A towards φ(x_T), and never out of φ's range."""

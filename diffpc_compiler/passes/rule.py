@@ -17,7 +17,7 @@ x_F, x_T, x_A = Ref("x_F"), Ref("x_T"), Ref("x_A")
 e_B, e_T, e_A = Ref("e_B"), Ref("e_T"), Ref("e_A")
 T_A, T_e = Ref("T_A"), Ref("T_e")
 pre, post, gain = Ref("pre"), Ref("post"), Ref("gain")
-x_grid, x_phi = Ref("x_grid"), Ref("x_phi")
+x_grid, x_phi, e_shift = Ref("x_grid"), Ref("x_phi"), Ref("e_shift")
 ACTIVITY_PORT, ERROR_PORT = "s_A", "s_e"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -51,24 +52,28 @@ def raster(subject: Subject) -> Iterator[Markup]:
 def energy(subject: Subject) -> Iterator[Markup]:
     network, batch, engine = subject.network, subject.probe, subject.interpreter()
     names = list(map(".".join, engine.graph.bindings.errors.items()))
-    schedule, trace = network.settings.schedule, record(engine, batch, names).during("relax")
-    cycles = np.arange(1, schedule.cycles + 1)
-    layers = {name: [_energy(e) for e in errors[:: schedule.n]] for name, errors in trace.items()}
+    relaxation, trace = network.relaxation, record(engine, batch, names).during("relax")
+    cycles = np.arange(1, relaxation.cycles + 1)
 
+    def energy_of(layer: str, errors: NDArray[Any]) -> float:
+        return float(np.square(errors).sum()) * network.unweighted(layer) / (2 * len(errors))
+
+    traced = {name.partition(".")[0]: errors[:: relaxation.n] for name, errors in trace.items()}
+    layers = {name: [energy_of(name, e) for e in errors] for name, errors in traced.items()}
     weights = Tensors(network.parameter_shapes())
     weights.assign(engine.weights())
     floating = FloatEngine(replace(engine.setup, parameters=weights), "lagged")
     oracle, primed = floating.prime(batch, np.float64)
     with np.errstate(all="ignore"):
         steps = oracle.cycles(primed, batch.targets(network.output_size))
-        exact = [sum(map(_energy, cycle.errors.values())) for cycle in steps]
+        exact = [sum(starmap(energy_of, cycle.errors.items())) for cycle in steps]
 
     totals = [Series("DiffPC", cycles, np.sum(list(layers.values()), axis=0))]
     totals.append(Series("float PC with the same weights", cycles, exact, "dashes"))
-    parts = [Series(name.partition(".")[0], cycles, values) for name, values in layers.items()]
+    parts = [Series(name, cycles, values) for name, values in layers.items()]
     yield note(
-        f"½ Σ e², as a mean over {subject.probed}. A layer hears of a change below it only once "
-        "that passes a threshold, so a higher schedule.n follows float PC more closely."
+        f"½ Σ e² / π, as a mean over {subject.probed}. A layer hears of a change below it only "
+        "once that passes a threshold, so a higher schedule.n follows float PC more closely."
     )
     total = chart("All layers", "cycle", totals, size=(510, 240))
     yield tag("div", total, chart("Each layer", "cycle", parts, size=(510, 240)), class_="row")
@@ -77,7 +82,7 @@ def energy(subject: Subject) -> Iterator[Markup]:
 def bits(subject: Subject) -> Iterator[Markup]:
     network, engine = subject.network, subject.interpreter()
     engine.run(subject.probe, PHASES)
-    traffic, cycles = engine.take_traffic(), network.settings.schedule.cycles
+    traffic, cycles = engine.take_traffic(), network.relaxation.cycles
     for layer in network.outputs:  # nothing hears these
         del traffic.priming_bits[layer.name], traffic.activity_spikes[layer.name]
     forward, hidden = (FLOAT_BITS * _share(network, role) for role in ("input", "hidden"))
@@ -127,10 +132,6 @@ def _panel(title: str, spikes: NDArray[Any]) -> Markup:
     paths = [tag("path", d=marks(s), class_=f"solid {colour(k)}") for k, s in enumerate((1, -1))]
     senders = f"{np.count_nonzero(counts):,} of {counts.size:,} neurons"
     return figure(f"{title}: {counts.sum():,} sent, by {senders}", frame.draw(title, "tick", paths))
-
-
-def _energy(errors: NDArray[Any]) -> float:
-    return float(np.square(errors).sum()) / (2 * len(errors))
 
 
 def _share(network: Network, role: str) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from diffpc_compiler.backend.explanation import relaxation_rows
 from diffpc_compiler.frontend import format_network
 from diffpc_compiler.ir import Graph, Synapse, Unit, format_graph
 from diffpc_compiler.network import Layer
@@ -46,10 +47,10 @@ def formats(subject: Subject) -> Iterator[Markup]:
     for layer in network.layers:
         f = chosen.layers[layer.name]
         feedback = str(f.feedback) if layer.role == "hidden" else "–"
-        scale = "–" if layer.role == "input" else _power(-f.error_scale)
+        error = "–" if layer.role == "input" else str(f.error)
         reach = f"±{f.state.limit * f.state.step:.4g}"
-        rows.append([layer.name, str(f.state), reach, feedback, _power(-f.activity_grid), scale])
-    yield table(["layer", "state", "range", "feedback", "activity step", "error scale"], rows)
+        rows.append([layer.name, str(f.state), reach, error, feedback])
+    yield table(["layer", "state", "range", "error", "feedback"], rows)
     yield table(
         ["weight", "shape", "format", "count", "largest"],
         (
@@ -60,21 +61,29 @@ def formats(subject: Subject) -> Iterator[Markup]:
 
 
 def thresholds(subject: Subject) -> Iterator[Markup]:
-    schedule, series = subject.network.settings.schedule, list[Series]()
+    relaxation, series = subject.network.relaxation, list[Series]()
+    kinds = {T_A.name: "activity", T_e.name: "error"}
     for core in subject.graph.cores().values():
         for name, each in core.tables.items():
-            is_new = name == T_e.name or (name == T_A.name and not series)
-            if is_new and (values := each.values.get("relax")):
+            if name in kinds and (values := each.values.get("relax")):
                 steps = np.log2(np.array(values, np.float64)).repeat(2) - each.fraction
-                label = "activity" if name == T_A.name else f"error in {core.layer}"
                 ticks = np.arange(1, 2 * len(values) + 1) // 2
-                series.append(Series(label, ticks, steps, "line" if name == T_A.name else "dashes"))
-    gammas = map(subject.network.gamma, subject.network.hidden or subject.network.layers)
-    rates = dict.fromkeys(f"{gamma:g}" for gamma in gammas)
+                series.append(
+                    Series(
+                        f"{kinds[name]} in {core.layer}",
+                        ticks,
+                        steps,
+                        "line" if name == T_A.name else "dashes",
+                    )
+                )
     yield note(
-        f"{schedule.kind}: {schedule.cycles} cycles of {schedule.n} ticks, with γ = "
-        f"{' or '.join(rates)}. A spike is worth its sender's threshold at the time."
+        f"{subject.network.settings.schedule.kind}: {relaxation.cycles} cycles of {relaxation.n} "
+        "ticks. A spike is worth its sender's threshold at the time."
     )
+    if rows := list(relaxation_rows(subject.graph)):
+        yield table(
+            [key.replace("_", " ") for key in rows[0]], (list(row.values()) for row in rows)
+        )
     yield chart("Threshold", "tick of relaxation", series, write=_power, size=(WIDTH, 240))
 
 

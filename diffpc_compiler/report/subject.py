@@ -54,8 +54,8 @@ class Subject:
     @cached_property
     def probe(self) -> Batch:
         """The few samples that are relaxed tick by tick. What the data lacks is made up."""
-        network, schedule = self.network, self.network.settings.schedule
-        values = schedule.cycles * schedule.n * sum(layer.size for layer in network.layers)
+        network, relaxation = self.network, self.network.relaxation
+        values = relaxation.cycles * relaxation.n * sum(layer.size for layer in network.layers)
         count, x = max(1, min(MOST_PROBED, MOST_VALUES // values)), self.x
         if x is None:
             noise = np.random.default_rng(0).uniform(

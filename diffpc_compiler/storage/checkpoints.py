@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.backend import Engine, FixedPointEngine
 from diffpc_compiler.backend.local import LocalEngine
 from diffpc_compiler.errors import DataError
+from diffpc_compiler.formats.choose import FAMILIES
 from diffpc_compiler.learning.batches import ShuffledBatches
 from diffpc_compiler.learning.momentum import MomentumOptimizer
 from diffpc_compiler.storage import model_file
@@ -109,7 +110,14 @@ class Checkpoints:
             for (layer, family), bits in engine.headroom.items():
                 headroom.setdefault(layer, {})[family] = bits
         seconds = [epoch.seconds for epoch in (*model.history, run.epoch)]
-        progress = Progress(course.done, model.optimizer.steps, run.epoch, seconds, headroom)
+        progress = Progress(
+            course.done,
+            model.optimizer.steps,
+            run.epoch,
+            seconds,
+            headroom,
+            None if model.formats else model.network.chosen,
+        )
         unscored = {UNSCORED: np.concatenate(run.unscored)} if run.unscored else {}
         self._write(self.path, progress, _moments(model.optimizer) | _long(engine) | unscored)
         return place
@@ -145,9 +153,11 @@ class Checkpoints:
             engine.headroom = {
                 (layer, family): rooms[family]
                 for layer, rooms in progress.headroom.items()
-                for family in ("state", "feedback")
+                for family in FAMILIES
                 if family in rooms
             }
+        else:
+            engine.network = engine.network.relaxing(progress.relaxation)
         if isinstance(engine, LocalEngine):
             for name in _too_long(engine):
                 stored = saved.tensors[STORED + name].reshape(engine.parameters[name].shape)

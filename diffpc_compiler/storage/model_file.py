@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,11 @@ from safetensors.numpy import save
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.formats import Formats
 from diffpc_compiler.learning.history import Epoch
+from diffpc_compiler.network import Relaxation
 from diffpc_compiler.support.files import write_atomically
 from diffpc_compiler.support.schema import decode
 
-VERSION = 1
+VERSION = 2
 """It goes up only when an older reader would misread a file. A new field does not raise it."""
 KEY = "diffpc"
 OURS = "diffpc/"
@@ -38,7 +40,9 @@ class Progress:
     seconds: list[float]
     """The time of each epoch of the history, and then of that one."""
     headroom: dict[str, dict[str, int]]
-    """By layer, the integer bits that its state or feedback has turned out to need."""
+    """By layer, the integer bits that its state, error or feedback has turned out to need."""
+    relaxation: Relaxation | None = None
+    """The choices in force, which the float target has no formats to hold."""
 
 
 @dataclass(frozen=True)
@@ -135,13 +139,21 @@ def crc(arrays: Iterable[NDArray[Any]], value: int = 0) -> int:
 def _decode(fields: dict[str, Any], tensors: Mapping[str, NDArray[Any]]) -> Saved:
     if fields.pop("checksum", None) not in (None, _checksum(fields, tensors)):
         raise ValueError("its contents do not match their checksum")
-    header = decode(Header, fields)
+    header = decode(Header, _from_version_1(fields) if fields["format_version"] == 1 else fields)
     if header.seed < 0:
         raise ValueError("its seed is negative")
     for number, epoch in enumerate(header.history, 1):
         if epoch.number != number or not epoch.is_possible:
             raise ValueError(f"the counts of epoch {number} are impossible")
     return Saved(header, tensors)
+
+
+def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Its errors have their states' formats, and its layers share the activity's thresholds."""
+    with suppress(KeyError, TypeError, AttributeError):  # decoding names whatever is amiss
+        for layer in fields["formats"]["layers"].values():
+            layer |= {"error": layer["state"], "activity_scale": 0}
+    return fields
 
 
 def _canonical(fields: Mapping[str, Any]) -> str:

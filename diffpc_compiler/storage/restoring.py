@@ -11,8 +11,9 @@ from diffpc_compiler.errors import DataError, DiffPCError
 from diffpc_compiler.formats import MAX_BITS, Format, Formats
 from diffpc_compiler.frontend import parse_network
 from diffpc_compiler.frontend.format import format_network
+from diffpc_compiler.frontend.limits import MAX_CYCLES, MAX_TICKS
 from diffpc_compiler.learning.learner import Learner
-from diffpc_compiler.network import Network
+from diffpc_compiler.network import Network, Relaxation
 from diffpc_compiler.passes import Pass, lower, resolve
 from diffpc_compiler.passes.pipeline import LOWERING
 from diffpc_compiler.runtime.preparation import SCALE, Preparation
@@ -102,8 +103,8 @@ def _misfits(network: Network, formats: Formats) -> Iterator[str]:
         format = value if isinstance(value, Format) else Format(2, value)
         if not 1 <= format.bits <= MAX_BITS or abs(format.fraction) > MOST_FRACTION:
             yield f"{name} is {value}"
-    schedule = network.settings.schedule
-    if min(schedule.thresholds(schedule.cycles)) * 2.0**formats.threshold_grid <= 0.5:
+    yield from _unsound(network, formats.relaxation)
+    if min(network.relaxing(formats.relaxation).thresholds()) * 2.0**formats.threshold_grid <= 0.5:
         yield "a threshold would round to 0"
     wanted = network.weight_bits()
     for name, bits in wanted.items():
@@ -112,6 +113,8 @@ def _misfits(network: Network, formats: Formats) -> Iterator[str]:
     for owner in network.predicted:
         if (state := formats.layers[owner.name].state).bits <= state.fraction:
             yield f"{owner.name}: state is {state}"
+        if (shift := formats.error_shift(owner.name)) < 0 or (shift and owner.role == "output"):
+            yield f"{owner.name}: error is {formats.layers[owner.name].error}"
         for bias in owner.biases:
             own, total = formats.weights[bias.name], formats.layers[owner.name].bias
             if own.fraction != total.fraction or own.bits > total.bits:
@@ -120,3 +123,17 @@ def _misfits(network: Network, formats: Formats) -> Iterator[str]:
         lower(network, formats, resolve(LOWERING), verify_each=False)
     except (DiffPCError, ValueError, OverflowError) as error:
         yield f"it cannot be lowered with them ({error})"
+
+
+def _unsound(network: Network, relaxation: Relaxation | None) -> Iterator[str]:
+    if relaxation is None:
+        return
+    if not (1 <= relaxation.n <= MAX_TICKS and 1 <= relaxation.cycles <= MAX_CYCLES):
+        yield f"it relaxes for {relaxation.cycles} cycles of {relaxation.n} ticks"
+    if relaxation.gammas.keys() != {layer.name for layer in network.hidden}:
+        yield "its rates are not those of its hidden layers"
+    if relaxation.precisions.keys() != {layer.name for layer in network.predicted}:
+        yield "its precisions are not those of its layers"
+    for name, precision in relaxation.precisions.items():
+        if not (0 <= precision < 2**20 and 0 < relaxation.gammas.get(name, 1) <= 1):
+            yield f"the rate or the precision of '{name}' is impossible"

@@ -42,8 +42,9 @@ class HeuristicSearch:
         m, ceilings = schedule.m, [layer.activation.bounds[1] for layer in network.hidden]
         if ceilings and math.inf not in ceilings and "schedule.m" not in fixed:
             m = max(math.ceil(math.log2(max(ceilings))) - 1, -LARGEST_M)
-        cycles = max(schedule.cycles, 2 * network.depth)
-        rest = {"schedule.m": str(m), "schedule.cycles": str(cycles)}
+        rest = {"schedule.m": str(m)}
+        if schedule.cycles:
+            rest["schedule.cycles"] = str(max(schedule.cycles, 2 * network.depth))
         common |= {key: value for key, value in rest.items() if key not in fixed}
         # An error is about 1 at most, so a cycle that never gets down to 1/2 would send none.
         shortest = max(m, 0) + 2

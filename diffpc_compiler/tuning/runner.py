@@ -85,11 +85,11 @@ class TrialRunner:
             )[-1]
             score = model.evaluate(test.x, test.y) if test else last.validation
         assert score
-        schedule = network.settings.schedule
+        relaxation = model.network.relaxation
         shapes, bits = network.weight_shapes(), network.weight_bits()
         return Outcome(
             score,
-            ticks=schedule.cycles * schedule.n,
+            ticks=relaxation.cycles * relaxation.n,
             weight_bits=sum(math.prod(shape) * bits[name] for name, shape in shapes.items()),
             neurons=last.traffic.neurons,
             error_spikes_per_neuron=last.traffic.error_spikes_per_neuron,

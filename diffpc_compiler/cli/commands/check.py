@@ -23,12 +23,18 @@ def check(file: options.NetworkFile, overrides: options.Set = None) -> None:
         print(
             f"{layer.role:<7}{layer.name:<{width}}  {list(layer.shape)!s:<16}{parameters}".rstrip()
         )
-    schedule, predictions = network.settings.schedule, network.settings.infer.predictions
-    ticks = f"{schedule.cycles} cycles of {schedule.n} ticks"
-    print(f"relaxes for {ticks} at gamma={schedule.gamma:g}, with {predictions} predictions")
+    schedule, infer = network.settings.schedule, network.settings.infer
+    values = {
+        "n": schedule.n,
+        "cycles": schedule.cycles,
+        "gamma": schedule.gamma,
+        "precision": infer.precision,
+    }
+    shown = ", ".join(f"{name}={value or 'auto'}" for name, value in values.items())
+    print(f"relaxes with {infer.predictions} predictions, {shown}")
     for layer in network.hidden:
-        if network.gamma(layer) != schedule.gamma:
-            print(f"layer {layer.name} relaxes at gamma={network.gamma(layer):g}")
+        if layer.gamma:
+            print(f"layer {layer.name} relaxes at gamma={layer.gamma}")
     print(f"{file}: ok")
 
 

@@ -12,7 +12,6 @@ from typer import Exit, Option
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.errors import CompileError, DataError, DiffPCError
-from diffpc_compiler.frontend.relaxation import FIXED_GAMMA
 
 if TYPE_CHECKING:
     from diffpc_compiler.backend import FixedPointTarget, Setup
@@ -85,9 +84,17 @@ def _remedy(network: Network, cures: Callable[[list[str]], bool]) -> list[str] |
     automatic = [f"{name}.error_scale=auto" for name, scale in scales.items() if scale]
     automatic += ["quantize.state=auto"] if network.settings.quantize.state else []
     halving = ["schedule.kind=cyclic_decay"] if schedule.kind == "constant_decay" else []
-    finer, finest = ([*halving, f"schedule.n={schedule.n + more}"] for more in (3, 8))
-    fixed = ["infer.predictions=fixed", f"schedule.gamma={FIXED_GAMMA}"]
-    trials = [automatic, finer, finest, fixed, [*automatic, *fixed, *finest]]
+    finer, finest = ([*halving, f"schedule.n={network.relaxation.n + more}"] for more in (3, 8))
+    defaults = [f"schedule.{name}=auto" for name in ("n", "cycles", "gamma")]
+    defaults += ["infer.precision=auto"] if network.settings.starts_at_rest else []
+    fixed = ["infer.predictions=fixed", "schedule.gamma=auto"]
+    trials = [
+        automatic,
+        [*automatic, *halving, *defaults],
+        finer,
+        finest,
+        [*automatic, *fixed, *finest],
+    ]
     for changes in filter(None, trials):
         with suppress(DiffPCError):  # the network may not compile with them
             if cures(changes):
