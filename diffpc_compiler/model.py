@@ -29,7 +29,7 @@ from diffpc_compiler.learning.progress import say
 from diffpc_compiler.learning.stream import THRESHOLD, Stream
 from diffpc_compiler.learning.verdict import judge
 from diffpc_compiler.runtime import Batch, chunks
-from diffpc_compiler.runtime.scores import Score
+from diffpc_compiler.runtime.scores import Score, answers
 from diffpc_compiler.storage import model_file
 from diffpc_compiler.storage.checkpoints import Checkpoints
 from diffpc_compiler.storage.restoring import snapshot
@@ -151,9 +151,9 @@ class Model(Learner):
         return Stream(self, threshold)
 
     def predict(self, x: object) -> NDArray[np.float64]:
-        """The outputs, `[N, outputs]`."""
+        """The outputs, `[N, outputs]`. With `softmax` or `sigmoid`, they are probabilities."""
         outputs = self.engine.predict_all(as_inputs(x, self.network))
-        return outputs.reshape(-1, *self.network.output.shape)
+        return answers(self.network, outputs).reshape(-1, *self.network.output.shape)
 
     def evaluate(self, x: object, y: object) -> Score:
         return self.score(self._data(x, y))

@@ -22,7 +22,7 @@ from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Pass
 from diffpc_compiler.runtime import Batch, chunks
 from diffpc_compiler.runtime.preparation import Preparation
-from diffpc_compiler.runtime.scores import output_errors
+from diffpc_compiler.runtime.scores import output_energy
 
 DIVERGED = 4
 """Relaxation should lower the energy. It has diverged if it multiplies it by this."""
@@ -91,13 +91,29 @@ class Engine(ABC):
 
     @abstractmethod
     def energies(self, batch: Batch) -> tuple[float, float]:
-        """Σ e² over the batch just relaxed: the most that it should be, and what it is."""
+        """The energy of the batch just relaxed: the most that it should be, and what it is."""
 
     def starting_energy(self, batch: Batch) -> float:
-        """|β| · Σ (y − x_F)² at priming. Relaxation descends Σ e_hidden² + β · Σ (y − x_F)²."""
+        """|β| · `Loss.energy` at priming, when no hidden layer has an error."""
         network = self.network
-        errors = output_errors(network, self.predicted(), batch.targets(network.output_size))
-        return abs(network.settings.infer.nudge) * float(np.einsum("ij,ij", errors, errors))
+        energy = output_energy(network, self.predicted(), batch.targets(network.output_size))
+        return abs(network.settings.infer.nudge) * energy
+
+    def final_energy(
+        self, batch: Batch, states: Mapping[str, NDArray[Any]], errors: Mapping[str, NDArray[Any]]
+    ) -> float:
+        """Σ e_hidden² / π + β² · `Loss.energy`, given the outputs' states and all the errors.
+
+        For the squared error that is Σ e² / π. Cross-entropy's errors stay within ±1 however far the
+        logits have swung, so they would hide a divergence.
+        """
+        network = self.network
+        ends = np.hstack([states[o.name] - errors[o.name] for o in network.outputs], dtype=float)
+        energy = output_energy(network, ends, batch.targets(network.output_size))
+        return network.settings.infer.nudge**2 * energy + sum(
+            float(np.einsum("ij,ij", errors[h.name], errors[h.name])) * network.unweighted(h.name)
+            for h in network.hidden
+        )
 
     def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
         """Take one step."""

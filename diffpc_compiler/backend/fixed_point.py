@@ -168,19 +168,14 @@ class FixedPointEngine(Engine):
                 self._trainer = self.target.trainer(self, optimizer)
 
     def energies(self, batch: Batch) -> tuple[float, float]:
-        def energy(errors: NDArray[Any]) -> float:
-            return float(np.einsum("ij,ij", errors, errors, dtype=np.float64))
-
-        network, errors = self.network, self.graph.bindings.errors.items()
+        network, bindings = self.network, self.graph.bindings
         # An error below a threshold is beyond what the spikes can resolve.
         noise = len(batch) * network.output_size * network.thresholds(1)[-1] ** 2
-        after = sum(
-            energy(self.machine.read(*e))
-            * self.binder.formats[e].step ** 2
-            * network.unweighted(e[0])
-            for e in errors
+        outputs = {layer.name: bindings.states[layer.name] for layer in network.outputs}
+        states, errors = (
+            self.binder.real(self.machine.read, r) for r in (outputs, bindings.errors)
         )
-        return self.starting_energy(batch) + noise, after
+        return self.starting_energy(batch) + noise, self.final_energy(batch, states, errors)
 
     def take_traffic(self) -> Traffic:
         self._collect()

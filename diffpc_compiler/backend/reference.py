@@ -17,6 +17,7 @@ from diffpc_compiler.ir import (
     Graph,
     Name,
     Phase,
+    Reduce,
     Require,
     Send,
     When,
@@ -29,6 +30,7 @@ from diffpc_compiler.runtime import (
     Snapshot,
     Spikes,
     bias_register,
+    over_layer,
     storage,
     synapse_noise,
 )
@@ -157,6 +159,10 @@ class Interpreter(Machine):
                 case Assign(register, value):
                     self._set(
                         core, register, np.where(active, evaluate(value, scope), scope[register])
+                    )
+                case Reduce(register, kind, value):
+                    self._set(
+                        core, register, over_layer(kind, evaluate(value, scope), active.shape)
                     )
                 case Send(port, value, worth):
                     name, spike = (core.layer, port), np.where(active, evaluate(value, scope), 0)

@@ -7,9 +7,11 @@ import numpy as np
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.data.storage import contiguous
 from diffpc_compiler.errors import DataError
-from diffpc_compiler.network import Architecture, Layer
+from diffpc_compiler.network import Architecture, Layer, SoftmaxCrossEntropy
 
 FAR_ABOVE_ONE = 8
+ROUNDED_SUM = 0.02
+"""How far from 1 the sum of probabilities may be that were written with few digits."""
 WHITE = 255
 """The byte that stands for 1."""
 
@@ -72,7 +74,30 @@ def as_targets(y: object, network: Architecture, count: int) -> Array:
             f"the target of sample {row} holds {targets[row][~finite[row]][0]}; "
             "replace the value or drop the sample"
         )
-    return targets
+    return _suited(targets, output)
+
+
+def _suited(targets: Array, output: Layer) -> Array:
+    """Targets that the output's loss can take. Those of a softmax are made to add up to 1."""
+    (low, high), loss = output.loss.bounds, output.loss.name
+    if loss and (outside := (targets < low) | (targets > high)).any():
+        row = int(outside.any(axis=1).argmax())
+        raise DataError(
+            f"the target of sample {row} holds {targets[row][outside[row]][0]:g}, but output "
+            f"'{output.name}' has {loss}, which takes probabilities from {low:g} to {high:g}; "
+            f"change the targets, or remove {loss}(…) to fit other values"
+        )
+    if not isinstance(output.loss, SoftmaxCrossEntropy):
+        return targets
+    sums = targets.sum(axis=1, dtype=np.float64)
+    if (wrong := np.abs(sums - 1) > ROUNDED_SUM).any():
+        row = int(wrong.argmax())
+        raise DataError(
+            f"the targets of sample {row} add up to {sums[row]:g}, but output '{output.name}' has "
+            "softmax, whose probabilities add up to 1; use sigmoid(…) if a sample can have "
+            "several labels, or none"
+        )
+    return targets if (sums == 1).all() else _float32(targets / sums[:, None])
 
 
 def as_numbers(values: Any, what: str) -> Array:

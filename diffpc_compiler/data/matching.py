@@ -42,7 +42,7 @@ def _classes_for(model: ModelNames, names: Sequence[str]) -> tuple[str, ...]:
     if model.classes:
         return model.classes
     output = model.network.output
-    numbers = tuple(map(str, range(output.size))) if names and output.size > 1 else ()
+    numbers = tuple(map(str, range(output.classes))) if names and output.classes > 1 else ()
     if len(names) > len(numbers):
         raise DataError(
             f"there are {len(names)} named classes, but output '{output.name}' has size "

@@ -48,10 +48,8 @@ class Bound:
         for layer in self._network.predicted:
             name, half, drive = layer.name, self._step(layer) / 2, self._drive(layer)
             if layer.role == "output":  # it is clamped by its loss, to a target that is rounded
-                self.states[name] = self._zero[name] + half
-                if layer.loss.sensitivity:  # the drive's bound may be infinite
-                    self.states[name] += layer.loss.sensitivity * drive
-                self.errors[name] = self.states[name] + drive
+                spreads = layer.loss.spreads(drive, self._step(layer))
+                self.states[name], self.errors[name] = (self._zero[name] + s for s in spreads)
                 if self._network.settings.infer.nudge != 1:
                     self._nudge(layer, drive, cycle.errors[name])
                 continue

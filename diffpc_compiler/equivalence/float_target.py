@@ -41,7 +41,7 @@ class FloatEngine(Engine):
             self.network = self.network.relaxing(setup.formats.relaxation)
         else:
             self.review()
-        self._predicted, self._errors = np.zeros((0, 0)), Arrays()
+        self._predicted, self._settled = np.zeros((0, 0)), (Arrays(), Arrays())
 
     def weights(self) -> dict[str, NDArray[np.float32]]:
         return {name: values.copy(order="C") for name, values in self.parameters.items()}
@@ -80,8 +80,7 @@ class FloatEngine(Engine):
     def energies(self, batch: Batch) -> tuple[float, float]:
         if self.rule == "backprop":  # which has no relaxation to diverge
             return 0.0, 0.0
-        after = (float(np.vdot(e, e)) * self.network.unweighted(n) for n, e in self._errors.items())
-        return self.starting_energy(batch), sum(after)
+        return self.starting_energy(batch), self.final_energy(batch, *self._settled)
 
     @np.errstate(all="ignore")
     def review(self, probe: Batch | None = None) -> None:
@@ -106,8 +105,8 @@ class FloatEngine(Engine):
     @np.errstate(all="ignore")
     def _settle(self, batch: Batch, network: FloatNetwork, primed: Arrays) -> tuple[Arrays, Arrays]:
         y = batch.targets(self.network.output_size).astype(next(iter(primed.values())).dtype)
-        states, self._errors = self._relax(network, primed, y)
-        return states, self._errors
+        self._settled = self._relax(network, primed, y)
+        return self._settled
 
     def _relax(
         self, network: FloatNetwork, primed: Arrays, y: NDArray[Any]

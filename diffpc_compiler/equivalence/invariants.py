@@ -18,7 +18,7 @@ from diffpc_compiler.formats.arithmetic import scale
 from diffpc_compiler.ir import evaluate
 from diffpc_compiler.network import Connection, Layer
 from diffpc_compiler.passes.rule import e_A, e_B, e_T, x_A, x_F, x_T
-from diffpc_compiler.passes.terms import Terms
+from diffpc_compiler.passes.terms import FACTOR_FRACTION, Terms
 from diffpc_compiler.runtime import Integers, Snapshot, bias_register
 
 
@@ -98,6 +98,21 @@ def spikes_close_the_gap(run: Recording) -> Iterator[str]:
                     )
 
 
+def outputs_follow_their_loss(run: Recording) -> Iterator[str]:
+    """An output's error is β · (target − answer), for the prediction that the run itself has."""
+    network, bindings = run.graph.network, run.graph.bindings
+    beta, targets = network.settings.infer.nudge, run.batch.targets(network.output_size)
+    for layer in network.outputs:
+        state, error = ((layer.name, b[layer.name]) for b in (bindings.states, bindings.errors))
+        y, step = targets[:, network.columns[layer.name]], run.graph.format(state).step
+        for number, now in enumerate(run.cycle_ends("relax")):
+            found = run.real(error, now)
+            wanted = y - layer.loss.answers(run.real(state, now) - found)
+            most = layer.loss.spreads(0 * y, step)[1] + step + np.abs(wanted) / 2**FACTOR_FRACTION
+            if (np.abs(found - beta * wanted) > most).any():
+                yield f"in cycle {number}, the error of {layer.name} is not its loss's slope"
+
+
 def winners_are_the_greatest(run: Recording) -> Iterator[str]:
     """A max-pool follows the first of the greatest activities that priming left."""
     values = _last(run, "settle").values
@@ -150,5 +165,6 @@ INVARIANTS = (
     feedback_is_exact,
     activity_stays_in_range,
     spikes_close_the_gap,
+    outputs_follow_their_loss,
     winners_are_the_greatest,
 )

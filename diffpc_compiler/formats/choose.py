@@ -168,6 +168,7 @@ def _layer(
     error: float,
     factor: int,
 ) -> LayerFormats:
+    """`exact` is the fraction bits of x_F's terms, and `likely` and `error` are magnitudes."""
     settings, grid = network.settings, chosen.threshold_grid
     fixed, word = settings.quantize.state, settings.quantize.state or WORD
     scale, own_grid = layer.error_scale or settings.schedule.error_scale, grid
@@ -178,37 +179,27 @@ def _layer(
     # Learning reads e_T, so it must resolve the likely error even under a coarser threshold.
     needed = max(grid + k, expected + ERROR_BITS) + NEEDED
     wanted = max(needed, expected + ERROR_BITS + WANTED)
+    least = needed if fixed is None else grid + k if scale else grid + min(k, 0)
     room = _integer_bits(max(likely, 2.0))
-    bias = Format(0, exact)
     fraction = max(exact, own_grid, word - 1 - max(room, ROOMY))
-    # A target's error is as fine as its state, and one that starts off rest as large as a state.
-    if layer.role == "output" or not settings.starts_at_rest:
-        fraction = max(
-            fraction, grid + k if scale else grid, min(wanted, word - 1 - max(room, USUAL))
-        )
-        if fixed is None:
-            fraction = max(fraction, needed)
-        elif not scale:
-            k = max(0, min(k, fraction - grid - NEEDED))
-        state = errors = _sized(network, layer, fraction, room)
-    else:
-        state = _sized(network, layer, fraction, room)
-        # Precisions may fall under local learning, which keeps its formats.
-        precision = (
-            0 if settings.learn.kind == "local" else network.relaxation.precisions[layer.name]
-        )
-        error_room = ERROR_ROOM - expected
+    if layer.role == "hidden" and settings.starts_at_rest:
+        state, error_room = _sized(network, layer, fraction, room), ERROR_ROOM - expected
+        # Local learning keeps its formats while its precisions change.
+        precision = network.relaxation.precisions[layer.name] * (settings.learn.kind != "local")
         usual = min(max(fraction, wanted), word - 1 - error_room)
-        errors = _sized(
-            network,
-            layer,
-            max(fraction - precision, usual, grid + k if fixed else needed),
-            error_room,
-        )
+        errors = _sized(network, layer, max(fraction - precision, usual, least), error_room)
+    else:  # the error is no finer than a clamp, or may be as large as a state
+        fraction = max(fraction, least, min(wanted, word - 1 - max(room, USUAL)))
+        state = errors = _sized(network, layer, fraction, room)
+    if not scale:  # a fixed width may have no room for thresholds as fine as they should be
+        k = min(k, max(errors.fraction - grid - NEEDED, min(k, 0)))
     resolved = min(factor, max(INPUT_BITS, grid + 4))  # nor much finer than the spikes
+    resolved += layer.loss.extra_bits(layer.size)
     pre = Format(0, min(own_grid, factor + max(0, own_grid - grid)))
     post = Format(0, min(errors.fraction, max(k, expected) + resolved + 3))
-    return LayerFormats(state, errors, errors, own_grid, own_grid - grid, k, pre, post, bias)
+    return LayerFormats(
+        state, errors, errors, own_grid, own_grid - grid, k, pre, post, Format(0, exact)
+    )
 
 
 def _sized(network: Network, layer: Layer, fraction: int, room: int) -> Format:

@@ -7,7 +7,7 @@ from typing import Any
 
 from diffpc_compiler.frontend import expressions, values
 from diffpc_compiler.frontend.expressions import Application, Changes, Resolved
-from diffpc_compiler.frontend.functions import DROPOUT_RATE, OUTER
+from diffpc_compiler.frontend.functions import DROPOUT_RATE, LOSSES, OUTER
 from diffpc_compiler.frontend.overrides import value_of
 from diffpc_compiler.frontend.signatures import Bound, Signature
 from diffpc_compiler.frontend.terms import find_terms, pick_term
@@ -51,6 +51,7 @@ class Definition:
             signal.biases,
             self.options.get("dropout", signal.dropout),
             **{name: self.options[name] for name in LAYER_OPTIONS if name in self.options},
+            loss=signal.loss,
             definition=unparse(expressions.prediction(self.expression, defaults=True)),
         )
         return layer, [replace(c, term=term) for term, c in enumerate(signal.connections)]
@@ -77,9 +78,9 @@ def read_declaration(declaration: Declaration, overrides: Sequence[Override]) ->
     own, changes = _split_overrides(overrides, declaration, signature, unmatched)
     expression = None
     with report.gather():
-        expression = None if is_input else expressions.resolve(declaration.value, changes)
-        if is_output:
-            _check_output_is_linear(expression)
+        if not is_input:
+            expression = expressions.resolve(declaration.value, changes)
+            expression = _as_output(expression) if is_output else _as_hidden(expression)
         # Which settings the layer has depends on its expression, so that must be right first.
         unmatched.check()
     options = signature.read(bound | own, report)
@@ -106,9 +107,23 @@ def _split_overrides(
     return own, changes
 
 
-def _check_output_is_linear(output: Resolved | None) -> None:
-    if isinstance(output, Application) and output.function.role in OUTER:
-        assert isinstance(output.node, Call)
-        function = output.node.function
-        hint = "the output's state is the network's answer, and no later layer sees it"
+def _as_output(output: Resolved) -> Resolved:
+    """An output's expression, in which a function around the term is a loss."""
+    if not (isinstance(output, Application) and output.function.role in OUTER):
+        return output
+    assert isinstance(output.node, Call)
+    function = output.node.function
+    if function.word not in LOSSES:
+        hint = "an output is a term, which may be inside softmax(…) or sigmoid(…)"
         raise SourceError.at(function.span, f"an output cannot have {function.word}", hint)
+    return replace(output, function=LOSSES[function.word])
+
+
+def _as_hidden(layer: Resolved) -> Resolved:
+    outer = layer
+    while isinstance(outer, Application) and outer.function.role in OUTER:
+        if outer.function is LOSSES["softmax"]:
+            hint = "it chooses the loss, as in `output label = softmax(dense(hidden, 10))`"
+            raise SourceError.at(outer.node.span, "only an output can have softmax", hint)
+        (outer,) = outer.operands
+    return layer

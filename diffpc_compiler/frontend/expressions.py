@@ -70,6 +70,8 @@ def _check_nesting(node: Call | Sum, function: Function, owner: Function) -> Non
     if function.role not in OUTER or (owner.role, function.role) == OUTER[::-1]:
         return
     message = f"{function.signature.name} cannot be inside {owner.signature.name}"
+    if function is FUNCTIONS["softmax"]:
+        raise SourceError.at(node.span, message, "softmax goes around the whole of an output")
     if owner.role in OUTER:
         raise SourceError.at(node.span, message, _ORDER)
     raise needs_own_layer(node, f"{message}, because it acts on a layer's state")

@@ -56,6 +56,8 @@ def _declaration(network: Network, layer: Layer, defaults: bool) -> Declaration:
         value = _call("relu6", value)
     elif layer.activation != Layer.activation:
         value = _call(layer.activation.name, value, **layer.activation.options)
+    if layer.loss.name:
+        value = _call(layer.loss.name, value)
     if layer.dropout:
         value = _call("dropout", value, literal(layer.dropout))
     options = {name: own for name in LAYER_OPTIONS if (own := getattr(layer, name)) is not None}

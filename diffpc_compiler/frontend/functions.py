@@ -6,11 +6,22 @@ from enum import Enum, auto
 from functools import partial
 
 from diffpc_compiler.frontend import signals, sliding
-from diffpc_compiler.frontend.limits import MAX_NEURONS
+from diffpc_compiler.frontend.limits import MAX_CLASSES, MAX_NEURONS
 from diffpc_compiler.frontend.signals import Signal, Site
 from diffpc_compiler.frontend.signatures import Signature
 from diffpc_compiler.frontend.values import Flag, Maybe, Operand, PerAxis, Real, Type, Whole
-from diffpc_compiler.network import GELU, Activation, Clip, HardTanh, LeakyReLU, ReLU, Sigmoid, Tanh
+from diffpc_compiler.network import (
+    GELU,
+    Activation,
+    BinaryCrossEntropy,
+    Clip,
+    HardTanh,
+    LeakyReLU,
+    ReLU,
+    Sigmoid,
+    SoftmaxCrossEntropy,
+    Tanh,
+)
 
 RELU6 = Clip(6.0)
 DROPOUT_RATE = Real(0, 0.9)
@@ -75,6 +86,20 @@ def _leaky(slope: float) -> Activation:
     return LeakyReLU(slope)
 
 
+def _softmax(site: Site, term: Signal) -> Signal:
+    if len(term.shape) > 1:
+        message = f"softmax takes a vector of classes, but {term.described}"
+        raise site.error(message, "flatten(…) makes a vector of it")
+    if not 2 <= term.size <= MAX_CLASSES:
+        message = f"softmax takes 2 to {MAX_CLASSES:,} classes, but {term.described}"
+        raise site.error(message, "sigmoid(…) gives each neuron a probability of its own")
+    return replace(term, loss=SoftmaxCrossEntropy())
+
+
+def _binary(site: Site, term: Signal) -> Signal:
+    return replace(term, loss=BinaryCrossEntropy())
+
+
 def _dropout(site: Site, value: Signal, *, p: float) -> Signal:
     return replace(value, dropout=p)
 
@@ -120,8 +145,11 @@ _TABLE = (
         _function(k.name, Role.ACTIVATION, partial(_activation, k), _TERM)
         for k in (Tanh, Sigmoid, GELU)
     ),
+    _function("softmax", Role.ACTIVATION, _softmax, _TERM),
     _function("dropout", Role.DROPOUT, _dropout, _TERM | {"p": DROPOUT_RATE}),
 )
 
 FUNCTIONS = {function.signature.name: function for function in _TABLE}
+LOSSES = {"softmax": FUNCTIONS["softmax"], "sigmoid": replace(FUNCTIONS["sigmoid"], apply=_binary)}
+"""The functions that may be around an output's term, where they choose its loss."""
 SUM = _function("a sum", Role.LAYOUT, signals.add, {})

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from diffpc_compiler.frontend.limits import MAX_QUOTATION
-from diffpc_compiler.network import Activation, Bias, Connection, Dense, Identity, Layer
+from diffpc_compiler.network import Activation, Bias, Connection, Dense, Identity, Layer, Loss
 from diffpc_dsl import SourceError, unparse
 from diffpc_dsl.syntax import Expression, Name
 
@@ -24,6 +24,7 @@ class Signal:
     biases: tuple[Bias, ...] = ()
     activation: Activation = Layer.activation
     dropout: float = 0.0
+    loss: Loss = Layer.loss
 
     @property
     def size(self) -> int:

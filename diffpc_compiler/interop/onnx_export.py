@@ -47,7 +47,8 @@ def export_onnx(model: Model, path: str | Path) -> None:
     builder.prepare(model.setup.preparation)
     for layer in network.predicted:
         builder.layer(layer)
-    builder.nodes.append(("Identity", [builder.seen[network.output.name]], network.output.name, {}))
+    last = network.output.loss.name.capitalize() or "Identity"
+    builder.nodes.append((last, [builder.seen[network.output.name]], network.output.name, {}))
     inputs, outputs = [
         [helper.make_tensor_value_info(layer.name, TensorProto.FLOAT, ["batch", *layer.shape])]
         for layer in (network.input, network.output)

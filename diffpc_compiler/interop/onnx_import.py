@@ -20,6 +20,7 @@ from diffpc_compiler.support.extras import require
 from diffpc_dsl import SourceError
 
 PROBES = 512
+LOSSES = {"": "", "Softmax": "softmax", "LogSoftmax": "softmax", "Sigmoid": "sigmoid"}
 LOGITS = 0.75
 """Outputs that spread wider than this within a sample are no scores between 0 and 1."""
 
@@ -30,8 +31,8 @@ class Imported:
     """On the float target."""
     scale: float | None
     """The factor that turned logits into scores. None if the outputs are the file's own."""
-    softmax: bool
-    """Whether a last Softmax or LogSoftmax was left out."""
+    last: str
+    """The last operator, if it became the output's `softmax` or `sigmoid`."""
 
 
 def import_onnx(
@@ -43,30 +44,30 @@ def import_onnx(
 ) -> Imported:
     """`x` holds typical inputs, on which the schedule is chosen.
 
-    DiffPC pulls a classifier's outputs to 0 and 1, far from its logits. So they are rescaled,
-    which keeps their order. By default, that is done if the graph ends in a softmax, or in a
-    vector that looks like logits.
+    A last softmax or sigmoid chooses the loss. Without one, the squared error pulls a
+    `classifier`'s outputs to 0 and 1, far from its logits. So they are rescaled, which keeps their
+    order. By default, that is done if the graph ends in a vector that looks like logits.
     """
     require("onnx")
     from diffpc_compiler.interop.onnx_reader import read_onnx
 
-    output, softmax = read_onnx(Path(path))
-    network, weights = _network(Path(path), output, input_range)
+    output, last = read_onnx(Path(path))
+    network, weights = _network(Path(path), output, LOSSES[last], input_range)
     inputs, scale = probes(network, x, PROBES), None
     seen = activities(network, weights, inputs)
     if not all(np.isfinite(values).all() for values in seen.values()):
         raise DataError(f"{path}: its activations overflow on inputs in {list(input_range)}")
     logits = seen[network.output.name]
     if classifier is None:
-        classifier = softmax or (len(output.shape) == 1 and logits.std(axis=1).mean() > LOGITS)
-    if classifier and output.size > 1:
+        classifier = len(output.shape) == 1 and logits.std(axis=1).mean() > LOGITS
+    if classifier and not last and output.size > 1:
         scale = score_scale(logits)
-        network, weights = _network(Path(path), _scores(output, scale), input_range)
+        network, weights = _network(Path(path), _scores(output, scale), "", input_range)
         seen = activities(network, weights, inputs)
     network = replace(network, settings=choose_settings(network, weights, seen))
     model = api.compile(network, "float")
     model.set_weights(weights)
-    return Imported(model, scale, softmax)
+    return Imported(model, scale, last)
 
 
 def _scores(logits: terms.Term, scale: float) -> terms.Term:
@@ -79,10 +80,10 @@ def _scores(logits: terms.Term, scale: float) -> terms.Term:
 
 
 def _network(
-    path: Path, output: terms.Term, input_range: tuple[float, float]
+    path: Path, output: terms.Term, loss: str, input_range: tuple[float, float]
 ) -> tuple[Network, dict[str, Array]]:
     try:
-        text, values = write_layers(output, input_range)
+        text, values = write_layers(output, loss, input_range)
         network = parse_network(text, filename="the imported network")
         weights = Tensors(network.parameter_shapes())
         weights.assign(values)

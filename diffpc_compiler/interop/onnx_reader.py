@@ -15,7 +15,8 @@ from onnx.reference import ReferenceEvaluator
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.interop.onnx_nodes import OPERATORS, Node
 from diffpc_compiler.interop.onnx_rewrites import activations_first, fuse_gelus
-from diffpc_compiler.interop.terms import Term, Unsupported, shared
+from diffpc_compiler.interop.terms import Term, Unsupported, flatten, shared
+from diffpc_compiler.network import Sigmoid
 
 ANY_BATCH = 7
 """What stands for a dynamic batch size in the arithmetic that exporters do on shapes."""
@@ -28,8 +29,8 @@ FOLDED = {
 """The operators that are worked out when all their inputs are constants."""
 
 
-def read_onnx(path: Path) -> tuple[Term, bool]:
-    """The graph's output, and whether a last Softmax or LogSoftmax was left out."""
+def read_onnx(path: Path) -> tuple[Term, str]:
+    """The graph's output before any last Softmax, LogSoftmax or Sigmoid, and that operator."""
     model = _load(path)
     graph = model.graph
     values: dict[str, Any] = {}
@@ -64,7 +65,11 @@ def read_onnx(path: Path) -> tuple[Term, bool]:
         with _blaming(path, _described(softmax)):
             if len(output.shape) > 1 or any(a.i not in (1, -1) for a in softmax.attribute):
                 raise Unsupported("it must be over a vector of classes")
-    return output, softmax is not None
+        return output, softmax.op_type
+    inner = output.parts[0] if output.op == "flatten" else output
+    if inner.activation == Sigmoid():
+        return inner.parts[0] if inner is output else flatten(inner.parts[0]), "Sigmoid"
+    return output, ""
 
 
 def _load(path: Path) -> ModelProto:

@@ -12,7 +12,9 @@ from diffpc_compiler.network import Linear
 OUTPUT = "y"
 
 
-def write_layers(output: Term, input_range: tuple[float, float]) -> tuple[str, dict[str, Array]]:
+def write_layers(
+    output: Term, loss: str, input_range: tuple[float, float]
+) -> tuple[str, dict[str, Array]]:
     """The text and the parameters. Layers get our names, so no foreign name reaches the text."""
     output = resolved(output)
     source, *hidden = _layers(output)
@@ -30,7 +32,8 @@ def write_layers(output: Term, input_range: tuple[float, float]) -> tuple[str, d
         if not isinstance(phi := term.activation, Linear):
             text = f"{phi.name}({', '.join([text, *map(str, phi.options.values())])})"
         lines.append(f"layer {name} = {text}")
-    lines.append(f"output {OUTPUT} = {writer.prediction(OUTPUT, output)}")
+    text = writer.prediction(OUTPUT, output)
+    lines.append(f"output {OUTPUT} = {f'{loss}({text})' if loss else text}")
     return "\n".join(lines) + "\n", writer.parameters
 
 

@@ -28,6 +28,7 @@ from diffpc_compiler.ir.program import (
     Assign,
     Block,
     Program,
+    Reduce,
     Require,
     Send,
     Statement,
@@ -39,7 +40,7 @@ from diffpc_compiler.ir.program import (
     transform,
     writes,
 )
-from diffpc_compiler.ir.ranges import always_fits, bounds, intervals, working_bits
+from diffpc_compiler.ir.ranges import always_fits, assigned, bounds, intervals, working_bits
 from diffpc_compiler.ir.text import format_graph, format_table, indent
 from diffpc_compiler.ir.verify import InvalidGraph, verify
 
@@ -61,6 +62,7 @@ __all__ = [
     "Phase",
     "Plasticity",
     "Program",
+    "Reduce",
     "Ref",
     "Register",
     "Require",
@@ -73,6 +75,7 @@ __all__ = [
     "Update",
     "When",
     "always_fits",
+    "assigned",
     "bounds",
     "equal",
     "evaluate",

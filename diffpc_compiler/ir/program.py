@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from diffpc_compiler.ir.expr import Const, Expr, names, rewrite
 
@@ -12,6 +12,18 @@ from diffpc_compiler.ir.expr import Const, Expr, names, rewrite
 @dataclass(frozen=True)
 class Assign:
     register: str
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """Give `register`, in every neuron, the sum or the maximum of `value` over the layer.
+
+    It is the only statement through which a layer's neurons see each other.
+    """
+
+    register: str
+    kind: Literal["sum", "max"]
     value: Expr
 
 
@@ -43,7 +55,7 @@ class When:
     body: Block
 
 
-Statement: TypeAlias = Assign | Send | Require | When
+Statement: TypeAlias = Assign | Reduce | Send | Require | When
 Block: TypeAlias = tuple[Statement, ...]
 
 
@@ -81,7 +93,7 @@ def flatten(block: Iterable[Statement]) -> Iterator[Statement]:
 def expressions(statement: Statement) -> tuple[Expr, ...]:
     """What the statement itself evaluates."""
     match statement:
-        case Assign(_, value):
+        case Assign(value=value) | Reduce(value=value):
             return (value,)
         case Send(_, spike, worth):
             return (spike, worth)
@@ -93,7 +105,7 @@ def reads(block: Iterable[Statement]) -> set[str]:
 
 
 def writes(block: Iterable[Statement]) -> set[str]:
-    return {s.register for s in flatten(block) if isinstance(s, Assign)}
+    return {s.register for s in flatten(block) if isinstance(s, Assign | Reduce)}
 
 
 def sends(block: Iterable[Statement]) -> dict[str, Expr]:
@@ -119,8 +131,8 @@ def rewrite_block(block: Block, rule: Callable[[Expr], Expr]) -> Block:
 
     def change(statement: Statement) -> Statement:
         match statement:
-            case Assign(register, value):
-                return Assign(register, rewrite(value, rule))
+            case Assign() | Reduce():
+                return replace(statement, value=rewrite(statement.value, rule))
             case Send(port, spike, worth):
                 return Send(port, rewrite(spike, rule), rewrite(worth, rule))
         return replace(statement, condition=rewrite(statement.condition, rule))

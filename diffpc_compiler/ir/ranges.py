@@ -12,7 +12,7 @@ from diffpc_compiler.formats import NOISE_BITS, RATE_BITS
 from diffpc_compiler.ir.expr import OPERATIONS, Const, Expr, Op, Ref
 from diffpc_compiler.ir.graph import Core, Graph, Plasticity
 from diffpc_compiler.ir.phases import Phase
-from diffpc_compiler.ir.program import Assign, Send, expressions, flatten
+from diffpc_compiler.ir.program import Assign, Reduce, Send, expressions, flatten
 
 
 class Interval(NamedTuple):
@@ -87,6 +87,8 @@ def working_bits(core: Core, phase: Phase) -> int:
     for statement in flatten(core.programs[phase].statements):
         for expr in expressions(statement):
             bounds(expr, known, sizes)
+        if isinstance(statement, Reduce):
+            sizes.append(assigned(statement, core, phase).magnitude)
     return 1 + max(sizes).bit_length()
 
 
@@ -100,10 +102,16 @@ def payload(core: Core, phase: Phase, port: str) -> int:
     )
 
 
-def always_fits(assignment: Assign, core: Core, phase: Phase) -> bool:
+def assigned(statement: Assign | Reduce, core: Core, phase: Phase) -> Interval:
+    """An interval that holds the value that the statement gives its register."""
+    low, high = bounds(statement.value, intervals(core, phase))
+    terms = core.size if isinstance(statement, Reduce) and statement.kind == "sum" else 1
+    return Interval(terms * low, terms * high)
+
+
+def always_fits(assignment: Assign | Reduce, core: Core, phase: Phase) -> bool:
     """Whether the assigned value is proved to lie within its register's format."""
-    magnitude = bounds(assignment.value, intervals(core, phase)).magnitude
-    return magnitude <= core.formats[assignment.register].limit
+    return assigned(assignment, core, phase).magnitude <= core.formats[assignment.register].limit
 
 
 def _inner_magnitudes(operation: str, args: list[Interval]) -> Iterator[int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from diffpc_compiler.ir.bindings import Bindings, Clamp, Update
 from diffpc_compiler.ir.graph import Graph, Plasticity, Register, Stage, Synapse, Unit
-from diffpc_compiler.ir.program import Assign, Block, Program, Require, Send, When
+from diffpc_compiler.ir.program import Assign, Block, Program, Reduce, Require, Send, When
 from diffpc_compiler.network import Bias
 
 
@@ -25,6 +25,8 @@ def format_block(block: Block) -> Iterator[str]:
         match statement:
             case Assign(register, value):
                 yield f"{register} = {value}"
+            case Reduce(register, kind, value):
+                yield f"{register} = {kind} over the layer of {value}"
             case Send(port, spike, worth):
                 yield f"send {port} = {spike}, worth {worth}"
             case Require(condition, message):

@@ -3,6 +3,7 @@
 import keyword
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import MAX_BITS, MESSAGE_BITS
@@ -11,6 +12,7 @@ from diffpc_compiler.ir.graph import Graph
 from diffpc_compiler.ir.phases import PHASES, Phase
 from diffpc_compiler.ir.program import (
     Assign,
+    Reduce,
     Send,
     Statement,
     expressions,
@@ -89,7 +91,7 @@ def expressions_are_well_typed(graph: Graph) -> Iterator[str]:
         return "i" if is_integer or isinstance(expr, Ref) else "?"
 
     for layer, phase, statement in _statements(graph):
-        wanted = "i" if isinstance(statement, Assign | Send) else "c"
+        wanted = "i" if isinstance(statement, Assign | Reduce | Send) else "c"
         for expr in expressions(statement):
             if kind(expr) != wanted:
                 what = "an integer expression" if wanted == "i" else "a condition"
@@ -110,6 +112,18 @@ def layers_keep_one_clock(graph: Graph) -> Iterator[str]:
             units = graph.units(layer.name)
             if len({u.programs[phase].cycle for u in units if u.programs.get(phase)}) > 1:
                 yield f"the units of {layer.name} run in different cycles of {phase}"
+
+
+def reductions_open_a_cycle(graph: Graph) -> Iterator[str]:
+    """All of a layer's neurons take part in a reduction, once a cycle, before any has sent."""
+    for core in graph.cores().values():
+        for phase, program in core.programs.items():
+            found = [s for s in flatten(program.statements) if isinstance(s, Reduce)]
+            opening = takewhile(lambda statement: not sends([statement]), program.on_cycle)
+            if found != [s for s in opening if isinstance(s, Reduce)]:
+                yield f"{core.layer} in {phase} reduces on a tick, in a `when`, or after a send"
+            for kind in sorted({each.kind for each in found} - {"sum", "max"}):
+                yield f"{core.layer} in {phase} reduces by {kind!r}, not by 'sum' or 'max'"
 
 
 def spikes_have_one_shared_worth(graph: Graph) -> Iterator[str]:
@@ -203,7 +217,7 @@ def names_are_set_before_use(graph: Graph) -> Iterator[str]:
             for statement in program.statements:
                 for name in sorted(reads([statement]) - ready - tables):
                     yield f"{core.layer} reads {name} in {phase}, where it has no value"
-                if isinstance(statement, Assign):
+                if isinstance(statement, Assign | Reduce):
                     ready.add(statement.register)
             if phase == "reset":
                 for name in sorted(graph.accumulators(core.layer) - ready):
@@ -295,6 +309,7 @@ STRUCTURE: tuple[Check, ...] = (
     names_are_distinct_identifiers,
     programs_write_their_own_registers,
     layers_keep_one_clock,
+    reductions_open_a_cycle,
     spikes_have_one_shared_worth,
     synapses_follow_connections,
 )

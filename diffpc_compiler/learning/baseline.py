@@ -4,7 +4,7 @@ import numpy as np
 
 from diffpc_compiler.network import Architecture
 from diffpc_compiler.runtime import Batch
-from diffpc_compiler.runtime.scores import Score
+from diffpc_compiler.runtime.scores import Score, by_output
 
 MOST_VALUES = 1 << 20
 """Targets are read this many at a time, which bounds the memory for a wide output."""
@@ -22,5 +22,6 @@ def constant_score(network: Architecture, data: Batch) -> Score | None:
     if all((y[part.rows] == y[data.rows[0]]).all() for part in parts):
         return None
     mean = sum(part.targets(size).sum(axis=0) for part in parts) / len(data)
-    scores = (Score.of(network, np.tile(mean, (len(part), 1)), y[part.rows]) for part in parts)
+    best = by_output(network, np.atleast_2d(mean), lambda loss, part: loss.predictions(part))
+    scores = (Score.of(network, np.tile(best, (len(part), 1)), y[part.rows]) for part in parts)
     return sum(scores, Score())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from diffpc_compiler.learning.history import Epoch, Problem
-from diffpc_compiler.network import Layer, Network
+from diffpc_compiler.network import Layer, Network, SquaredError
 from diffpc_compiler.runtime.scores import Score
 
 FITS_CLASSES, FITS_VALUES = 0.01, 0.05
@@ -93,7 +93,8 @@ def _why_nothing_was_learnt(run: Ending) -> str | None:
     network = run.network
     if collapsed(run):
         return None
-    if run.final.accuracy is None and run.final.loss > LARGE_LOSS * network.output_size:
+    is_regression = run.final.accuracy is None and network.output.loss == SquaredError()
+    if is_regression and run.final.loss > LARGE_LOSS * network.output_size:
         return "Try scaling the targets to a mean of 0 and a deviation of 1"
     batches = math.ceil(run.constant.samples / network.settings.learn.batch)
     if batches * len(run.epochs) < FEW_STEPS:

@@ -20,6 +20,7 @@ from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.stream_engines import FloatStreamEngine, Sent, SpikingStreamEngine
 from diffpc_compiler.learning.thresholded import ThresholdedSGD
 from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.scores import answers
 
 THRESHOLD = 1e-5
 ONE_ROW = np.zeros(1, np.int64)
@@ -93,7 +94,7 @@ class Stream:
         self._is_fresh = y is None or network.settings.infer.carry == "none"
         steps = engine.network.relaxation.cycles if self._relaxes and y is not None else 0
         self.last = Frame(steps, spikes, updates, time.perf_counter() - began)
-        return outputs.reshape(network.output.shape)
+        return answers(network, outputs).reshape(network.output.shape)
 
     def reset(self) -> None:
         """Begin a new sequence: forget the last frame, and keep what was learnt."""

@@ -13,7 +13,12 @@ from diffpc_compiler.network.activations import (
 )
 from diffpc_compiler.network.architecture import Architecture
 from diffpc_compiler.network.layers import Bias, Connection, Layer
-from diffpc_compiler.network.losses import Loss
+from diffpc_compiler.network.losses import (
+    BinaryCrossEntropy,
+    Loss,
+    SoftmaxCrossEntropy,
+    SquaredError,
+)
 from diffpc_compiler.network.network import Network
 from diffpc_compiler.network.operators import Conv, Dense, Identity, Operator, Pool, Winners
 from diffpc_compiler.network.relaxation import Relaxation
@@ -25,6 +30,7 @@ __all__ = [
     "Activation",
     "Architecture",
     "Bias",
+    "BinaryCrossEntropy",
     "Clip",
     "Connection",
     "Conv",
@@ -41,6 +47,8 @@ __all__ = [
     "ReLU",
     "Relaxation",
     "Sigmoid",
+    "SoftmaxCrossEntropy",
+    "SquaredError",
     "Tanh",
     "Window",
     "Winners",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from diffpc_compiler.network.activations import Activation, Linear
-from diffpc_compiler.network.losses import Loss, SquaredError
+from diffpc_compiler.network.losses import BinaryCrossEntropy, Loss, SquaredError
 from diffpc_compiler.network.operators import Operator, Pool, Winners
 from diffpc_compiler.support.caching import cached_property
 
@@ -62,6 +62,11 @@ class Layer:
     @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def classes(self) -> int:
+        """How many classes an output tells apart: one a neuron, or two for a single sigmoid."""
+        return 2 if self.size == 1 and isinstance(self.loss, BinaryCrossEntropy) else self.size
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from diffpc_compiler.formats import GAIN_FRACTION, Format, LayerFormats, dropout
 from diffpc_compiler.ir import Graph, Synapse, Table, Unit
 from diffpc_compiler.network import Layer
 from diffpc_compiler.passes.base import Pass
+from diffpc_compiler.passes.clamps import clamp_constants
 from diffpc_compiler.passes.rule import GAMMA_FRACTION
 from diffpc_compiler.passes.terms import shifts
 
@@ -60,6 +61,7 @@ def _constants(graph: Graph, layer: Layer, formats: LayerFormats) -> dict[str, i
     return (
         own
         | shifts(fraction)
+        | clamp_constants(layer, fraction)
         | {
             # The last spikes from below move x_F by a few of the finest thresholds, harmlessly.
             "x_slack": round(math.ldexp(max(4 * last_cycle[-1], last_cycle[0] / 4), fraction)),

@@ -33,6 +33,7 @@ from diffpc_compiler.ir import (
 )
 from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.passes.base import Pass
+from diffpc_compiler.passes.clamps import clamp, y
 from diffpc_compiler.passes.rule import (
     ACTIVITY_PORT,
     GAMMA_FRACTION,
@@ -51,7 +52,7 @@ from diffpc_compiler.passes.rule import (
 )
 from diffpc_compiler.passes.terms import Terms
 
-y, y_P, e_reach = Ref("y"), Ref("y_P"), Ref("e_reach")
+y_P, e_reach = Ref("y_P"), Ref("e_reach")
 Bound: TypeAlias = Expr | Literal[0] | None
 FROM_HOST = {"b": Register(source="bias")} | dict.fromkeys(("y", "gain"), Register(source="sample"))
 
@@ -96,6 +97,9 @@ class _StateRule:
         if self.layer.role == "input":
             registers["x_T"] = Register(source="sample")
         lookups = {name: table for name, table in self.terms.lookups().items() if name in read}
+        if self.layer.role == "output":
+            _, terms = clamp(self.layer, self.network.settings.infer.nudge)
+            registers, lookups = registers | terms.registers, lookups | terms.tables
         constants = dict.fromkeys(sorted(read - {*registers, *lookups, T_A.name}))
         return Unit(
             self.layer.name, "state", registers, constants, programs=programs, lookups=lookups
@@ -133,10 +137,7 @@ class _StateRule:
             return ()
         if self.layer.role == "output":
             nudge = self.network.settings.infer.nudge
-            return (
-                Assign("x_T", self.layer.loss.ir_nudged(x_F, y, nudge, self.terms)),
-                Assign("e_T", x_T - x_F),
-            )
+            return (*clamp(self.layer, nudge)[0], Assign("e_T", x_T - x_F))
         x_F_change = x_F - x_T + (e_T >> e_shift)
         step = scale(feedback(self.layer, x_T) - e_T, Ref("gamma"), GAMMA_FRACTION)
         return (

@@ -11,6 +11,7 @@ from diffpc_compiler.ir import (
     Assign,
     Block,
     Graph,
+    Reduce,
     Require,
     Send,
     Statement,
@@ -60,7 +61,7 @@ def _live_names(graph: Graph) -> Live:
 def _useful(block: Block, live: set[str]) -> Block:
     def keep(statement: Statement) -> Statement | None:
         match statement:
-            case Assign(name) | Send(name):
+            case Assign(name) | Reduce(name) | Send(name):
                 return statement if name in live else None
             case Require() | When():
                 return statement

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.report.charts import Series, chart
 from diffpc_compiler.report.markup import Markup, figure, note, shortened, svg, table, tag
 from diffpc_compiler.report.subject import Subject
-from diffpc_compiler.runtime.scores import Score
+from diffpc_compiler.runtime.scores import Score, answers, classes_of
 
 MOST_NAMED, MOST_CELLS = 24, 120
 """More classes than the first get a picture and no table. More than the second share its cells."""
@@ -44,12 +44,13 @@ def predictions(subject: Subject) -> Iterator[Markup]:
         yield note("This needs labelled data: give --data.")
         return
     yield note(f"On {score.samples:,} samples: {score}.")
+    outputs = answers(subject.network, subject.outputs)
     if score.accuracy is None:
-        yield _regression(subject.outputs, y)
+        yield _regression(outputs, y)
         return
-    count, given = subject.network.output.size, dict(enumerate(subject.model.classes or ()))
+    count, given = subject.network.output.classes, dict(enumerate(subject.model.classes or ()))
     names = [given.get(index, str(index)) for index in range(count)]
-    true, predicted = y if y.ndim == 1 else y.argmax(axis=1), subject.outputs.argmax(axis=1)
+    true, predicted = y if y.ndim == 1 else classes_of(y), classes_of(outputs)
     pairs = Counter(zip(true.tolist(), predicted.tolist(), strict=True))
     matrix = _matrix(pairs, names) if count <= MOST_NAMED else _picture(true, predicted, count)
     mistakes = [[names[a], names[b], n] for (a, b), n in pairs.most_common() if a != b][:10]

@@ -13,7 +13,7 @@ from diffpc_compiler.ir import Graph
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.network import Network
 from diffpc_compiler.runtime import Batch
-from diffpc_compiler.runtime.scores import Score, output_errors
+from diffpc_compiler.runtime.scores import Score, answers
 from diffpc_compiler.support.caching import cached_property
 
 MOST_PROBED, MOST_VALUES = 64, 1 << 23
@@ -71,7 +71,7 @@ class Subject:
         """The probed sample with the greatest error, which has the most spikes to show."""
         probe = self.probe
         outputs, targets = self.model.engine.predict(probe), probe.targets(self.network.output_size)
-        errors = output_errors(self.network, outputs, targets)
+        errors = targets - answers(self.network, outputs)
         return replace(probe, rows=probe.rows[[np.square(errors).sum(axis=1).argmax()]])
 
     @property

@@ -20,7 +20,12 @@ def notebook_summary(model: Learner) -> Markup:
             [
                 layer.name,
                 dimensions(layer.shape),
-                tag("code", layer.definition),
+                tag(
+                    "code",
+                    f"{layer.loss.name}({layer.definition})"
+                    if layer.loss.name
+                    else layer.definition,
+                ),
                 str(formats.layers[layer.name].state) if formats else "float",
             ]
             for layer in model.network.layers

@@ -27,9 +27,11 @@ from diffpc_compiler.runtime.machine import (
     Updates,
     bias_register,
     check_sum,
+    over_layer,
     storage,
 )
 from diffpc_compiler.runtime.noise import mix, neuron_noise, sample_keys, synapse_noise
+from diffpc_compiler.runtime.scores import answers
 from diffpc_compiler.support.caching import cached_property
 
 __all__ = [
@@ -63,12 +65,14 @@ __all__ = [
     "Update",
     "Updates",
     "Winners",
+    "answers",
     "bias_register",
     "cached_property",
     "check_sum",
     "chunks",
     "mix",
     "neuron_noise",
+    "over_layer",
     "round_shift",
     "sample_keys",
     "scale",

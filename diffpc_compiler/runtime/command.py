@@ -33,13 +33,13 @@ def run_command(network: Architecture, load: Callable[[], Simulation]) -> int:
         noise = np.random.default_rng(0).uniform(*network.input_range, shape)
         x = _read(options.inputs) if options.inputs else noise
         with load() as simulation:
-            outputs = simulation.predict(x)
+            outputs = simulation.answers(primed := simulation.prime(x))
         if options.output:
             np.save(buffer := io.BytesIO(), outputs)
             write_atomically(options.output, buffer.getvalue())
         if options.labels:
             y = as_targets(_read(options.labels), network, len(outputs))
-            print(Score.of(network, outputs.reshape(len(y), -1), y))
+            print(Score.of(network, primed, y))
         elif not options.output:
             np.savetxt(sys.stdout, outputs.reshape(len(outputs), -1), fmt="%.9g", delimiter=",")
     except DiffPCError as error:

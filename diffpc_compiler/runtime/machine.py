@@ -153,6 +153,12 @@ def peak(values: Integers) -> int:
     return int(max(flat.item(flat.argmax()), -flat.item(flat.argmin())))
 
 
+def over_layer(kind: str, values: Any, shape: tuple[int, ...]) -> Integers:
+    """The result of a `Reduce`, in each neuron. Neurons lie along the last axis of `shape`."""
+    reduce = np.sum if kind == "sum" else np.max
+    return np.full(shape, reduce(np.broadcast_to(values, shape), -1, keepdims=True), np.int64)
+
+
 def bias_register(layer: Layer, weights: Mapping[str, Integers]) -> NDArray[np.int64]:
     """The value of the register whose source is the bias, `[size]`."""
     total = np.zeros(layer.size, np.int64)

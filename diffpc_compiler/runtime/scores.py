@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.network import Architecture
+from diffpc_compiler.network import Architecture, Loss
 
 
 @dataclass(frozen=True)
@@ -19,19 +20,23 @@ class Score:
     squared_error: float = 0.0
     """Twice the samples' total loss. Model files hold it under this name."""
     correct: int | None = 0
-    """None unless the labels are class numbers or one-hot."""
+    """None unless the labels are class numbers, one-hot, or 0 and 1 for a single sigmoid."""
 
     @classmethod
     def of(cls, network: Architecture, outputs: NDArray[Any], y: NDArray[Any]) -> Score:
-        """`y` is as `as_targets` gives it."""
-        is_one_hot = y.ndim == 2 and y.shape[1] > 1 and ((y == 0) | (y == 1)).all()
-        if is_one_hot and len(network.outputs) == 1 and (y.sum(axis=1) == 1).all():
-            y = y.argmax(axis=1)
+        """`outputs` are an engine's predictions, and `y` is as `as_targets` gives it."""
+        correct = None
+        if y.ndim == 2 and len(network.outputs) == 1 and ((y == 0) | (y == 1)).all():
+            if y.shape[1] < network.output.classes:
+                correct = int((classes_of(answers(network, outputs)) == y[:, 0]).sum())
+            elif y.shape[1] > 1 and (y.sum(axis=1) == 1).all():
+                y = y.argmax(axis=1)
+        if y.ndim == 1:
+            correct = int((outputs.argmax(axis=1) == y).sum())
         losses = [(layer.loss, network.columns[layer.name]) for layer in network.outputs]
         total = sum(
             loss.total(outputs[:, at], y if y.ndim == 1 else y[:, at]) for loss, at in losses
         )
-        correct = int((outputs.argmax(axis=1) == y).sum()) if y.ndim == 1 else None
         return cls(len(y), 2 * total, correct)
 
     def __add__(self, other: Score) -> Score:
@@ -55,10 +60,26 @@ class Score:
         return None if self.correct is None else self.correct / self.samples
 
 
-def output_errors(
-    network: Architecture, outputs: NDArray[Any], targets: NDArray[Any]
+def by_output(
+    network: Architecture, rows: NDArray[Any], change: Callable[[Loss, NDArray[Any]], NDArray[Any]]
 ) -> NDArray[Any]:
-    """The errors with which relaxation starts, which are the losses' downward slopes."""
+    """Rows of all outputs end to end, with each output's columns changed by its own loss."""
+    parts = [change(each.loss, rows[:, network.columns[each.name]]) for each in network.outputs]
+    return np.hstack(parts) if len(parts) > 1 else parts[0]
+
+
+def answers(network: Architecture, outputs: NDArray[Any]) -> NDArray[np.float64]:
+    """What users get for an engine's predictions: probabilities, where those are logits."""
+    return by_output(network, outputs, lambda loss, part: loss.answers(part))
+
+
+def classes_of(answers: NDArray[Any]) -> NDArray[np.int64]:
+    """The class of each row of answers or targets. One column is the probability of class 1."""
+    classes = answers.argmax(axis=1) if answers.shape[1] > 1 else answers[:, 0] > 0.5
+    return np.asarray(classes, np.int64)
+
+
+def output_energy(network: Architecture, outputs: NDArray[Any], targets: NDArray[Any]) -> float:
+    """The sum of each output's `Loss.energy`."""
     losses = [(layer.loss, network.columns[layer.name]) for layer in network.outputs]
-    states = [loss.clamp(outputs[:, at], targets[:, at]) for loss, at in losses]
-    return np.asarray(np.hstack(states) - outputs)
+    return sum(loss.energy(outputs[:, at], targets[:, at]) for loss, at in losses)

@@ -16,6 +16,7 @@ from diffpc_compiler.runtime.batches import Batch, chunks
 from diffpc_compiler.runtime.binder import Binder, Integers, Read, Sampler
 from diffpc_compiler.runtime.machine import Machine
 from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.runtime.scores import answers
 
 
 def load_weights(
@@ -41,12 +42,18 @@ class Simulation:
         self.machine.close()
 
     def predict(self, x: object) -> NDArray[np.float64]:
-        """The outputs, `[N, outputs]`."""
+        """The outputs, `[N, outputs]`. With `softmax` or `sigmoid`, they are probabilities."""
+        return self.answers(self.prime(x))
+
+    def prime(self, x: object) -> NDArray[np.float64]:
+        """What priming predicts, in flat rows and before any `softmax` or `sigmoid`."""
         try:
-            outputs = self._predictor(as_inputs(x, self.network))
+            return self._predictor(as_inputs(x, self.network))
         except Overflow as error:
             raise _too_narrow(error) from None
-        return outputs.reshape(-1, *self.network.output.shape)
+
+    def answers(self, primed: NDArray[np.float64]) -> NDArray[np.float64]:
+        return answers(self.network, primed).reshape(-1, *self.network.output.shape)
 
     def relax(self, x: object, y: object) -> dict[str, NDArray[np.float64]]:
         """Each layer's x_T after one iteration towards the labels or targets `y`."""

@@ -83,13 +83,23 @@ def write_layers(shape: Shape, value_range: str, plans: Sequence[LayerPlan], bit
                 term = _dense(plan, source, plan.units)
                 unread |= {other.text} - {source.text}
             rest = [_dense(plan, each, *term.shape).text for each in layers if each.text in unread]
-            lines.append(f"output y = {' + '.join([term.text, *rest])}{options}")
+            whole = Term(" + ".join([term.text, *rest]), term.shape)
+            lines.append(f"output y = {_output(plan, whole)}{options}")
     return "\n".join(lines)
 
 
 def can_learn_locally(text: str) -> bool:
     """Whether each weight of these layers joins one neuron to one other."""
     return not re.search(r"conv|pool|concat|dense\(\w+ \+", text)
+
+
+def _output(plan: LayerPlan, term: Term) -> str:
+    """The term inside its loss. A softmax needs a vector of two classes or more."""
+    if "softmax" not in plan.activation:
+        return plan.activation.format(term.text)
+    if math.prod(term.shape) == 1:
+        return f"sigmoid({term.text})"
+    return plan.activation.format(f"flatten({term.text})" if len(term.shape) > 1 else term.text)
 
 
 def _prediction(plan: LayerPlan, source: Term, other: Term) -> Term:

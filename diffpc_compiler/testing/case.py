@@ -20,6 +20,7 @@ from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Passes, resolve
 from diffpc_compiler.runtime import Batch, sample_keys
 from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.runtime.scores import answers
 from diffpc_compiler.support.caching import cached_property
 
 
@@ -43,7 +44,7 @@ class Weights:
 
 @dataclass(frozen=True)
 class Inputs:
-    """Inputs are uniform in their range, and targets in ±target."""
+    """Inputs are uniform in their range, and targets in ±target, or their logits are."""
 
     seed: int = 0
     count: int = 1
@@ -58,7 +59,9 @@ class Inputs:
         x *= _uniform((self.seed, 2), shape, 0, 1) < self.density
         shape = (self.count, *network.output.shape)
         y = _uniform((self.seed, 3), shape, -self.target, self.target, self.step)
-        return x.clip(low, high), y
+        return x.clip(low, high), answers(network, y.reshape(self.count, -1)).reshape(shape).astype(
+            np.float32
+        )
 
 
 @dataclass(frozen=True)

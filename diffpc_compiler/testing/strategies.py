@@ -38,6 +38,7 @@ ACTIVATIONS = {
     "uneven clip": "clip({}, max=0.3)",
     "relu6": "relu6({})",
 }
+LOSSES = {"squared error": "{}", "softmax": "softmax({})", "sigmoid": "sigmoid({})"}
 INFERENCES = ("predictions=fixed", "nudge=0.3", "nudge=-0.25", "predictions=fixed, nudge=-1")
 SCHEDULES = ("cyclic", "cyclic_decay", "constant_decay")
 JOINS: dict[Join, Feature] = {
@@ -65,6 +66,7 @@ def networks(
     *,
     features: Collection[str] = FEATURES,
     activations: Collection[str] = tuple(ACTIVATIONS),
+    losses: Collection[str] = ("squared error", *LOSSES),
     min_hidden: int = 0,
     max_hidden: int = 4,
     max_width: int = max(WIDTHS),
@@ -80,13 +82,14 @@ def networks(
     """
     _check_known("feature", features, FEATURES)
     _check_known("activation", activations, ACTIVATIONS)
+    _check_known("loss", losses, LOSSES)
     widths = _up_to(max_width, *WIDTHS)
     shapes: st.SearchStrategy[Shape] = st.tuples(widths)
     if {"conv", "avgpool", "maxpool"} & set(features):
         channels, sides = _pick(1, 2, 3, 4), _pick(1, 2, 3, 4, 5, 6, 7)
         shapes |= st.tuples(channels, sides) | st.tuples(channels, sides, sides)
-    hidden = _layers(features, widths, activations)
-    output = _layers(set(features) - {"dropout"}, widths, ["none"])
+    hidden = _layers(features, widths, [ACTIVATIONS[name] for name in activations])
+    output = _layers(set(features) - {"dropout"}, widths, [LOSSES[name] for name in losses])
     # Shrinking empties a slot in one step, where it seldom manages to take a layer out of a list.
     slots = [st.none() | hidden] * (max_hidden - min_hidden) + [hidden] * min_hidden
     plans = st.tuples(*slots, output).map(lambda drawn: [plan for plan in drawn if plan])
@@ -181,7 +184,7 @@ def _write_file(shape: Shape, value_range: str, plans: list[LayerPlan], *stateme
 
 
 def _layers(
-    features: Collection[str], widths: st.SearchStrategy[int], activations: Collection[str]
+    features: Collection[str], widths: st.SearchStrategy[int], wrappers: Collection[str]
 ) -> st.SearchStrategy[LayerPlan]:
     axis = st.tuples(_pick(1, 2, 2, 3, 3, 4), _pick(1, 2, 1, 1, 3), _pick(0, 1, 1, 2))
     windows = st.builds(WindowPlan, st.tuples(axis, axis))
@@ -201,7 +204,7 @@ def _layers(
     return st.builds(
         LayerPlan,
         units=widths,
-        activation=_pick(*(ACTIVATIONS[name] for name in activations)),
+        activation=_pick(*wrappers),
         bias=_pick(True, True, False),
         error_scale=_pick(*[None] * 5, 0.25),
         gamma=_pick(*[None] * 8, 0.05, 0.125),

@@ -23,7 +23,7 @@ from diffpc_compiler.backend import (
     scale,
     storage,
 )
-from diffpc_compiler.ir import Assign, Block, Core, Graph, Name, Phase, Require, Send, When
+from diffpc_compiler.ir import Assign, Block, Core, Graph, Name, Phase, Reduce, Require, Send, When
 
 OPERATIONS = {"minimum": min, "maximum": max, "round_shift": round_shift, "scale": scale}
 OPERATIONS["where"] = lambda condition, then, otherwise: then if condition else otherwise
@@ -37,6 +37,9 @@ class Scalar(FixedPointTarget):
         has_max_pool = any(c.has_winners for c in graph.network.connections)
         if has_max_pool or graph.plasticity or graph.streaming:
             raise CompileError("scalar has no max-pools, `learn local` or streams: use numba")
+        programs = (program for unit in graph.units() for program in unit.programs.values())
+        if any(isinstance(s, Reduce) for program in programs for s in program.on_cycle):
+            raise CompileError("scalar runs each neuron alone, so it has no softmax: use numba")
 
     def machine(self, graph: Graph) -> Machine:
         return ScalarMachine(graph)

@@ -11,6 +11,7 @@ from diffpc_compiler.ir import (
     Graph,
     Op,
     Phase,
+    Reduce,
     Ref,
     Require,
     Send,
@@ -141,6 +142,9 @@ class _PhasePrinter:
                 case Assign(register, value):
                     proved = ", check=False" * always_fits(statement, self.core, self.phase)
                     yield f"self._set({register!r}, {self.text(value)}{only}{proved})"
+                case Reduce(register, kind, value):
+                    proved = ", check=False" * always_fits(statement, self.core, self.phase)
+                    yield f"self._reduce({register!r}, {kind!r}, {self.text(value)}{proved})"
                 case Send(port, spike, worth):
                     yield f"self._send({port!r}, {self.text(spike)}{only})  # worth {worth}"
                 case Require(condition, message):

@@ -9,8 +9,10 @@ from diffpc_compiler.ir import (
     Core,
     Graph,
     Phase,
+    Reduce,
     Send,
     Synapse,
+    assigned,
     bounds,
     evaluate,
     flatten,
@@ -27,10 +29,9 @@ def register_bits(graph: Graph, core: Core) -> dict[str, int]:
     """Each register's format, or fewer bits where its assignments are proved to need fewer."""
     reach = dict.fromkeys(core.registers, 0)
     for phase, program in core.programs.items():
-        known = intervals(core, phase)
         for statement in flatten(program.statements):
-            if isinstance(statement, Assign):
-                magnitude = bounds(statement.value, known).magnitude
+            if isinstance(statement, Assign | Reduce):
+                magnitude = assigned(statement, core, phase).magnitude
                 reach[statement.register] = max(reach[statement.register], magnitude)
     accumulators = graph.accumulators(core.layer)
     return {

@@ -11,7 +11,7 @@ import diffpc_compiler as dpc
 NET = """\
 input x: [1, 4, 5]
 layer h = relu(dense(x, 6))
-output y = dense(h, 3)
+output y = sigmoid(dense(h, 3))
 prepare standardize
 schedule cyclic(n=3, cycles=3, gamma=0.5)
 learn local(lr=0.05, bits=8, decay=none)

@@ -51,6 +51,7 @@ def predict(
     from diffpc_compiler import api
     from diffpc_compiler.cli.datasets import test_part
     from diffpc_compiler.data import load, with_columns
+    from diffpc_compiler.runtime.scores import classes_of
 
     if output and output.suffix.lower() not in ((".json",) if as_json else (".csv", ".npy")):
         raise DataError(f"{output} must end in .csv or .npy, or with --json in .json")
@@ -65,9 +66,9 @@ def predict(
         write_atomically(output, buffer.getvalue())
         return
     names = dict(enumerate(model.classes or ()))
-    classes = [names.get(index, index) for index in outputs.argmax(axis=1).tolist()]
-    history = model.history
-    is_classifier = history[-1].train.accuracy is not None if history else outputs.shape[1] > 1
+    classes = [names.get(index, index) for index in classes_of(outputs).tolist()]
+    history, has_classes = model.history, model.network.output.classes > 1
+    is_classifier = history[-1].train.accuracy is not None if history else has_classes
     labels: dict[str, Sequence[object]] = {}
     if files := (dataset.files or {}).get("test" if dataset.test else "train"):
         labels["files" if as_json else "file"] = list(map(str, files))

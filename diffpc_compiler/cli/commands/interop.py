@@ -42,7 +42,7 @@ def import_(
         bool | None,
         Option(
             "--classifier/--keep-outputs",
-            help="Rescale logits for training. Default: if the outputs look like logits.",
+            help="Rescale bare logits for training. Default: if the outputs look like logits.",
         ),
     ] = None,
     label: options.Label = None,
@@ -55,6 +55,7 @@ def import_(
     from diffpc_compiler.data import load
     from diffpc_compiler.interop.onnx_import import import_onnx
     from diffpc_compiler.interop.probes import probes
+    from diffpc_compiler.runtime.scores import classes_of
 
     if not -math.inf < input_range[0] < input_range[1] < math.inf:
         raise DataError(f"--input-range takes a low and then a higher number, not {input_range}")
@@ -71,16 +72,18 @@ def import_(
     model = api.compile(imported.model.network, "float", set=overrides or ())
     model.set_weights(imported.model.weights)
     network, bits = model.network, min(model.network.weight_bits().values())
-    notes = ["its last softmax is left out"] * imported.softmax
+    notes, loss = list[str](), network.output.loss.name
+    if loss:
+        notes.append(f"its last {imported.last} is the output's {loss}, which gives probabilities")
     if imported.scale:
         notes.append(f"its logits are scaled by {imported.scale:.3g}, to suit targets of 0 and 1")
         notes += ["if it is no classifier, import it with --keep-outputs"] * (classifier is None)
 
     spiking = api.compile(network, "reference")  # so that what cannot run is never written
     spiking.set_weights(model.weights)
-    if x is not None and network.output.size > 1:
+    if x is not None and network.output.classes > 1:
         x = probes(network, x, CHECKED, seed=1)
-        ours, theirs = (m.predict(x).reshape(len(x), -1).argmax(axis=1) for m in (spiking, model))
+        ours, theirs = (classes_of(m.predict(x).reshape(len(x), -1)) for m in (spiking, model))
         same = (ours == theirs).mean()
         remedy = (
             ". Raise quantize.weights, or a layer's bits, for more"
@@ -141,6 +144,8 @@ def export(
             f"over {steps} steps, on {found.samples:,} {'samples' if data else 'made-up inputs'}: "
             f"{same}outputs differ by {found.error:.1%}"
         )
+        if loss := model.network.output.loss.name:
+            lines.append(f"NIR has no {loss}, so its outputs are the logits")
         if not data:
             lines.append("add --data to balance and measure it on real ones")
         elif found.classes < NIR_AGREEMENT:

@@ -126,10 +126,11 @@ def _read(model: Model, data: str, label: str | None) -> tuple[Any, Any]:
 
 
 def _random(model: Model, count: int, random: Any) -> tuple[Any, Any]:
-    """Uniform inputs, with class numbers or, for one output, targets in [−1, 1]."""
+    """Uniform inputs, with class numbers or, for one output, valid targets within ±1."""
     network, outputs = model.network, model.network.output.size
     x = random.uniform(*network.input_range, (count, network.input.size)).astype("float32")
-    y = random.integers(outputs, size=count) if outputs > 1 else random.uniform(-1, 1, (count, 1))
+    low = max(-1, network.output.loss.bounds[0])
+    y = random.integers(outputs, size=count) if outputs > 1 else random.uniform(low, 1, (count, 1))
     return x, y
 
 

@@ -13,6 +13,7 @@ from diffpc_compiler.runtime import (
     Binder,
     CompileError,
     RunError,
+    answers,
     sample_keys,
 )
 from diffpc_loihi2.runtime.lava_api import (
@@ -136,9 +137,10 @@ class GatewayModel(SequencerModel):
 
     def _on_reports(self, reports: Reports) -> None:
         populations = {each.layer: each for each in self._graph.wiring.populations}
-        self._prediction = self._binder.predictions(
+        primed = self._binder.predictions(
             lambda layer, register: populations[layer].read(reports[layer], register)
         )
+        (self._prediction,) = answers(self._graph.network, primed[None])
         self._error = self._error or self._graph.wiring.first_error(reports)
         if self._error:  # raising it would hang whatever this is wired to
             print(f"error at step {self.time_step}: {self._error}", file=sys.stderr, flush=True)

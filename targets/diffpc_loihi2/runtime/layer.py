@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.runtime import Architecture
+from diffpc_compiler.runtime import Architecture, over_layer
 from diffpc_loihi2.runtime.clocked import HEADER_SIZE, ClockedModel
 from diffpc_loihi2.runtime.lava_api import AbstractProcess, InPort, OutPort, Var, model_type
 from diffpc_loihi2.runtime.specs import Link, Opcode, Population, Wiring, Words, escape
@@ -110,6 +110,9 @@ class LayerModel(ClockedModel):
         if only is not None:
             value = np.where(only, value, values)
         values[...] = self._checked(register, value) if check else value
+
+    def _reduce(self, register: str, kind: str, value: Any, *, check: bool = True) -> None:
+        self._set(register, over_layer(kind, value, (self._population.size,)), check=check)
 
     def _send(self, port: str, spike: Any, only: Any = True) -> None:
         spike = spike * only

@@ -1,7 +1,8 @@
 """Printing one program as a kernel: a loop over samples, and within it over vectors of neurons.
 
 A `When` becomes a mask. An assignment that range analysis cannot prove keeps the peak of its
-values, which is compared with the register's limit when the kernel ends.
+values, which is compared with the register's limit when the kernel ends. A `Reduce` ends the
+loop over vectors, and the rest of the program starts another.
 """
 
 import re
@@ -16,10 +17,12 @@ from diffpc_compiler.ir import (
     Expr,
     Phase,
     Program,
+    Reduce,
     Ref,
     Require,
     Send,
     Stage,
+    Statement,
     When,
     always_fits,
     flatten,
@@ -35,6 +38,8 @@ from diffpc_numba.codegen.halving import Halving, halving_of
 from diffpc_numba.codegen.vector_text import RESERVED, variable, vector_text
 from diffpc_numba.runtime.plans import MOST_TESTS, field
 
+VECTORS = "for i in range(0, size, LANES):"
+
 
 class KernelPrinter:
     def __init__(self, core: Core, phase: Phase, program: Program, stage: Stage) -> None:
@@ -45,6 +50,7 @@ class KernelPrinter:
         self.lane = _dtype(bits)
         self.taken = {*RESERVED, *core.registers, *core.constants, *core.tables, *core.lookups}
         self.locals: dict[object, str] = {}
+        self.results: set[Expr] = set()
         self.checks: dict[tuple[str, str], str] = {}
         """The kernel's possible faults, each with the variable that detects it."""
         self.tests = self.firing_tests()
@@ -54,7 +60,7 @@ class KernelPrinter:
             for k, s in enumerate(stems)
         ]
         """For each firing test, two variables: the list of vectors that pass it, and its length."""
-        is_plain = all(isinstance(statement, Assign) for statement in program.on_cycle)
+        is_plain = all(isinstance(statement, Assign | Reduce) for statement in program.on_cycle)
         self.may_skip = self.stage.fused and is_plain and bool(self.tests or not program.on_tick)
         """Whether a cycle is skipped when the last changed nothing and no spike has arrived."""
         carried = _needed(program.on_cycle) & writes(program.on_cycle)
@@ -79,7 +85,8 @@ class KernelPrinter:
         """The registers that the kernel reads and writes, if it can run on an active set."""
         statements, registers = self.program.statements, self.core.registers
         read = (_needed(statements) & registers.keys()) | writes(self.program.on_tick)
-        if self.may_skip and all(registers[name].source != "bias" for name in read):
+        is_local = not any(isinstance(statement, Reduce) for statement in statements)
+        if self.may_skip and is_local and all(registers[name].source != "bias" for name in read):
             yield f"packed_registers = {(sorted(read), sorted(writes(statements)))!r}"
 
     def firing_tests(self) -> list[FiringTest]:
@@ -91,7 +98,7 @@ class KernelPrinter:
         return tests if len(tests) == len(parts) <= MOST_TESTS and not shares_a_message else []
 
     def kernel(self, name: str, struct: str) -> list[str]:
-        vectors = self.vector_loop()
+        vectors = self.vector_loops()
         ticks = [line for each in enumerate(self.tests) for line in self.candidate_loop(*each)]
         counts = {field(port): self.local(port, "count") for port in self.ports}
         tallies = {field(p): self.local(p, "tally") for p in self.ports if self.phase != "relax"}
@@ -105,8 +112,7 @@ class KernelPrinter:
             *(f"{count} = 0" for count in counts.values()),
             *(f"{tally} = zero" for tally in tallies.values()),
             *(f"{listed} = 0" for _, listed in self.lists),
-            "for i in range(0, size, LANES):",
-            *indent(vectors),
+            *vectors,
             *ticks,
             *["layer.status[row] = CHANGING * any_of(any_changed != 0)"] * self.may_skip,
             *(f"layer.{port}.count[row] = {count}" for port, count in counts.items()),
@@ -138,10 +144,56 @@ class KernelPrinter:
             yield from indent([*self.tables(self.program.on_tick, "t"), *lows])
         yield from (f"{peak} = zero" for peak in self.checks.values())
 
-    def vector_loop(self) -> list[str]:
-        on_cycle, on_tick = self.program.on_cycle, self.program.on_tick
+    def vector_loops(self) -> list[str]:
+        """A loop up to each reduction, or each run of independent ones, and one for the rest."""
+        lines, block, waiting = list[str](), list[Statement](), list[Reduce]()
+        for statement in (*self.program.on_cycle, None):
+            results = writes(waiting)
+            if waiting and not (
+                isinstance(statement, Reduce)
+                and results.isdisjoint(names(statement.value) | {statement.register})
+            ):
+                lines += self.reducing_loop(tuple(block), waiting)
+                block, waiting = [Assign(r.register, Ref(self.reduced(r))) for r in waiting], []
+            if isinstance(statement, Reduce):
+                waiting.append(statement)
+            elif statement:
+                block.append(statement)
+        return [*lines, VECTORS, *indent(self.last_loop(tuple(block)))]
+
+    def reducing_loop(self, block: Block, reductions: list[Reduce]) -> list[str]:
+        """Run the block and reduce, with the lanes past the layer's last neuron left out."""
+        lines = self.section(block, self.body(block, ()))
+        lines += self.loads(reads(reductions) - reads(block) - writes(block))
+        lines += [*self.tables(tuple(reductions), "tick"), "live = first_lanes(size - i)"]
+        before, after = [], []
+        for each in reductions:
+            lanes, value = self.local(each.register, "lanes"), self.text(each.value)
+            if each.kind == "sum":
+                start, step, whole = "zero", f"{lanes} + ({value})", "total"
+            else:
+                least = f"splat(-np.iinfo({self.lane}).max, {self.lane})"
+                start, step, whole = least, f"maximum({lanes}, {value})", "largest"
+            before.append(f"{lanes} = {start}")
+            lines.append(f"{lanes} = where(live, {step}, {lanes})")
+            after.append(f"{self.reduced(each)} = splat({whole}({lanes}), {self.lane})")
+            if not always_fits(each, self.core, self.phase):
+                peak = self.check("overflow", each.register, each.register)
+                after.append(f"{peak} |= abs({self.reduced(each)})")
+        if self.may_skip:
+            lines = ["changed = zero", *lines, "any_changed |= changed"]
+        return [*before, VECTORS, *indent(lines), *after]
+
+    def reduced(self, reduction: Reduce) -> str:
+        """The variable for a reduction's result, which is checked before it is assigned."""
+        name = self.local(reduction.register, "reduced")
+        self.results.add(Ref(name))
+        return name
+
+    def last_loop(self, on_cycle: Block) -> list[str]:
+        on_tick = self.program.on_tick
         if not (self.tests or self.may_skip):
-            return self.section(self.program.statements, self.body(on_cycle, on_tick))
+            return self.section(on_cycle + on_tick, self.body(on_cycle, on_tick))
         lines = self.section(on_cycle, self.body(on_cycle, ()))
         known = reads(on_cycle) | writes(on_cycle)
         for number, test in enumerate(self.tests):
@@ -229,7 +281,7 @@ class KernelPrinter:
                     yield f"{name} = {masked(self.text(value), name)}"
                     if register in self.state and not mask:
                         yield f"changed |= {name} - {self.local(register, 'was')}"
-                    if not always_fits(statement, self.core, self.phase):
+                    if not (value in self.results or always_fits(statement, self.core, self.phase)):
                         yield f"{self.check('overflow', register, register)} |= abs({name})"
                 case Send(port, spike, worth):
                     value = spike if worth == Const(1) else spike * worth

@@ -6,7 +6,7 @@ RESERVED = {
     *("LANES", "CHANGING", "add_to_tally", "any_of", "append", "cast", "count_ones", "first_lanes"),
     *("load", "load_first", "noise_of", "np", "range", "report", "splat", "store", "store_first"),
     *("any_changed", "at", "changed", "i", "k", "layer", "live", "row", "size", "start", "stop"),
-    *("t", "thread", "tick", "total", "zero"),
+    *("t", "thread", "tick", "total", "zero", "largest"),
 }
 """The names that generated code imports, and its own variables."""
 

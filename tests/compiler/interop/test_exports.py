@@ -36,7 +36,14 @@ def prepared(text, prepare="standardize"):
     return model, x
 
 
-@pytest.mark.parametrize("text", [*NETWORKS.values(), MAXPOOL], ids=[*NETWORKS, "maxpool"])
+LOSSES = {
+    loss: NETWORKS["dense"].replace("dense(h, 3)", f"{loss}(dense(h, 3))")
+    for loss in ("softmax", "sigmoid")
+}
+IN_ONNX = {**NETWORKS, **LOSSES, "maxpool": MAXPOOL}
+
+
+@pytest.mark.parametrize("text", IN_ONNX.values(), ids=list(IN_ONNX))
 def test_onnx_matches_float(tmp_path, text):
     model, x = prepared(text)
     export_onnx(model, path := str(tmp_path / "m.onnx"))
@@ -61,6 +68,13 @@ def test_nir_rates_follow_float(tmp_path, name):
 def test_nir_without_neurons_is_exact(tmp_path):
     model, x = prepared(NETWORKS["images"].replace("relu", ""))
     assert export_nir(model, tmp_path / "m.nir", x=x).error < 1e-5
+
+
+def test_nir_gives_the_logits(tmp_path):
+    model, x = prepared(LOSSES["softmax"].replace("clip(dense(x, 9), 0.5)", "dense(x, 9)"))
+    export_nir(model, tmp_path / "m.nir", x=x)
+    odds = np.exp(simulate(nir.read(tmp_path / "m.nir"), x, 5))
+    np.testing.assert_allclose(odds / odds.sum(1, keepdims=True), model.predict(x), atol=1e-5)
 
 
 def test_nir_refuses_a_max_pool(tmp_path):

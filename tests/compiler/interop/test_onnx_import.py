@@ -110,11 +110,36 @@ def test_the_import_computes_the_same(tmp_path, form, batch):
     assert len(model.network.layers) == hidden + 2
 
 
+def logits(g):
+    return g.Gemm(g.view(g.relu()), (32, 5), (5,))
+
+
+@pytest.mark.parametrize("classifier", [None, True, False])
+@pytest.mark.parametrize(
+    ("loss", "build"),
+    [
+        ("softmax", lambda g: g.Softmax(logits(g))),
+        ("softmax", lambda g: g.LogSoftmax(logits(g))),
+        ("sigmoid", lambda g: g.Identity(g.Sigmoid(logits(g)))),
+        ("sigmoid", lambda g: g.Flatten(g.Sigmoid(g.conv(g.relu())))),
+        ("sigmoid", lambda g: g.Squeeze(g.Sigmoid(g.MatMul(g.view(g.relu()), (32, 1))), [1])),
+    ],
+)
+def test_a_last_softmax_or_sigmoid_is_the_output_s(tmp_path, loss, build, classifier):
+    path = written(tmp_path, build)
+    imported = import_onnx(path, classifier=classifier)
+    network = imported.model.network
+    assert (network.output.loss.name, len(network.hidden), imported.scale) == (loss, 1, None)
+    expected = ReferenceEvaluator(str(path)).run(None, {"x": X})[0].reshape(3, -1)
+    expected = np.exp(expected) if imported.last == "LogSoftmax" else expected
+    np.testing.assert_allclose(imported.model.predict(X), expected, atol=1e-5)
+
+
 def test_logits_become_scores_in_the_same_order(tmp_path):
-    path = written(tmp_path, lambda g: g.LogSoftmax(g.Gemm(g.view(g.relu()), (32, 5), (5,))))
-    logits = ReferenceEvaluator(str(path)).run(None, {"x": X})[0]
+    path = written(tmp_path, logits)
+    found = ReferenceEvaluator(str(path)).run(None, {"x": X})[0]
     imported = import_onnx(path, x=X)
-    centred = logits - logits.mean(axis=1, keepdims=True)
+    centred = found - found.mean(axis=1, keepdims=True)
     assert 0 < imported.scale < 0.5
     np.testing.assert_allclose(imported.model.predict(X), imported.scale * centred + 0.2, atol=1e-5)
 

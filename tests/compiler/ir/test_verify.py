@@ -15,6 +15,7 @@ from diffpc_compiler.ir import (
     InvalidGraph,
     Phase,
     Program,
+    Reduce,
     Ref,
     Register,
     Require,
@@ -23,6 +24,7 @@ from diffpc_compiler.ir import (
     Statement,
     Unit,
     Update,
+    When,
     format_graph,
     lookup,
     scale,
@@ -93,6 +95,12 @@ def invalid_graphs() -> dict[str, list[tuple[Change, str]]]:
             (running(Assign("x_T", x_T > 0)), "is not an integer"),
             (running(Require(x_T, "")), "is not a condition"),
             (running(Assign("x_T", Const(0.5))), "is not an integer"),
+        ],
+        "reductions_open_a_cycle": [
+            (running(When(x_T > 0, (Reduce("x_T", "sum", x_A),))), "in a `when`"),
+            (unit(programs={"relax": Program(on_tick=(Reduce("x_T", "sum", x_A),))}), "on a tick"),
+            (running(Send("s", x_A), Reduce("x_T", "max", x_A)), "after a send"),
+            (running(Reduce("x_T", "mean", x_A)), "reduces by 'mean'"),
         ],
         "names_are_distinct_identifiers": [
             (unit(constants={"x_T": 1}), "declares x_T twice"),
