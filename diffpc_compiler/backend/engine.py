@@ -104,8 +104,8 @@ class Engine(ABC):
     ) -> float:
         """Σ e_hidden² / π + β² · `Loss.energy`, given the outputs' states and all the errors.
 
-        For the squared error that is Σ e² / π. Cross-entropy's errors stay within ±1 however far the
-        logits have swung, so they would hide a divergence.
+        For the squared error that is Σ e² / π. Cross-entropy's errors stay within ±1 however far
+        the logits have swung, so they would hide a divergence.
         """
         network = self.network
         ends = np.hstack([states[o.name] - errors[o.name] for o in network.outputs], dtype=float)
@@ -206,8 +206,7 @@ class Engine(ABC):
     def flush(self) -> None:  # noqa: B027
         """Bring the parameters up to date with all that it has learnt."""
 
-    @abstractmethod
-    def review(self, probe: Batch | None = None) -> None:
+    def review(self, probe: Batch | None = None) -> None:  # noqa: B027
         """Adapt to the parameters as they are now, and to the activity that these samples cause."""
 
     def measure(self, probe: Batch) -> Mapping[str, Sizes]:

@@ -67,11 +67,12 @@ class FixedPointEngine(Engine):
         return machine
 
     def weights(self) -> dict[str, NDArray[np.float32]]:
-        formats = self.formats.weights
-        return {
-            name: np.ldexp(integers.astype(np.float32, order="C"), -formats[name].fraction)
-            for name, integers in self.integers.items()
-        }
+        return {name: w.astype(np.float32, order="C") for name, w in self.exact_weights().items()}
+
+    def exact_weights(self) -> dict[str, NDArray[np.float64]]:
+        """The values that its integers stand for, without their gains."""
+        roundings = self.formats.roundings(self.network)
+        return {name: values * roundings[name].step for name, values in self.integers.items()}
 
     def predict(self, batch: Batch) -> NDArray[np.float64]:
         self.run(batch, INFERENCE)
@@ -162,7 +163,7 @@ class FixedPointEngine(Engine):
     def _follow(self, optimizer: Optimizer) -> None:
         """Have the optimiser keep the integers up to date, until the formats change."""
         if self._optimizer is not optimizer:
-            optimizer.round_into(self.integers, self.formats.weights)
+            optimizer.round_into(self.integers, self.formats.roundings(self.network))
             self._optimizer = optimizer
             if isinstance(optimizer, KernelOptimizer):
                 self._trainer = self.target.trainer(self, optimizer)
@@ -271,7 +272,7 @@ class FixedPointEngine(Engine):
         self.binder = Binder(self.network, bindings, bound, self.sampler)
         self.update_steps: Factors = {
             key: math.prod(bound[name].step for name in update if name)
-            / (key.divisor if isinstance(key, Connection) else 1)
+            / (key.divisor if isinstance(key, Connection) else 1 / key.gain)
             for key, update in bindings.updates.items()
         }
         """The real value of one unit of each sum of integer products."""
@@ -282,8 +283,8 @@ class FixedPointEngine(Engine):
         self._factors = None, {}
 
     def _quantize(self) -> None:
-        for name, values in self.parameters.flat.items():
-            self.integers.flat[name][...] = quantize(values, self.formats.weights[name])
+        for name, rounding in self.formats.roundings(self.network).items():
+            self.integers.flat[name][...] = quantize(self.parameters.flat[name], rounding)
         if "machine" in vars(self):
             self._load(self.machine)
 

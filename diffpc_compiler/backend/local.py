@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.backend.engine import Engine, Setup
 from diffpc_compiler.backend.fixed_point import Backend, FixedPointEngine
 from diffpc_compiler.backend.optimizer import KernelOptimizer, Optimizer
-from diffpc_compiler.formats import RATE_BITS
+from diffpc_compiler.formats import RATE_BITS, Rounding
 from diffpc_compiler.formats.curvature import choose_relaxation
 from diffpc_compiler.formats.weights import quantize
 from diffpc_compiler.ir import evaluate
@@ -49,7 +49,7 @@ class LocalEngine(FixedPointEngine):
         if self._is_ahead:
             self._is_ahead = False
             for name, stored in self.machine.stored().items():
-                self.parameters[name][...] = stored * self.graph.plasticity[name].format.step
+                self.parameters[name][...] = stored * self._rounding(name).step
                 self.keep(name, np.array(stored, np.int64))
 
     def review(self, probe: Batch | None = None) -> None:
@@ -78,8 +78,11 @@ class LocalEngine(FixedPointEngine):
     def _quantize(self) -> None:
         for name, plasticity in self.graph.plasticity.items():
             limit = self.formats.weights[name].limit << plasticity.constants["hidden_bits"]
-            stored = quantize(self.parameters[name], plasticity.format).astype(np.int64)
+            stored = quantize(self.parameters[name], self._rounding(name)).astype(np.int64)
             self.keep(name, stored.clip(-limit, limit))
+
+    def _rounding(self, name: str) -> Rounding:
+        return Rounding.of(self.graph.plasticity[name].format, self.network.parameter_gains[name])
 
     def keep(self, name: str, stored: Integers) -> None:
         """Take these as the integers that the synapses of `name` store."""

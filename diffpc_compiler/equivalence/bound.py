@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.equivalence.float_pc import Arrays, Cycle, FloatNetwork
 from diffpc_compiler.equivalence.thresholds import remaining, threshold_rows
-from diffpc_compiler.formats import GAIN_FRACTION, Formats, dropout_gain, reciprocal
+from diffpc_compiler.formats import GAIN_FRACTION, Formats, dropout_gain
 from diffpc_compiler.network import Connection, Layer
 from diffpc_compiler.passes.rule import GAMMA_FRACTION
 from diffpc_compiler.passes.terms import FACTOR_FRACTION
@@ -46,7 +46,7 @@ class Bound:
     def advance(self, cycle: Cycle, gates: Arrays, thresholds: NDArray[np.float64]) -> None:
         """Take in the oracle's next cycle, in which φ′ had these gates."""
         for layer in self._network.predicted:
-            name, half, drive = layer.name, self._step(layer) / 2, self._drive(layer)
+            name, drive = layer.name, self._drive(layer)
             if layer.role == "output":  # it is clamped by its loss, to a target that is rounded
                 spreads = layer.loss.spreads(drive, self._step(layer))
                 self.states[name], self.errors[name] = (self._zero[name] + s for s in spreads)
@@ -87,7 +87,7 @@ class Bound:
                 winners = self._oracle.winners[c]
                 total = c.outer(post, activity + pre, winners) + c.outer(error, pre, winners)
                 c.part(bounds)[...] += total / c.divisor
-            bounds |= {bias.name: bias.collect(post) for bias in layer.biases}
+            bounds |= {bias.name: bias.gain * bias.collect(post) for bias in layer.biases}
         return bounds
 
     def _nudge(self, layer: Layer, drive: NDArray[Any], error: NDArray[Any]) -> None:
@@ -193,9 +193,9 @@ class Bound:
         return total * self._oracle.gains[layer.name] + half if is_dropped else total
 
     def _mean_error(self, c: Connection) -> float:
-        """The relative error of the reciprocal by which an average pool multiplies."""
-        factor, fraction = reciprocal(c.divisor, self._formats.weight_bits)
-        return abs(factor * c.divisor / 2.0**fraction - 1)
+        """The relative error of the factor by which a synapse applies an average and a gain."""
+        factor, fraction = self._formats.multiplier(c)
+        return abs(factor * c.averaged / c.synapse_gain / 2.0**fraction - 1)
 
     def _step(self, layer: Layer) -> float:
         return self._formats.layers[layer.name].state.step

@@ -104,16 +104,12 @@ def compare_with_float(run: Recording) -> Comparison:
 def oracle_of(run: Recording) -> FloatNetwork:
     """Float PC with the run's quantised weights, dropout masks and max-pool winners."""
     engine, network = run.engine, run.graph.network
-    weights = {
-        name: np.ldexp(integers.astype(np.float64), -engine.formats.weights[name].fraction)
-        for name, integers in engine.integers.items()
-    }
     gains = {
         layer: (run.registers[layer, register] != 0) / (1 - network.layer(layer).dropout)
         for layer, register in run.graph.bindings.gains.items()
         if run.batch.keys is not None
     }
-    return FloatNetwork(network, weights, gains, dict(run.winners))
+    return FloatNetwork(network, engine.exact_weights(), gains, dict(run.winners))
 
 
 def _gates(run: Recording, snapshot: Snapshot) -> Arrays:

@@ -59,7 +59,7 @@ class FloatNetwork:
         x = next(iter(states.values()))
         total = np.zeros((len(x), layer.size), x.dtype)
         for bias in layer.biases:
-            bias.add_to(total, self.weights[bias.name])
+            bias.add_to(total, bias.gain * self.weights[bias.name])
         for c in self.network.into(layer.name):
             drive = c.forward(c.part(self.weights), self.activity(c, states), self.winners[c])
             total[:, c.neurons] += drive / c.divisor
@@ -207,5 +207,5 @@ class FloatNetwork:
             outer = c.outer(slopes[c.target] / c.divisor, self.activity(c, states), self.winners[c])
             c.part(gradients)[...] += outer
         for layer in self.network.layers:
-            gradients |= {bias.name: bias.collect(slopes[layer.name]) for bias in layer.biases}
+            gradients |= {b.name: b.gain * b.collect(slopes[layer.name]) for b in layer.biases}
         return gradients

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from diffpc_compiler.network import Connection, Layer, Relaxation
+from diffpc_compiler.network import Architecture, Connection, Layer, Relaxation
 
 MAX_BITS = 60
 """The widest register. Sums of a few such values still fit 64-bit arithmetic."""
@@ -12,6 +12,8 @@ MESSAGE_BITS = 32
 """The widest input, graded spike or factor of a weight update."""
 GAIN_FRACTION = 12
 """The fraction bits of the gain by which dropout scales a neuron."""
+LEAST_GAIN_BITS = 8
+"""A term's gain is as precise as a weight, and at least this precise."""
 NOISE_BITS = 48
 """A plasticity rule's `noise` is uniform in [0, 2**NOISE_BITS)."""
 RATE_BITS = 8
@@ -44,6 +46,21 @@ class Format:
 
     def __str__(self) -> str:
         return f"i{self.bits}/2^{self.fraction}"
+
+
+@dataclass(frozen=True)
+class Rounding(Format):
+    """The format of a parameter times its gain, with a `step` in the parameter's own units."""
+
+    gain: float
+
+    @classmethod
+    def of(cls, format: Format, gain: float) -> "Rounding":
+        return cls(format.bits, format.fraction, gain)
+
+    @property
+    def step(self) -> float:
+        return super().step / self.gain
 
 
 @dataclass(frozen=True)
@@ -95,16 +112,20 @@ class Formats:
     """The most bits in any weight. An average's reciprocal is as precise."""
     layers: Mapping[str, LayerFormats]
     weights: Mapping[str, Format]
-    """The format of each weight and bias, by its name."""
+    """The format of each weight and bias, times its gain, by its name."""
     relaxation: Relaxation | None = None
     """What the automatic settings come to. A file of version 1 has none of those."""
     sizes: Mapping[str, Sizes] = field(default_factory=dict, compare=False)
     """What was last measured in each layer, if anything has been."""
 
+    def roundings(self, network: Architecture) -> dict[str, Rounding]:
+        """What takes each weight and bias to its integers."""
+        return {n: Rounding.of(f, network.parameter_gains[n]) for n, f in self.weights.items()}
+
     def gain(self, connection: Connection) -> tuple[int, int]:
         """`(factor, fraction)`: the connection's integer product times factor / 2**fraction."""
         weight = self.weights[connection.weight].fraction if connection.weight else 0
-        factor, fraction = reciprocal(connection.divisor, self.weight_bits)
+        factor, fraction = self.multiplier(connection)
         return factor, fraction + weight
 
     def error_shift(self, layer: str) -> int:
@@ -115,15 +136,20 @@ class Formats:
         )
         return precision + own.error.fraction - own.state.fraction
 
+    def multiplier(self, c: Connection) -> tuple[int, int]:
+        """The same for only what its weight does not hold: an average, and its synapses' gain."""
+        bits = self.weight_bits if c.synapse_gain == 1 else max(self.weight_bits, LEAST_GAIN_BITS)
+        return reciprocal(c.averaged / c.synapse_gain, bits)
+
     def error_grid(self, layer: str) -> int:
         """e_A moves in multiples of 2**-error_grid."""
         return self.threshold_grid + self.layers[layer].error_scale
 
 
-def reciprocal(divisor: int, bits: int) -> tuple[int, int]:
+def reciprocal(divisor: float, bits: int) -> tuple[int, int]:
     """The shortest `(factor, fraction)` within a relative 2**-bits of 1 / divisor."""
     candidates = ((round(2**fraction / divisor), fraction) for fraction in count())
-    return next((f, k) for f, k in candidates if abs(f * divisor - 2**k) << bits <= 2**k)
+    return next((f, k) for f, k in candidates if abs(f * divisor - 2**k) * 2**bits <= 2**k)
 
 
 def dropout_gain(layer: Layer) -> int:

@@ -66,7 +66,7 @@ def choose_formats(
     network = network.relaxing(choose_relaxation(network, parameters, sizes, n))
     least_peak = LOCAL_PEAK if settings.learn.kind == "local" else 0.0
     measured = {
-        name: measure(parameters[name], bits, least_peak)
+        name: measure(parameters[name], bits, least_peak, network.parameter_gains[name])
         for name, bits in network.weight_bits().items()
     }
     scales = {c: measured[c.weight] if c.weight else UNWEIGHTED for c in network.connections}
@@ -83,11 +83,13 @@ def choose_formats(
         exact = max(layers[c.source].activity_grid + chosen.gain(c)[1] for c in sources)
         likely = DEVIATIONS * sum(
             scales[c].largest_row
+            * c.gain
             * (input_peak / 2 if network.layer(c.source).role == "input" else 1)
             for c in sources
         )
         for bias in layer.biases:
-            likely += math.ceil(np.abs(parameters[bias.name]).max() - 2.0 ** -(exact + 1))
+            peak = np.abs(parameters[bias.name]).max() * bias.gain
+            likely += math.ceil(peak - 2.0 ** -(exact + 1))
         if layer.name in sizes:
             likely = MARGIN * sizes[layer.name].state
         layers[layer.name] = _layer(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.formats import Format
+from diffpc_compiler.formats import Format, Rounding
 from diffpc_compiler.formats.arithmetic import to_fixed
 
 FINEST = 20
@@ -20,7 +20,7 @@ FEW_BITS = 5
 
 @dataclass(frozen=True)
 class WeightScale:
-    """The size of a quantised weight tensor."""
+    """The size of a quantised weight tensor. Only its format includes its gain."""
 
     format: Format
     rms: float
@@ -41,21 +41,25 @@ def quantize(values: NDArray[Any], format: Format) -> NDArray[Any]:
     return integers
 
 
-def measure(values: NDArray[np.float32], bits: int, least_peak: float = 0.0) -> WeightScale:
+def measure(
+    values: NDArray[np.float32], bits: int, least_peak: float = 0.0, gain: float = 1.0
+) -> WeightScale:
     """Choose the tensor's format. Quantising with it and choosing again changes nothing."""
     limit = Format(bits, 0).limit
-    peak = max(float(values.max()), -float(values.min()), least_peak) or 1.0
+    peak = gain * (max(float(values.max()), -float(values.min()), least_peak) or 1.0)
     fraction = min(bits - 1 - math.frexp(peak)[1], bits - 1 + FINEST)
-    format = Format(bits, fraction - (round(math.ldexp(peak, fraction)) > limit))
+    format = Rounding(bits, fraction - (round(math.ldexp(peak, fraction)) > limit), gain)
     if bits <= FEW_BITS and not least_peak:
-        finer = [Format(bits, format.fraction + extra) for extra in range(4)]
+        finer = [Rounding(bits, format.fraction + extra, gain) for extra in range(4)]
         format = min(finer, key=lambda candidate: _squared_error(values, candidate, finer[-1]))
     integers = quantize(values, format)
     # Sums of whole numbers are exact in any order, so every CPU chooses alike.
     axes = range(values.ndim)
     rows = np.einsum(integers, axes, integers, axes, [0], dtype=np.float64)
     rms = math.sqrt(rows.sum() / values.size)
-    return WeightScale(format, rms * format.step, math.sqrt(rows.max()) * format.step)
+    return WeightScale(
+        Format(bits, format.fraction), rms * format.step, math.sqrt(rows.max()) * format.step
+    )
 
 
 def _squared_error(values: NDArray[np.float32], format: Format, finest: Format) -> float:

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeAlias
 
-from diffpc_compiler.frontend.functions import FUNCTIONS, OUTER, SUM, Function
+from diffpc_compiler.frontend.functions import FUNCTIONS, GAIN, OUTER, SUM, Function
 from diffpc_compiler.frontend.limits import MAX_DEPTH, MAX_NEURONS
 from diffpc_compiler.frontend.signals import Signal, Site, activity, needs_own_layer
 from diffpc_compiler.frontend.signatures import Bound
 from diffpc_compiler.frontend.values import literal
 from diffpc_compiler.network import Layer
 from diffpc_dsl import Report, SourceError, Span, suggest
-from diffpc_dsl.syntax import Argument, Call, Expression, Name, Sum
+from diffpc_dsl.syntax import Argument, Call, Expression, Name, Number, Product, Sum
 
+_OPERATORS = {Sum: SUM, Product: GAIN}
 _ORDER = "a layer is dropout(activation(prediction), p); the outer two are optional"
 
 
 @dataclass(frozen=True)
 class Application:
-    """A call or a sum, whose function is known and whose arguments are valid."""
+    """A call, a sum or a gain, whose function is known and whose arguments are valid."""
 
-    node: Call | Sum
+    node: Call | Sum | Product
     function: Function
     operands: tuple[Resolved, ...]
     values: Mapping[str, Any]
@@ -40,10 +42,10 @@ def resolve(
     """Checks the whole of a layer's expression, or else an operand of `owner`."""
     if isinstance(node, Name):
         return node
-    if not isinstance(node, Call | Sum):
+    if not isinstance(node, Call | Sum | Product):
         message = f"{owner.signature.name if owner else 'a layer'} takes a layer's name or a term"
         raise SourceError.at(node.span, message, "write a term such as dense(source, units)")
-    function = _function(node.function) if isinstance(node, Call) else SUM
+    function = _function(node.function) if isinstance(node, Call) else _OPERATORS[type(node)]
     if owner:
         _check_nesting(node, function, owner)
     depth += function.role not in OUTER
@@ -66,7 +68,7 @@ def _function(name: Name) -> Function:
     return FUNCTIONS[name.word]
 
 
-def _check_nesting(node: Call | Sum, function: Function, owner: Function) -> None:
+def _check_nesting(node: Call | Sum | Product, function: Function, owner: Function) -> None:
     if function.role not in OUTER or (owner.role, function.role) == OUTER[::-1]:
         return
     message = f"{function.signature.name} cannot be inside {owner.signature.name}"
@@ -78,12 +80,19 @@ def _check_nesting(node: Call | Sum, function: Function, owner: Function) -> Non
 
 
 def _arguments(
-    node: Call | Sum, function: Function, changes: Bound, report: Report
+    node: Call | Sum | Product, function: Function, changes: Bound, report: Report
 ) -> tuple[tuple[Expression, ...], dict[str, Any]]:
     """The operands, and the values of the other parameters."""
     signature = function.signature
     if isinstance(node, Sum):
         return node.terms, {}
+    if isinstance(node, Product):
+        terms = tuple(each for each in node.factors if not isinstance(each, Number))
+        if len(terms) != 1:
+            message = "'*' multiplies one term by a number"
+            raise SourceError.at(node.span, message, "write a gain as in 0.5 * dense(a, 10)")
+        numbers = (float(each.value) for each in node.factors if isinstance(each, Number))
+        return terms, {"gain": math.prod(numbers)}
     if not function.operand:
         if not node.arguments or any(argument.name for argument in node.arguments):
             message = f"{signature.name} takes its parts unnamed, as in {signature.name}(a, b)"
@@ -134,6 +143,8 @@ def prediction(resolved: Resolved, *, defaults: bool) -> Expression:
         return operands[0]
     if function is SUM:
         return Sum(operands)
+    if function is GAIN:
+        return Product((literal(resolved.values["gain"]), *operands))
     settings = (
         Argument(Name(name) if place else None, literal(value, signature.parameters[name]))
         for place, name in enumerate(function.settings)

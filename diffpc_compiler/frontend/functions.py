@@ -152,4 +152,5 @@ _TABLE = (
 FUNCTIONS = {function.signature.name: function for function in _TABLE}
 LOSSES = {"softmax": FUNCTIONS["softmax"], "sigmoid": replace(FUNCTIONS["sigmoid"], apply=_binary)}
 """The functions that may be around an output's term, where they choose its loss."""
+GAIN = _function("a gain", Role.LAYOUT, signals.amplify, {})
 SUM = _function("a sum", Role.LAYOUT, signals.add, {})

@@ -8,6 +8,7 @@ MAX_DEPTH = 16
 MAX_WINDOW = 2**26
 """Channels × taps × positions: the values that one convolution or pool gathers for a sample."""
 MAX_DIMENSIONS = 8
+LEAST_GAIN, MOST_GAIN = 0.001, 1000
 MAX_CLASSES = 65_536
 MAX_NEURONS = 2**24
 MAX_PARAMETERS = 500_000_000

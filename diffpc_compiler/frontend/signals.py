@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from diffpc_compiler.frontend.limits import MAX_QUOTATION
+from diffpc_compiler.frontend.limits import LEAST_GAIN, MAX_QUOTATION, MOST_GAIN
 from diffpc_compiler.network import Activation, Bias, Connection, Dense, Identity, Layer, Loss
 from diffpc_dsl import SourceError, unparse
 from diffpc_dsl.syntax import Expression, Name
@@ -64,12 +64,18 @@ def check_unweighted(source: Signal, operation: str) -> None:
 def weighted(
     site: Site, shape: tuple[int, ...], connections: Iterable[Connection], *, bias: bool
 ) -> Signal:
-    """A term whose connections share one new weight."""
-    stem = next(site.stems)
+    """A term whose connections share one new weight, which takes the greatest of their gains."""
+    stem, connections = next(site.stems), list(connections)
+    most = max(c.gain for c in connections)
     return Signal(
         site.node,
         shape,
-        tuple(replace(c, weight=f"{stem}.weight", offset=0) for c in connections),
+        tuple(
+            replace(
+                c, weight=f"{stem}.weight", offset=0, weight_gain=most, synapse_gain=c.gain / most
+            )
+            for c in connections
+        ),
         (Bias(f"{stem}.bias", shape[0], math.prod(shape[1:])),) if bias else (),
     )
 
@@ -82,6 +88,23 @@ def dense(site: Site, source: Signal, *, units: int, bias: bool) -> Signal:
         for c in source.connections
     )
     return weighted(site, (units,), connections, bias=bias)
+
+
+def amplify(site: Site, term: Signal, *, gain: float) -> Signal:
+    """gain · term, its biases too. A weight takes the gain, as that widens no register."""
+    connections = tuple(
+        replace(c, weight_gain=gain * c.weight_gain)
+        if c.weight
+        else replace(c, synapse_gain=gain * c.synapse_gain)
+        for c in term.connections
+    )
+    biases = tuple(replace(bias, gain=gain * bias.gain) for bias in term.biases)
+    for total in (gain, *(c.gain for c in connections), *(bias.gain for bias in biases)):
+        if not LEAST_GAIN <= total <= MOST_GAIN:
+            subject = "a gain" if total == gain else "the product of a term's gains"
+            message = f"{subject} must be from {LEAST_GAIN} to {MOST_GAIN:,}, not {total:g}"
+            raise site.error(message, "a weight can learn a sign by itself" * (total < 0))
+    return Signal(site.node, term.shape, connections, biases)
 
 
 def flatten(site: Site, source: Signal) -> Signal:

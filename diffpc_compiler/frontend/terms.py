@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from diffpc_compiler.frontend.functions import FUNCTIONS, Function, Role
 from diffpc_dsl import SourceError, either
-from diffpc_dsl.syntax import Call, Expression, Override, Sum
+from diffpc_dsl.syntax import Call, Expression, Override, Product, Sum
 
 _PREFIXES = {Role.WEIGHTED: "", Role.POOL: "pool"}
 _MAX_LISTED = 6
@@ -54,6 +54,6 @@ def _calls(node: Expression) -> Iterator[Call]:
         yield node
         for argument in node.arguments:
             yield from _calls(argument.value)
-    elif isinstance(node, Sum):
-        for term in node.terms:
+    elif isinstance(node, Sum | Product):
+        for term in node.terms if isinstance(node, Sum) else node.factors:
             yield from _calls(term)

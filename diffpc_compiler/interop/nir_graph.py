@@ -102,7 +102,7 @@ class _Builder:
     def layer(self, layer: Layer) -> None:
         self._layer, bias = layer, np.zeros(layer.size)
         for each in layer.biases:
-            each.add_to(bias, self.weights[each.name])
+            each.add_to(bias, each.gain * self.weights[each.name])
         senders: list[str] = []
         for c in self.network.into(layer.name):
             senders += self._connection(c, bias * (not senders))

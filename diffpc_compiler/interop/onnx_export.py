@@ -121,15 +121,23 @@ class _Builder:
             x = self._node("MaxPool", x, **_geometry(c.pool.window))
         elif c.pool:
             x = self._node("AveragePool", x, count_include_pad=1, **_geometry(c.pool.window))
+        parameters = self._parameters(c) if c.weight else []
+        # A gain on the source alone must not multiply the bias.
+        outer = self.network.parameter_gains[parameters[1]] if parameters[1:] else c.gain
+        x = self._times(x, c.gain / outer)
         match c.operator:
             case Dense():
                 flat = self._node("Flatten", x) if rank > 1 else x
-                return self._node("Gemm", flat, *self._parameters(c), transB=1)
+                x, rank = self._node("Gemm", flat, *parameters, transB=1), 1
             case Conv(window, _, groups):
-                x = self._node("Conv", x, *self._parameters(c), group=groups, **_geometry(window))
+                x = self._node("Conv", x, *parameters, group=groups, **_geometry(window))
             case other if not isinstance(other, Identity):
                 raise self._no_form(other.kind)
-        return self._node("Flatten", x) if rank > len(target.shape) else x
+        return self._times(self._node("Flatten", x) if rank > len(target.shape) else x, outer)
+
+    def _times(self, x: str, gain: float) -> str:
+        factor = np.float32(gain)
+        return x if factor == 1 else self._node("Mul", x, self._constant("gain", factor))
 
     def _no_form(self, what: str) -> CompileError:
         return refusal(self.network, self._scope, "ONNX", f"the exporter has no form for {what}")

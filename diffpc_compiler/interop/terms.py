@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from diffpc_compiler.data.samples import Array
+from diffpc_compiler.frontend.limits import LEAST_GAIN, MOST_GAIN
 from diffpc_compiler.network import Activation, Linear, Window
 from diffpc_compiler.network.activations import Clipping
 
@@ -31,7 +32,7 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """`op` is a function of the language, `+`, `input`, `layer`, or a waiting `affine` or `pad`."""
+    """`op` is a function, `+`, `*`, `input` or `layer`, or a waiting `affine` or `pad`."""
 
     op: str
     shape: Sizes
@@ -91,12 +92,15 @@ def shared(term: Term) -> Term:
 
 
 def resolved(term: Term) -> Term:
-    """The term with no waiting `affine` or `pad`. A scale and shift gets weights of its own."""
+    """The term with no waiting `affine` or `pad`. What is no plain gain gets weights of its own."""
     if term.op == "pad":
         raise Unsupported("it reads padding, which only a convolution or a pool can")
     if term.op != "affine":
         return term
     (source,), axes = term.parts, len(term.shape) - 1
+    if _is_gain(term.weight, term.bias):
+        gain = float(str(np.float32(term.weight[0])))  # its shortest decimal
+        return Term("*", term.shape, (source,), {"gain": gain})
     if axes == 0:
         return dense(source, np.diag(term.weight), term.bias)
     weight = term.weight.reshape(-1, 1, *[1] * axes)
@@ -109,6 +113,10 @@ def affine(term: Term, scale: Array, shift: Array) -> Term:
         return term
     if term.op in ("dense", "conv", "affine"):
         return replace(term, weight=(term.weight.T * scale).T, bias=term.bias * scale + shift)
+    if term.op == "*":
+        return affine(term.parts[0], scale * term.options["gain"], shift)
+    if term.op == "+" and term.has("dense", "conv") and _is_gain(scale, shift):
+        return join("+", [affine(part, scale, shift) for part in term.parts])
     if term.op == "+" and (scale == 1).all():
         for at, part in enumerate(term.parts):
             if _absorbs(part):
@@ -123,6 +131,12 @@ def affine(term: Term, scale: Array, shift: Array) -> Term:
         shares = list(zip(np.split(scale, cuts), np.split(shift, cuts), strict=True))
     parts = (affine(part, *share) for part, share in zip(term.parts, shares, strict=True))
     return replace(term, parts=tuple(parts))
+
+
+def _is_gain(scale: Array, shift: Array) -> bool:
+    return bool(
+        (scale == scale[0]).all() and LEAST_GAIN <= scale[0] <= MOST_GAIN and not shift.any()
+    )
 
 
 def _absorbs(term: Term) -> bool:

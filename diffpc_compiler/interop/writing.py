@@ -62,6 +62,8 @@ class _Writer:
         arguments = [self._text(part, stems) for part in term.parts]
         if term.op == "+":
             return " + ".join(arguments)
+        if term.op == "*":
+            return f"{term.options['gain']} * ({arguments[0]})"
         options: dict[str, Any] = dict(term.options)
         if term.op in ("dense", "conv"):
             stem = next(stems)

@@ -86,6 +86,7 @@ def _synapse(graph: Graph, synapse: Synapse) -> str:
     notes += [
         f"from input {c.first_input}" * bool(c.first_input),
         f"at {c.offset}" * bool(c.offset),
+        f"gain {c.gain:g}" * (c.gain != 1),
     ]
     return (
         f"synapse {synapse.receiver}.{synapse.register} += "

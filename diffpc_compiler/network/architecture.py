@@ -113,6 +113,12 @@ class Architecture:
             shapes |= {bias.name: (bias.channels,) for bias in layer.biases}
         return shapes
 
+    @cached_property
+    def parameter_gains(self) -> dict[str, float]:
+        """What multiplies each weight and bias before it is rounded to integers."""
+        weights = {c.weight: c.weight_gain for c in self.connections if c.weight}
+        return weights | {bias.name: bias.gain for layer in self.layers for bias in layer.biases}
+
     def is_shared(self, connection: Connection) -> bool:
         """Whether another connection uses its weight too."""
         return sum(c.weight == connection.weight for c in self.into(connection.target)) > 1

@@ -24,6 +24,8 @@ class Bias:
     channels: int
     repeat: int = 1
     offset: int = 0
+    gain: float = 1.0
+    """What multiplies it. `add_to` and `collect` leave this out, as its integers have it."""
 
     @property
     def neurons(self) -> slice:
@@ -89,6 +91,9 @@ class Connection:
     """The neuron of the target that its first output feeds."""
     term: int = 0
     """Its place among the connections into the target, so that no two are equal."""
+    weight_gain: float = 1.0
+    synapse_gain: float = 1.0
+    """The factors of its `gain`. One is rounded into its weight; its synapses apply the other."""
 
     def __hash__(self) -> int:
         return hash((self.target, self.term))  # which is many times quicker than all its fields
@@ -108,13 +113,25 @@ class Connection:
         return slice(self.offset, self.offset + self.operator.outputs)
 
     @property
-    def divisor(self) -> int:
-        """`forward`, `transpose` and `outer` leave out a division by this, to stay in integers."""
+    def gain(self) -> float:
+        return self.weight_gain * self.synapse_gain
+
+    @property
+    def averaged(self) -> int:
+        """The number of values that its pool adds up for each input of its operator."""
         return self.pool.divisor if self.pool else 1
 
     @property
+    def divisor(self) -> float:
+        """`forward`, `transpose` and `outer` leave out a division by this, to stay in integers.
+
+        It is an average's count over the gain, and goes with weights as users see them.
+        """
+        return self.averaged / self.gain
+
+    @property
     def fan_in(self) -> int:
-        return self.operator.fan_in * self.divisor
+        return self.operator.fan_in * self.averaged
 
     @property
     def fan_out(self) -> int:

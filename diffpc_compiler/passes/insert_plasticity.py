@@ -56,6 +56,8 @@ def _check_is_local(network: Network, c: Connection) -> None:
 def _plasticity(graph: Graph, name: str, update: Update, extra: int) -> Plasticity:
     used, gain = graph.formats.weights[name], graph.network.update_gains[update.post[0]]
     lr, sign = graph.network.settings.learn.lr / abs(gain), 1 if gain > 0 else -1
+    # The gradient has one factor of the term's gain, and what is stored has another.
+    lr *= graph.network.parameter_gains[name] ** 2
     stored = Format(used.bits + extra, used.fraction + extra)
     factors = sum(graph.format(register).fraction for register in update if register)
     base = factors + RATE_BITS - stored.fraction

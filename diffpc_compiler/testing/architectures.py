@@ -54,6 +54,8 @@ class LayerPlan:
     """How many layers it passes over to reach its source."""
     join: tuple[Join, int] | None = None
     """How it reads a second layer, and how many layers it passes over to reach that one."""
+    gains: tuple[float, float] = 1, 1
+    """That on its first term, and that on the second layer."""
 
 
 def write_layers(shape: Shape, value_range: str, plans: Sequence[LayerPlan], bits: int) -> str:
@@ -63,7 +65,7 @@ def write_layers(shape: Shape, value_range: str, plans: Sequence[LayerPlan], bit
     for number, plan in enumerate(plans, 1):
         source = layers[-1 - plan.back % len(layers)]
         other = layers[-1 - plan.join[1] % len(layers)] if plan.join else source
-        term = _prediction(plan, source, other)
+        term = _prediction(plan, source, _times(plan.gains[1], other))
         unread -= {source.text, other.text}
         own = {
             "error_scale": plan.error_scale,
@@ -104,20 +106,27 @@ def _output(plan: LayerPlan, term: Term) -> str:
 
 def _prediction(plan: LayerPlan, source: Term, other: Term) -> Term:
     join, fits = plan.join and plan.join[0], source.shape[1:] == other.shape[1:]
+    gain = plan.gains[0]
     if join == "share" and source.shape == other.shape:
-        return _term(plan, Term(f"{source.text} + {other.text}", source.shape), may_pool=False)
+        both = Term(f"{source.text} + {other.text}", source.shape)
+        return _times(gain, _term(plan, both, may_pool=False))
     if join == "concat" and fits:
-        return _term(plan, _concat(source, other), may_pool=False)
+        return _times(gain, _term(plan, _concat(source, other), may_pool=False))
     if not join:
-        return _term(plan, source)
+        return _times(gain, _term(plan, source))
     if join == "skip" and (term := _shaped_like(plan, source, other)):
-        return Term(f"{term.text} + {other.text}", other.shape)
+        return Term(f"{_times(gain, term).text} + {other.text}", other.shape)
     first, second = _term(plan, source), _term(plan, other)
     if join == "stack" and first.shape[1:] == second.shape[1:]:
-        return _concat(first, second)
+        return _concat(_times(gain, first), second)
     if first.shape != second.shape:
         first, second = (_dense(plan, each, plan.units) for each in (source, other))
-    return Term(f"{first.text} + {second.text}", first.shape)
+    return _times(gain, Term(f"{first.text} + {second.text}", first.shape))
+
+
+def _times(gain: float, term: Term) -> Term:
+    text = f"({term.text})" if ") + " in term.text else term.text
+    return term if gain == 1 else Term(f"{gain} * {text}", term.shape)
 
 
 def _term(plan: LayerPlan, source: Term, *, may_pool: bool = True) -> Term:

@@ -25,7 +25,9 @@ from diffpc_compiler.testing.case import Case, Inputs, Weights
 T = TypeVar("T")
 N = TypeVar("N", int, float)
 Text: TypeAlias = st.SearchStrategy[str]
-Feature: TypeAlias = Literal["dropout", "conv", "avgpool", "maxpool", "sum", "concat", "branch"]
+Feature: TypeAlias = Literal[
+    "dropout", "conv", "avgpool", "maxpool", "sum", "concat", "branch", "gain"
+]
 
 FEATURES: tuple[Feature, ...] = get_args(Feature)
 ACTIVATIONS = {
@@ -199,6 +201,10 @@ def _layers(
         fields["pool"] = _mostly(st.tuples(_pick(*pools), windows, _pick(True, False)))
     if "branch" in features:
         fields["back"] = _pick(0, 0, 0, 0, 1, 2)
+    if "gain" in features:
+        fields["gains"] = _pick(
+            *[(1, 1)] * 6, (0.25, 1), (0.177, 1), (1, 0.5), (3, 0.3), (0.7, 1.7)
+        )
     if joins:
         fields["join"] = st.none() | st.tuples(_pick(*joins), _pick(1, 0, 2))
     return st.builds(

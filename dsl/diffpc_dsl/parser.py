@@ -111,6 +111,8 @@ def _build(tree: Any, within: Span) -> Any:
             return syntax.List(children, span=span)
         case "sum", _:
             return syntax.Sum(children, span=span)
+        case "product", _:
+            return syntax.Product(children, span=span)
     # Every other rule is named after its node, and lists that node's fields in order.
     return getattr(syntax, tree.data.capitalize())(*children, span=span)
 

@@ -18,10 +18,9 @@ def unparse(node: syntax.Node) -> str:
         case syntax.Call(function, arguments):
             return f"{function.text}({_commas(arguments)})"
         case syntax.Sum(terms):
-            return " + ".join(
-                f"({unparse(term)})" if isinstance(term, syntax.Sum) else unparse(term)
-                for term in terms
-            )
+            return " + ".join(_grouped(term, syntax.Sum) for term in terms)
+        case syntax.Product(factors):
+            return " * ".join(_grouped(each, syntax.Sum, syntax.Product) for each in factors)
         case syntax.Declaration(keyword, name, value, bounds, options):
             binder = ":" if keyword.word == "input" else " ="
             head = f"{keyword.text} {name.text}{binder} {unparse(value)}"
@@ -33,6 +32,10 @@ def unparse(node: syntax.Node) -> str:
         case syntax.Program(statements):
             return "".join(f"{unparse(statement)}\n" for statement in statements)
     raise TypeError(f"{type(node).__name__} is not part of a program")
+
+
+def _grouped(node: syntax.Node, *kinds: type) -> str:
+    return f"({unparse(node)})" if isinstance(node, kinds) else unparse(node)
 
 
 def _commas(nodes: Iterable[syntax.Node]) -> str:

@@ -54,7 +54,12 @@ class Sum(Node):
     terms: tuple[Expression, ...]
 
 
-Expression: TypeAlias = Number | Name | List | Call | Sum
+@dataclass(frozen=True)
+class Product(Node):
+    factors: tuple[Expression, ...]
+
+
+Expression: TypeAlias = Number | Name | List | Call | Sum | Product
 
 
 @dataclass(frozen=True)

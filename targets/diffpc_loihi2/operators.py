@@ -27,7 +27,7 @@ def _shared_by_channel(synapse: Synapse, size: int) -> tuple[int, int]:
     conv: Any = c.operator
     if synapse.transposed:  # a channel holds its slice of each filter that reads it
         kernels = conv.filters // conv.groups
-        return size // conv.window.channels, kernels * conv.window.taps * c.divisor
+        return size // conv.window.channels, kernels * conv.window.taps * c.averaged
     return conv.window.positions, c.fan_in
 
 

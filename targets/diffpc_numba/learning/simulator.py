@@ -67,7 +67,7 @@ class LearningSimulator(PipelinedSimulator):
         def bound(link: Link) -> int:
             c = link.connection
             limits = math.prod(self.layers[n[0]].limit(n[1]) for n in updates[c] if n)
-            return limits * samples * link.positions * c.divisor
+            return limits * samples * link.positions * c.averaged
 
         return [link.connection for link in self._weighted if bound(link) >= 2**63]
 

@@ -20,6 +20,9 @@ NETWORKS = {
         layer b = relu(concat(conv(a, 2, kernel=1), a) + concat(a, x))
         layer c = conv(avgpool(concat(a, b), 2), 3, kernel=2)
         output y = dense(concat(flatten(c), flatten(avgpool(b, 3, 2, 1))), 3)""",
+    "gains": """input x: [2, 4, 4]
+        layer a = relu(0.7 * conv(1.5 * x, 2, kernel=1) + x * 0.3)
+        output y = 2 * dense(concat(0.5 * avgpool(a, 2), avgpool(a + 3 * x, 2)), 3)""",
     "series": """input x: [2, 8]
         layer a = relu(conv(x, 3, kernel=3, stride=2))
         output y = concat(flatten(conv(a, 2, kernel=2)), flatten(avgpool(a, 2)),

@@ -89,6 +89,9 @@ FORMS = {
     "norm before maxpool": (2, lambda g: g.MaxPool(g.norm(g.relu()), **POOL)),
     "normalised input": (0, lambda g: g.conv(g.Div(g.Sub("x", (2, 1, 1)), 0.3))),
     "skip": (1, lambda g: g.Add(g.conv(h := g.conv(), **PADS), h)),
+    "gain on a branch": (1, lambda g: g.Add(g.Mul(g.conv(h := g.relu(), **PADS), 0.177), h)),
+    "gain on a sum": (1, lambda g: g.Div(g.Div(g.Add(g.conv(h := g.relu(), **PADS), h), 3.0), 2.0)),
+    "negated skip": (1, lambda g: g.Sub(g.conv(h := g.relu(), **PADS), h)),
     "global pool": (1, lambda g: g.Flatten(g.GlobalAveragePool(g.relu()))),
     "mean": (1, lambda g: g.ReduceMean(g.relu(), [-1, -2], keepdims=0)),
     "pad": (1, lambda g: g.AveragePool(g.Pad(g.relu(), [0, 0, 1, 1] * 2), **POOL)),
@@ -108,6 +111,12 @@ def test_the_import_computes_the_same(tmp_path, form, batch):
     expected = ReferenceEvaluator(str(path)).run(None, {"x": X})[0]
     np.testing.assert_allclose(model.predict(X.reshape(3, -1)), expected, atol=2e-5)
     assert len(model.network.layers) == hidden + 2
+
+
+def test_a_scaled_skip_is_a_gain_with_no_weights(tmp_path):
+    path = written(tmp_path, lambda g: g.Add(g.conv(h := g.relu(), **PADS), g.Mul(h, 0.3)))
+    skip = import_onnx(path).model.network.into("y")[1]
+    assert (skip.weight, skip.gain) == (None, 0.3)
 
 
 def logits(g):

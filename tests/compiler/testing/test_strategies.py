@@ -77,6 +77,8 @@ SHAPES: dict[str, Callable[[Network], Any]] = {
     "dropout": lambda n: any(h.dropout for h in n.layers),
     "a layer's own gamma": lambda n: any(n.gamma(h) != n.settings.schedule.gamma for h in n.hidden),
     "a layer's own bits": lambda n: len(set(n.weight_bits().values())) > 1,
+    "a gain in a weight": lambda n: any(c.weight_gain != 1 for c in n.connections),
+    "a gain in a synapse": lambda n: any(c.synapse_gain != 1 for c in n.connections),
     "a softmax": lambda n: n.output.loss.name == "softmax",
     "a sigmoid output": lambda n: n.output.loss.name == "sigmoid",
     "no bias": lambda n: any(not h.biases for h in n.layers[1:]),
