@@ -85,7 +85,8 @@ class Model(Learner):
         self._engine.flush()  # with no review, which weights that have diverged would fail
         parameters = Tensors(self.network.parameter_shapes())
         parameters.assign({**self.setup.parameters, **weights})
-        self.rebuild(replace(self.setup, parameters=parameters, formats=None), keep_moments=False)
+        setup = replace(self.setup, parameters=parameters, formats=None, sizes={})
+        self.rebuild(setup, keep_moments=False)
 
     def fit(
         self,
@@ -185,9 +186,7 @@ class Model(Learner):
 
     def gradients(self, x: object, y: object) -> dict[str, NDArray[np.float32]]:
         """What the optimiser would get from these samples as one batch: the mean of −e·φ(x)ᵀ/β."""
-        gradients = Tensors(self.network.parameter_shapes())
-        self.engine.iterate(batch := self._data(x, y))
-        self.engine.sum_updates(batch, -1.0, gradients, {})
+        gradients = self.engine.gradients(self._data(x, y))
         return {name: values.copy(order="C") for name, values in gradients.items()}
 
     def save(self, path: str | Path) -> None:

@@ -4,16 +4,17 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 from cases import Case
 
-from diffpc_compiler.frontend import parse_network, read_network
+import diffpc_compiler as dpc
 from diffpc_compiler.network import Connection, Conv, Network
+from diffpc_compiler.runtime import Batch
 
 
 def peers_of(case: Case) -> dict[str, list[str]]:
     """For each rival, the arguments of its Python."""
-    read = read_network if isinstance(case.source, Path) else parse_network
-    network = read(case.source, overrides=case.overrides)
+    network = _as_trained(case)
     rules = {"JAX PC": ("jax", "pc"), "JAX backprop": ("jax", "backprop")}
     if case.work == "predict":
         rules = {"JAX": ("jax", "predict"), "PyTorch": ("torch", "predict")}
@@ -26,6 +27,16 @@ def peers_of(case: Case) -> dict[str, list[str]]:
         name: [str(Path(__file__).with_name(f"{library}_peer.py")), rule, text]
         for name, (library, rule) in rules.items()
     }
+
+
+def _as_trained(case: Case) -> Network:
+    """With the automatic cycles that a measurement gives, which are fewer than the first guess."""
+    model = dpc.compile(case.source, "float", set=case.overrides)
+    network, random = model.network, np.random.default_rng(0)
+    if network.settings.schedule.cycles is None:
+        x = random.uniform(*network.input_range, (32, network.input_size)).astype(np.float32)
+        model.engine.review(Batch.of(x, np.arange(32) % network.output_size))
+    return model.network
 
 
 def describe(network: Network, batch: int) -> str:
@@ -48,14 +59,14 @@ def describe(network: Network, batch: int) -> str:
         }
         for layer in network.layers
     ]
-    settings = network.settings
+    settings, relaxation = network.settings, network.relaxation
     return json.dumps(
         {
             "layers": layers,
             "weights": network.weight_shapes(),
             "batch": batch,
-            "cycles": settings.schedule.cycles,
-            "gamma": settings.schedule.gamma,
+            "cycles": relaxation.cycles,
+            "gamma": min(relaxation.gammas.values(), default=1),
             "fixed": settings.infer.predictions == "fixed",
             "adam": settings.learn.kind == "adamw",
         }

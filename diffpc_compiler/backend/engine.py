@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, ClassVar
 
@@ -40,6 +40,8 @@ class Setup:
     passes: tuple[Pass, ...]
     formats: Formats | None = None
     """Those of a saved model. None means that they are chosen from the parameters."""
+    sizes: Mapping[str, Sizes] = field(default_factory=dict)
+    """What was last measured with these parameters, for choosing formats."""
 
 
 class Target(ABC):
@@ -61,6 +63,7 @@ class Engine(ABC):
         self.sampler = KernelSampler(
             setup.network, setup.preparation, setup.network.settings.augment
         )
+        self.sizes = setup.formats.sizes if setup.formats else setup.sizes
         self._lives = 0
 
     @abstractmethod
@@ -88,6 +91,13 @@ class Engine(ABC):
     @abstractmethod
     def sum_updates(self, batch: Batch, gain: float, out: Gradients, products: Products) -> None:
         """Write gain · mean(post · preᵀ) / β for each weight, or for `products` its two factors."""
+
+    def gradients(self, batch: Batch) -> Tensors:
+        """What the optimiser would get from this batch."""
+        gradients = Tensors(self.network.parameter_shapes())
+        self.iterate(batch)
+        self.sum_updates(batch, -1.0, gradients, {})
+        return gradients
 
     @abstractmethod
     def energies(self, batch: Batch) -> tuple[float, float]:
@@ -190,8 +200,7 @@ class Engine(ABC):
 
     def _slower(self) -> tuple[str, list[str]]:
         """The layer or the statement that sets the greatest γ, and the remedy, if any sets one."""
-        network, shared = self.network, self.network.settings.schedule.gamma
-        rates = {h.name if h.gamma else "schedule": h.gamma or shared or 0 for h in network.hidden}
+        rates = self.network.set_rates
         owner, gamma = max(rates.items(), key=itemgetter(1), default=("schedule", 0))
         return owner, [f"set {owner}.gamma=auto in place of {gamma:g}"] if gamma else []
 
@@ -201,13 +210,16 @@ class Engine(ABC):
 
     def copy_state_from(self, other: Engine) -> None:
         """Copy, from a flushed engine of the same kind, the state that a `Setup` does not hold."""
-        self.network, self._lives = other.network, other._lives
+        self.network, self.sizes, self._lives = other.network, other.sizes, other._lives
 
     def flush(self) -> None:  # noqa: B027
         """Bring the parameters up to date with all that it has learnt."""
 
-    def review(self, probe: Batch | None = None) -> None:  # noqa: B027
-        """Adapt to the parameters as they are now, and to the activity that these samples cause."""
+    def review(self, probe: Batch | None = None, *, is_late: bool = False) -> None:  # noqa: B027
+        """Adapt to the parameters as they are now, and to the activity that these samples cause.
+
+        If it `is_late` in a run, nothing changes that the network would have to adapt to.
+        """
 
     def measure(self, probe: Batch) -> Mapping[str, Sizes]:
         """The sizes in a relaxation of these samples, if any automatic setting follows them."""

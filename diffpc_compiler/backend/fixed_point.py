@@ -14,7 +14,7 @@ from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimi
 from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
 from diffpc_compiler.errors import Overflow, RunError
-from diffpc_compiler.formats import Formats, Sizes
+from diffpc_compiler.formats import Format, Formats, Sizes
 from diffpc_compiler.formats.choose import FAMILIES, Family, choose_formats, widen
 from diffpc_compiler.formats.weights import quantize
 from diffpc_compiler.ir import INFERENCE, PHASES, Graph, Name, Phase
@@ -183,8 +183,9 @@ class FixedPointEngine(Engine):
         traffic, self.traffic = self.traffic, super().take_traffic()
         return traffic
 
-    def review(self, probe: Batch | None = None) -> None:
-        formats = self._choose(self.measure(probe) if probe else self.formats.sizes)
+    def review(self, probe: Batch | None = None, *, is_late: bool = False) -> None:
+        self.sizes = self.measure(probe) if probe else self.sizes
+        formats = self._choose(self.formats.weights if is_late else {})
         if formats != self.formats:
             self.adopt(formats)
         else:
@@ -198,7 +199,7 @@ class FixedPointEngine(Engine):
             return super().measure(probe)
         except Overflow:  # of a width that the user has fixed, which training itself may never meet
             self.close()
-            return self.formats.sizes
+            return self.sizes
         finally:
             self.traffic = traffic
 
@@ -254,12 +255,14 @@ class FixedPointEngine(Engine):
                 return True
         return False
 
-    def _choose(self, sizes: Mapping[str, Sizes]) -> Formats:
+    def _choose(self, settled: Mapping[str, Format]) -> Formats:
         for name, values in self.parameters.flat.items():
             if not -LARGEST < values.min() <= values.max() < LARGEST:
                 raise RunError(f"'{name}' has grown without bound. Lower learn.lr")
         peak = self.setup.preparation.peak
-        return choose_formats(self.network, self.parameters, peak, self.headroom, sizes)
+        return choose_formats(
+            self.network, self.parameters, peak, self.headroom, self.sizes, settled
+        )
 
     def adopt(self, formats: Formats) -> None:
         is_first = "graph" not in vars(self)  # after that, only the numbers in the graph change

@@ -52,10 +52,10 @@ class LocalEngine(FixedPointEngine):
                 self.parameters[name][...] = stored * self._rounding(name).step
                 self.keep(name, np.array(stored, np.int64))
 
-    def review(self, probe: Batch | None = None) -> None:
+    def review(self, probe: Batch | None = None, *, is_late: bool = False) -> None:
         """A synapse cannot rescale itself, so only rates and precisions follow the weights."""
         self.flush()
-        sizes = self.measure(probe) if probe else self.formats.sizes
+        sizes = self.sizes = self.measure(probe) if probe else self.sizes
         relaxation = choose_relaxation(
             self.network, self.parameters, sizes, self.network.relaxation.n
         )

@@ -123,3 +123,12 @@ def _gates(run: Recording, snapshot: Snapshot) -> Arrays:
 
 def rms(values: NDArray[Any]) -> float:
     return float(np.sqrt(np.square(values, dtype=np.float64).mean()))
+
+
+def cosine(found: NDArray[Any], wanted: NDArray[Any]) -> float | None:
+    """None if `wanted` is all 0, and otherwise 0 if `found` is."""
+    if not wanted.any():
+        return None
+    found, wanted = found.astype(np.float64), wanted.astype(np.float64)
+    norms = np.linalg.norm(found) * np.linalg.norm(wanted)
+    return float((found * wanted).sum() / norms) if norms else 0.0

@@ -36,7 +36,6 @@ class FloatEngine(Engine):
     def __init__(self, setup: Setup, rule: Rule) -> None:
         super().__init__(setup)
         self.rule: Rule = rule
-        self._sizes = setup.formats.sizes if setup.formats else {}
         if setup.formats:
             self.network = self.network.relaxing(setup.formats.relaxation)
         else:
@@ -83,10 +82,10 @@ class FloatEngine(Engine):
         return self.starting_energy(batch), self.final_energy(batch, *self._settled)
 
     @np.errstate(all="ignore")
-    def review(self, probe: Batch | None = None) -> None:
+    def review(self, probe: Batch | None = None, *, is_late: bool = False) -> None:
         if self.rule != "backprop":
-            self._sizes = self.measure(probe) if probe else self._sizes
-            relaxation = choose_relaxation(self.network, self.parameters, self._sizes)
+            self.sizes = self.measure(probe) if probe else self.sizes
+            relaxation = choose_relaxation(self.network, self.parameters, self.sizes)
             self.network = self.network.relaxing(relaxation)
 
     def prime(self, batch: Batch, dtype: Any) -> tuple[FloatNetwork, Arrays]:

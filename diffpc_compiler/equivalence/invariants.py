@@ -99,7 +99,7 @@ def spikes_close_the_gap(run: Recording) -> Iterator[str]:
 
 
 def outputs_follow_their_loss(run: Recording) -> Iterator[str]:
-    """An output's error is β · (target − answer), for the prediction that the run itself has."""
+    """An output's error is β times its loss's slope, at the prediction that the run itself has."""
     network, bindings = run.graph.network, run.graph.bindings
     beta, targets = network.settings.infer.nudge, run.batch.targets(network.output_size)
     for layer in network.outputs:
@@ -107,7 +107,8 @@ def outputs_follow_their_loss(run: Recording) -> Iterator[str]:
         y, step = targets[:, network.columns[layer.name]], run.graph.format(state).step
         for number, now in enumerate(run.cycle_ends("relax")):
             found = run.real(error, now)
-            wanted = y - layer.loss.answers(run.real(state, now) - found)
+            predicted = run.real(state, now) - found
+            wanted = layer.loss.clamp(predicted, y) - predicted
             most = layer.loss.spreads(0 * y, step)[1] + step + np.abs(wanted) / 2**FACTOR_FRACTION
             if (np.abs(found - beta * wanted) > most).any():
                 yield f"in cycle {number}, the error of {layer.name} is not its loss's slope"

@@ -52,7 +52,8 @@ def unoptimised(engine: Engine, setup: Setup) -> FixedPointEngine:
     """The interpreter, with every unit and every tick. It agrees with any fixed-point engine."""
     engine.flush()
     passes = tuple(step for step in setup.passes if step.name not in OPTIMISING)
-    return ReferenceTarget().engine(replace(setup, passes=passes, formats=engine.formats))
+    setup = replace(setup, passes=passes, formats=engine.formats, sizes=engine.sizes)
+    return ReferenceTarget().engine(setup)
 
 
 def record(engine: FixedPointEngine, data: Batch, names: str | Sequence[str] | None) -> Trace:

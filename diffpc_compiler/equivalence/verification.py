@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointTarget, ReferenceTarget, Setup
 from diffpc_compiler.equivalence import differences
-from diffpc_compiler.equivalence.distance import Comparison, compare_with_float, oracle_of, rms
+from diffpc_compiler.equivalence.distance import (
+    Comparison,
+    compare_with_float,
+    cosine,
+    oracle_of,
+    rms,
+)
 from diffpc_compiler.equivalence.float_pc import Arrays
 from diffpc_compiler.equivalence.invariants import broken_invariants
 from diffpc_compiler.equivalence.recording import Recording, record, twin
@@ -88,7 +94,7 @@ def verify_network(
     return Verification(
         len(batch),
         [_distance(run, comparison, backprop, n) for n, d in setup.network.depths.items() if d],
-        {name: _cosine(gap.fixed, gap.oracle) for name, gap in comparison.updates.items()},
+        {name: cosine(gap.fixed, gap.oracle) for name, gap in comparison.updates.items()},
         [*comparison.excesses, *broken_invariants(run)],
         {target.name: _agreement(run, target) for target in targets},
         _confirmed(setup, run, comparison),
@@ -137,11 +143,11 @@ def _low_cosines(run: Recording, comparison: Comparison) -> dict[str, str]:
     for layer in network.predicted:
         for name in _weights(network, layer.name):
             gap = comparison.updates[name]
-            cosine = _cosine(gap.fixed, gap.oracle)
-            if cosine is None or cosine >= LEAST_COSINE:
+            likeness = cosine(gap.fixed, gap.oracle)
+            if likeness is None or likeness >= LEAST_COSINE:
                 continue
             what = (
-                f"has a cosine of {cosine:.2f} with float PC's, below {LEAST_COSINE}"
+                f"has a cosine of {likeness:.2f} with float PC's, below {LEAST_COSINE}"
                 if gap.fixed.any()
                 else "is 0, and float PC's is not"
             )
@@ -195,7 +201,7 @@ def _distance(run: Recording, comparison: Comparison, backprop: Arrays, name: st
         float(error.distance.mean()),
         float(np.abs(error.oracle).mean()),
         not bound <= np.abs(state.oracle).mean(),  # the bound may be NaN
-        _cosine(flat(run.updates), flat(backprop)),
+        cosine(flat(run.updates), flat(backprop)),
         _spikes(run, run.graph.bindings.activity_ports, name) / len(run.batch),
     )
 
@@ -207,13 +213,6 @@ def _weights(network: Network, layer: str) -> list[str]:
 def _spikes(run: Recording, ports: ByLayer, layer: str) -> int:
     """A pass may have removed the port."""
     return int(np.sum(run.spikes.get((layer, ports.get(layer, "")), 0)))
-
-
-def _cosine(fixed: NDArray[Any], oracle: NDArray[Any]) -> float | None:
-    if not oracle.any():
-        return None
-    norms = np.linalg.norm(fixed.astype(np.float64)) * np.linalg.norm(oracle)
-    return float((fixed * oracle).sum() / norms) if norms else 0.0
 
 
 def _agreement(expected: Recording, target: FixedPointTarget) -> Agreement:

@@ -59,14 +59,16 @@ def choose_formats(
     input_peak: float,
     headroom: Headroom | None = None,
     sizes: Mapping[str, Sizes] | None = None,
+    settled: Mapping[str, Format] | None = None,
 ) -> Formats:
-    """`input_peak` is the largest magnitude of a prepared input."""
-    settings, sizes = network.settings, sizes or {}
+    """`input_peak` is the largest magnitude of a prepared input. `measure` explains `settled`."""
+    settings, sizes, settled = network.settings, sizes or {}, settled or {}
     n = ticks(network, sizes) if settings.follows_activity else None
     network = network.relaxing(choose_relaxation(network, parameters, sizes, n))
     least_peak = LOCAL_PEAK if settings.learn.kind == "local" else 0.0
+    gains = network.parameter_gains
     measured = {
-        name: measure(parameters[name], bits, least_peak, network.parameter_gains[name])
+        name: measure(parameters[name], bits, least_peak, gains[name], settled.get(name))
         for name, bits in network.weight_bits().items()
     }
     scales = {c: measured[c.weight] if c.weight else UNWEIGHTED for c in network.connections}
@@ -75,9 +77,7 @@ def choose_formats(
     factor = max(INPUT_BITS, bits)  # an update's factors need be no finer than what they change
     layers = {layer.name: _input(network, grid, input_peak, factor) for layer in network.inputs}
     weights = {name: scale.format for name, scale in measured.items()}
-    chosen = Formats(
-        grid, bits, layers, weights, network.relaxation, sizes
-    )  # filled in layer by layer
+    chosen = Formats(grid, bits, layers, weights, network.relaxation, sizes)  # filled in below
     for layer in network.predicted:
         sources = network.into(layer.name)
         exact = max(layers[c.source].activity_grid + chosen.gain(c)[1] for c in sources)
@@ -175,7 +175,7 @@ def _layer(
     fixed, word = settings.quantize.state, settings.quantize.state or WORD
     scale, own_grid = layer.error_scale or settings.schedule.error_scale, grid
     if settings.follows_activity:
-        own_grid = activity_grid(network, layer, chosen.sizes) - settings.schedule.m
+        own_grid = activity_grid(network, layer, chosen.sizes)
     expected = automatic_exponent(network, error, is_measured=bool(chosen.sizes))
     k = exponent_of(scale) if scale else expected
     # Learning reads e_T, so it must resolve the likely error even under a coarser threshold.

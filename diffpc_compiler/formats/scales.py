@@ -15,17 +15,17 @@ from numpy.typing import NDArray
 from diffpc_compiler.formats import Sizes
 from diffpc_compiler.formats.weights import WeightScale
 from diffpc_compiler.network import Connection, Layer, Network
-from diffpc_compiler.network.relaxation import scalar_errors
+from diffpc_compiler.network.relaxation import LEAST_MOVE, scalar_errors
+from diffpc_compiler.network.settings import MAX_TICKS
 
 SMALLEST, SMALLEST_WITH_NOISE = 60, 20
 """No automatic scale is below 2**-SMALLEST, or the other if relaxation does not start at rest."""
 ACTIVITY_LEVELS, ERROR_LEVELS = 16, 16
 """The steps into which thresholds divide a typical value, times √(hidden layers on a path)."""
-MOST_LEVELS = 256
-"""A grid is made up to this fine, if that lets spikes tell of how the layer moves."""
 PEAK = 2
 """The greatest error is this many first thresholds, which is what one cycle can send."""
 FEWEST_TICKS, MOST_TICKS = 4, 12
+"""The bounds of an automatic n where m is 0."""
 
 
 def sizes_of(network: Network, layer: Layer, states: NDArray[Any], errors: NDArray[Any]) -> Sizes:
@@ -47,7 +47,8 @@ def ticks(network: Network, sizes: Mapping[str, Sizes]) -> int:
     heard = [sizes[name] for name in senders if name in sizes and sizes[name].error]
     ratio = max((each.peak_error / each.error for each in heard), default=4)
     n = 1 + exponent_of(PEAK / (ratio * ERROR_LEVELS * _rounding(network)))
-    return min(max(n, FEWEST_TICKS), MOST_TICKS)
+    n = min(max(n, FEWEST_TICKS), MOST_TICKS) + network.settings.schedule.m
+    return min(max(n, 1), MAX_TICKS)
 
 
 def activity_grid(network: Network, layer: Layer, sizes: Mapping[str, Sizes]) -> int:
@@ -58,7 +59,7 @@ def activity_grid(network: Network, layer: Layer, sizes: Mapping[str, Sizes]) ->
     if own and network.settings.infer.predictions == "live":
         move = abs(network.update_gains[layer.name]) * own.error * network.unweighted(layer.name)
         move *= activation.steepest / 2
-        step = min(step, move) if move >= typical / MOST_LEVELS else step
+        step = min(step, move) if move >= typical * LEAST_MOVE else step
     return exponent_of(step)
 
 

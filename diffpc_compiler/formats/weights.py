@@ -42,9 +42,16 @@ def quantize(values: NDArray[Any], format: Format) -> NDArray[Any]:
 
 
 def measure(
-    values: NDArray[np.float32], bits: int, least_peak: float = 0.0, gain: float = 1.0
+    values: NDArray[np.float32],
+    bits: int,
+    least_peak: float = 0.0,
+    gain: float = 1.0,
+    settled: Format | None = None,
 ) -> WeightScale:
-    """Choose the tensor's format. Quantising with it and choosing again changes nothing."""
+    """Choose the tensor's format. Quantising with it and choosing again changes nothing.
+
+    One of few bits keeps a `settled` format, as a network needs time to adapt to another step.
+    """
     limit = Format(bits, 0).limit
     peak = gain * (max(float(values.max()), -float(values.min()), least_peak) or 1.0)
     fraction = min(bits - 1 - math.frexp(peak)[1], bits - 1 + FINEST)
@@ -52,6 +59,7 @@ def measure(
     if bits <= FEW_BITS and not least_peak:
         finer = [Rounding(bits, format.fraction + extra, gain) for extra in range(4)]
         format = min(finer, key=lambda candidate: _squared_error(values, candidate, finer[-1]))
+        format = Rounding.of(settled, gain) if settled else format
     integers = quantize(values, format)
     # Sums of whole numbers are exact in any order, so every CPU chooses alike.
     axes = range(values.ndim)

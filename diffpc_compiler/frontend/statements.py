@@ -9,7 +9,6 @@ from diffpc_compiler.frontend.limits import (
     MAX_CYCLES,
     MAX_EPOCHS,
     MAX_NEURONS,
-    MAX_TICKS,
 )
 from diffpc_compiler.frontend.signatures import Signature
 from diffpc_compiler.frontend.values import (
@@ -25,7 +24,7 @@ from diffpc_compiler.frontend.values import (
     Whole,
     automatic,
 )
-from diffpc_compiler.network.settings import Settings
+from diffpc_compiler.network.settings import MAX_TICKS, Settings
 from diffpc_dsl import SourceError
 from diffpc_dsl.syntax import Expression, Number
 

@@ -42,11 +42,9 @@ def errors_reach_every_layer(network: Network) -> str | None:
 
 
 def thresholds_suit_the_values(network: Network) -> str | None:
-    if network.settings.follows_activity:
-        return None
     schedule, thresholds = network.settings.schedule, network.thresholds()
     size = "schedule.c" if schedule.kind == "constant_decay" else "schedule.m"
-    for layer in network.hidden:
+    for layer in () if network.settings.follows_activity else network.hidden:
         scale = 1 if network.settings.standardize else max(1, *map(abs, network.input_range))
         bound = layer.activation.bounds[1]
         if min(thresholds) >= (largest := bound if bound < math.inf else scale):

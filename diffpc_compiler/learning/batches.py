@@ -25,6 +25,8 @@ whichever is later. It does so too after the first batch of a run, and the last 
 REVIEW = 1024
 EARLY_REVIEWS = (4, 16, 64, 256)
 """Formats are reviewed after these steps, and then after every `REVIEW`."""
+LATE, FEWEST_EARLY = 0.75, 48
+"""A review is late past this share of a run, unless that is fewer steps than this."""
 LOCAL_STEP = 16
 """Under `learn local`, this many samples count as a step."""
 PROBED = 32
@@ -72,7 +74,7 @@ class ShuffledBatches:
                 engine.keep_stable(span[(count - 1) * size :], self._probe)
                 self._score(shuffled[: index * size])
             if is_due:
-                engine.review(self._probe)
+                self._review()
             if should_stop():
                 break
         traffic = self.epoch.traffic + engine.take_traffic()
@@ -82,11 +84,15 @@ class ShuffledBatches:
     def end_epoch(self) -> Epoch:
         learner = self.learner
         if self.course.done == self.course.total:
-            learner.engine.review(self._probe)
+            self._review()
         validation = learner.score(self.held_out) if self.held_out else None
         learner.history.append(replace(self.epoch, validation=validation))
         self.epoch = self._next_epoch()
         return learner.history[-1]
+
+    def _review(self) -> None:
+        is_late = self.course.done > LATE * self.course.total >= FEWEST_EARLY
+        self.learner.engine.review(self._probe, is_late=is_late)
 
     @cached_property
     def _probe(self) -> Batch:

@@ -11,7 +11,7 @@ from diffpc_compiler.runtime.scores import Score
 class Problem:
     """A reason to distrust the model that a run has left."""
 
-    kind: Literal["collapsed", "no_error", "no_better_than_constant"]
+    kind: Literal["collapsed", "no_error", "no_better_than_constant", "misled"]
     message: str
     layer: str | None = None
     hint: str | None = None

@@ -94,7 +94,7 @@ class Learner:
         if self.network.settings.standardize and not self.setup.preparation.standardized:
             preparation = standardizing(self.network, data.x, data.rows)
             self.engine.flush()
-            self.rebuild(replace(self.setup, preparation=preparation, formats=None))
+            self.rebuild(replace(self.setup, preparation=preparation, formats=None, sizes={}))
 
     def rebuild(self, setup: Setup, *, keep_moments: bool = True) -> None:
         """Go on from another setup. If its engine cannot be made, nothing has changed."""

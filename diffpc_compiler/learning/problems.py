@@ -1,8 +1,9 @@
 """Runs that end without an error, but with a bad model. Each kind is a named check."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
 
 from diffpc_compiler.learning.history import Epoch, Problem
 from diffpc_compiler.network import Layer, Network, SquaredError
@@ -14,6 +15,9 @@ BARELY, CLEARLY = 0.99, 0.9
 """The shares of the constant's loss below which a loss is barely, and clearly, better."""
 COLLAPSE = 0.1
 """A run has collapsed if it has lost this share of its best lead over the constant."""
+UNFITTED, LEAST_COSINE = 1 / 3, 0.75
+"""A run is misled if it keeps this share of the constant's mistakes, and its updates are further
+than this from backprop's. On speech and CIFAR-10, each run below it lost 4 points or more."""
 MORE_TICKS, MOST_TICKS = 4, 16
 """How far a hint raises `schedule.n`, and the most that it suggests."""
 FEW_STEPS, ENOUGH_STEPS = 50, 300
@@ -30,9 +34,21 @@ class Ending:
     epochs: Sequence[Epoch]
     final: Score
     constant: Score
+    cosines: Mapping[str, float] = field(default_factory=dict)
+    """Between each hidden layer's last update and backprop's, where the run `may_be_misled`."""
+
+    @property
+    def may_be_misled(self) -> bool:
+        """Whether it is far from fitting, under a rate that the text set for the paper's energy."""
+        network, infer = self.network, self.network.settings.infer
+        return (
+            (infer.predictions, infer.precision) == ("live", 1)
+            and bool(network.set_rates)
+            and _badness(self.final) > UNFITTED * _badness(self.constant)
+        )
 
     def problems(self) -> tuple[Problem, ...]:
-        checks = collapsed, heard_no_error, no_better_than_constant
+        checks = collapsed, heard_no_error, no_better_than_constant, misled
         return tuple(problem for check in checks if (problem := check(self)))
 
 
@@ -86,6 +102,21 @@ def no_better_than_constant(run: Ending) -> Problem | None:
         f"the model is no better than a constant: on its training data it has {run.final}, "
         f"and always answering {constant} has {run.constant}",
         hint=_why_nothing_was_learnt(run),
+    )
+
+
+def misled(run: Ending) -> Problem | None:
+    """Relaxation moved the layers so far that the updates no longer lower the loss."""
+    layer, cosine = min(run.cosines.items(), key=itemgetter(1), default=("", 1))
+    if cosine >= LEAST_COSINE or not run.may_be_misled:
+        return None
+    changes = [*(f"{owner}.gamma" for owner in run.network.set_rates), "infer.precision"]
+    return Problem(
+        "misled",
+        f"relaxation misleads layer '{layer}': its update has a cosine of {cosine:.2f} with the "
+        f"loss's gradient, and the network does not fit its data ({run.final})",
+        layer,
+        "Try automatic rates:" + "".join(f" --set {name}=auto" for name in changes),
     )
 
 

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from diffpc_compiler.backend.tensors import Tensors
+from diffpc_compiler.equivalence.distance import cosine
+from diffpc_compiler.equivalence.float_target import FloatEngine
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.learning.baseline import constant_score
 from diffpc_compiler.learning.history import Epoch, Problem
@@ -27,7 +30,21 @@ def judge(learner: Learner, data: Batch, epochs: Sequence[Epoch]) -> tuple[Probl
     tallied = Ending(network, epochs, epochs[-1].train, constant)
     spot = data[:: -(-len(data) // SPOT_CHECK)]
     with suppress(RunError):  # the run has finished, so an overflow here must not undo it
+        if tallied.may_be_misled:
+            tallied = replace(tallied, cosines=_backprop_cosines(learner, spot))
         if not tallied.problems() and not replace(tallied, final=learner.score(spot)).problems():
             return ()
         return replace(tallied, final=learner.score(data)).problems()
     return tallied.problems()
+
+
+def _backprop_cosines(learner: Learner, batch: Batch) -> dict[str, float]:
+    """For each hidden layer's first weight. One with no update is another check's to find."""
+    network, ours = learner.network, learner.engine.gradients(batch)
+    weights = Tensors(network.parameter_shapes())
+    weights.assign(learner.weights)
+    wanted = FloatEngine(replace(learner.setup, parameters=weights), "backprop").gradients(batch)
+    names = {c.target: c.weight for c in reversed(network.connections) if c.weight}
+    hidden = (layer.name for layer in network.hidden if layer.name in names)
+    cosines = {layer: cosine(ours[names[layer]], wanted[names[layer]]) for layer in hidden}
+    return {layer: found for layer, found in cosines.items() if found}

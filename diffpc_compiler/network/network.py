@@ -34,6 +34,13 @@ class Network(Architecture):
         """The rate γ at which a hidden layer relaxes."""
         return self.relaxation.gammas[layer.name]
 
+    @property
+    def set_rates(self) -> dict[str, float]:
+        """Each γ that the text sets and some layer uses, by its layer or by `schedule`."""
+        shared = self.settings.schedule.gamma
+        rates = {h.name if h.gamma else "schedule": h.gamma or shared for h in self.hidden}
+        return {owner: gamma for owner, gamma in rates.items() if gamma}
+
     def unweighted(self, layer: str) -> float:
         """1 / π, which turns the layer's error into x − x_F. It may round to 0, where π cannot."""
         return 2.0 ** -self.relaxation.precisions[layer]

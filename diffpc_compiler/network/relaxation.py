@@ -19,6 +19,9 @@ GAMMA = 0.5
 MOST_MOVE = 1 / 32
 """A precision also keeps a layer's move within this share of its activity. The update of the
 weights above is error × (activity + move), and the second part only ever inflates them."""
+LEAST_MOVE = 1 / 256
+"""A move of less than this share of the activity is too small for spikes to tell of. Such a layer
+changes no prediction, so it has nothing to settle with, and its automatic rate is 1."""
 SLOWEST = 14
 """An automatic rate halves at most this often, to the least that its format holds."""
 SPARE_CYCLES = 3
@@ -64,7 +67,11 @@ def plan_relaxation(
         excess = strains.get(name, 0) / MOST_MOVE
         if settings.has_precisions:
             relative = {t: 2.0 ** (precisions[t] - precision) for t in above}
-            precision = max(precision + _doublings(curvature(layer, relative)), _doublings(excess))
+            stiffness, inherited = curvature(layer, relative), precision
+            precision = max(inherited + _doublings(stiffness), _doublings(excess))
+            if not gamma and math.ldexp(strains.get(name, math.inf), -precision) < LEAST_MOVE:
+                gamma = 1.0
+            precision = max(precision, inherited + _doublings(stiffness * (gamma or 0) / GAMMA))
         elif not gamma and settings.infer.predictions == "live":
             slowing = share * excess * most_cycles * GAMMA if share * excess > 1 else 1
             gamma = GAMMA / 2 ** min(

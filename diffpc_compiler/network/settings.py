@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+MAX_TICKS = 24
+"""The most ticks in a cycle."""
+
 
 @dataclass(frozen=True)
 class Schedule:

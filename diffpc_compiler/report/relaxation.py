@@ -50,8 +50,8 @@ def raster(subject: Subject) -> Iterator[Markup]:
 
 
 def energy(subject: Subject) -> Iterator[Markup]:
-    network, batch, engine = subject.network, subject.probe, subject.interpreter()
-    names = list(map(".".join, engine.graph.bindings.errors.items()))
+    batch, engine = subject.probe, subject.interpreter()
+    network, names = engine.network, list(map(".".join, engine.graph.bindings.errors.items()))
     relaxation, trace = network.relaxation, record(engine, batch, names).during("relax")
     cycles = np.arange(1, relaxation.cycles + 1)
 
@@ -62,7 +62,9 @@ def energy(subject: Subject) -> Iterator[Markup]:
     layers = {name: [energy_of(name, e) for e in errors] for name, errors in traced.items()}
     weights = Tensors(network.parameter_shapes())
     weights.assign(engine.weights())
-    floating = FloatEngine(replace(engine.setup, parameters=weights), "lagged")
+    floating = FloatEngine(
+        replace(engine.setup, parameters=weights, formats=engine.formats), "lagged"
+    )
     oracle, primed = floating.prime(batch, np.float64)
     with np.errstate(all="ignore"):
         steps = oracle.cycles(primed, batch.targets(network.output_size))
@@ -82,7 +84,7 @@ def energy(subject: Subject) -> Iterator[Markup]:
 def bits(subject: Subject) -> Iterator[Markup]:
     network, engine = subject.network, subject.interpreter()
     engine.run(subject.probe, PHASES)
-    traffic, cycles = engine.take_traffic(), network.relaxation.cycles
+    traffic, cycles = engine.take_traffic(), engine.network.relaxation.cycles
     for layer in network.outputs:  # nothing hears these
         del traffic.priming_bits[layer.name], traffic.activity_spikes[layer.name]
     forward, hidden = (FLOAT_BITS * _share(network, role) for role in ("input", "hidden"))

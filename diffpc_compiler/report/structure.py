@@ -61,7 +61,7 @@ def formats(subject: Subject) -> Iterator[Markup]:
 
 
 def thresholds(subject: Subject) -> Iterator[Markup]:
-    relaxation, series = subject.network.relaxation, list[Series]()
+    relaxation, series = subject.graph.network.relaxation, list[Series]()
     kinds = {T_A.name: "activity", T_e.name: "error"}
     for core in subject.graph.cores().values():
         for name, each in core.tables.items():

@@ -46,7 +46,8 @@ class Subject:
     def graph(self) -> Graph:
         """The model's graph or, for a float model, the one that it would compile to."""
         model = self.model
-        return model.graph if model.formats else ReferenceTarget().engine(model.setup).graph
+        setup = replace(model.setup, sizes=model.engine.sizes)
+        return model.graph if model.formats else ReferenceTarget().engine(setup).graph
 
     def interpreter(self) -> FixedPointEngine:
         return tracing.unoptimised(self.model.engine, self.model.setup)

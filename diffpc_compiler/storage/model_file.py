@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from diffpc_compiler.errors import DataError
-from diffpc_compiler.formats import Formats
+from diffpc_compiler.formats import Formats, Sizes
 from diffpc_compiler.learning.history import Epoch
 from diffpc_compiler.network import Relaxation
 from diffpc_compiler.support.files import write_atomically
@@ -59,6 +59,8 @@ class Header:
     progress: Progress | None = None
     """Only a checkpoint has it."""
     columns: list[str] | None = None
+    sizes: dict[str, Sizes] = field(default_factory=dict)
+    """What the float target last measured. Other targets keep that in their formats."""
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from diffpc_compiler.backend import Setup
-from diffpc_compiler.backend.tensors import Tensors
+from diffpc_compiler.backend.tensors import LARGEST, Tensors
 from diffpc_compiler.errors import DataError, DiffPCError
 from diffpc_compiler.formats import MAX_BITS, Format, Formats
 from diffpc_compiler.frontend import parse_network
 from diffpc_compiler.frontend.format import format_network
-from diffpc_compiler.frontend.limits import MAX_CYCLES, MAX_TICKS
+from diffpc_compiler.frontend.limits import MAX_CYCLES
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.network import Network, Relaxation
+from diffpc_compiler.network.settings import MAX_TICKS
 from diffpc_compiler.passes import Pass, lower, resolve
 from diffpc_compiler.passes.pipeline import LOWERING
 from diffpc_compiler.runtime.preparation import SCALE, Preparation
@@ -35,6 +36,7 @@ def snapshot(learner: Learner) -> Saved:
         columns=None if learner.columns is None else list(learner.columns),
         classes=None if learner.classes is None else list(map(str, learner.classes)),
         history=list(learner.history),
+        sizes={} if learner.formats else dict(learner.engine.sizes),
     )
     return Saved(header, {**setup.parameters, **setup.preparation.arrays()})
 
@@ -61,7 +63,7 @@ def setup_from_state_dict(network: Network, path: Path, passes: tuple[Pass, ...]
 
 
 def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[Pass, ...]) -> Setup:
-    """It keeps the saved formats, unless `network` differs from the saved one."""
+    """It keeps the saved formats or, if `network` differs, the sizes that they were chosen for."""
     parameters, formats = Tensors(network.parameter_shapes()), saved.header.formats
     with _naming(path):
         parameters.assign({n: t for n, t in saved.tensors.items() if not n.startswith(OURS)})
@@ -71,7 +73,11 @@ def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[P
             raise DataError(
                 "its weights learnt from standardised inputs; add `prepare standardize`"
             )
-        setup = Setup(network, parameters, Preparation.from_arrays(network, saved.tensors), passes)
+        preparation = Preparation.from_arrays(network, saved.tensors)
+    sizes = formats.sizes if formats else saved.header.sizes
+    if not all(0 <= size < LARGEST for each in sizes.values() for size in vars(each).values()):
+        raise damaged(path, "a measured size is impossible")
+    setup = Setup(network, parameters, preparation, passes, sizes=sizes)
     if formats is None or parse_network(saved.header.network, filename=str(path)) != network:
         return setup
     if problem := next(_misfits(network, formats), None):

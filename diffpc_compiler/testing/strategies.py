@@ -41,7 +41,10 @@ ACTIVATIONS = {
     "relu6": "relu6({})",
 }
 LOSSES = {"squared error": "{}", "softmax": "softmax({})", "sigmoid": "sigmoid({})"}
-INFERENCES = ("predictions=fixed", "nudge=0.3", "nudge=-0.25", "predictions=fixed, nudge=-1")
+INFERENCES = (
+    *("predictions=fixed", "nudge=0.3", "nudge=-0.25", "predictions=fixed, nudge=-1"),
+    *("precision=auto", "precision=1"),
+)
 SCHEDULES = ("cyclic", "cyclic_decay", "constant_decay")
 JOINS: dict[Join, Feature] = {
     "sum": "sum",
@@ -108,8 +111,13 @@ def networks(
     )
 
 
-def schedules(*, kinds: Collection[str] = SCHEDULES, max_n: int = 16, max_cycles: int = 8) -> Text:
-    """`schedule` statements. A large `n` needs registers of more than 32 bits."""
+def schedules(
+    *, kinds: Collection[str] = SCHEDULES, max_n: int | None = None, max_cycles: int | None = None
+) -> Text:
+    """`schedule` statements. A large `n` needs registers of more than 32 bits.
+
+    With no limit, `n` is up to 16 and `cycles` up to 8, or they are `auto`.
+    """
     _check_known("schedule", kinds, SCHEDULES)
     m, a = _pick(0, 1, -1, -2), _pick(0.5, 0.25, 0.1)
     own: dict[str, dict[str, st.SearchStrategy[Any]]] = {
@@ -118,9 +126,9 @@ def schedules(*, kinds: Collection[str] = SCHEDULES, max_n: int = 16, max_cycles
         "constant_decay": {"c": _pick(0.25, 0.1, 0.03), "a": _pick(1, 0.5, 0.1)},
     }
     shared: dict[str, st.SearchStrategy[Any]] = {
-        "n": _up_to(max_n, 3, 2, 1, 4, 5, 6, 8, 12, 16),
-        "cycles": _up_to(max_cycles, 3, 2, 1, 4, 5, 6, 8, 8, 15),
-        "gamma": _pick(0.5, 0.25, 0.1, 0.05, 1),
+        "n": _up_to_or_auto(max_n, 3, 2, 1, 4, 5, 6, 8, 12, 16),
+        "cycles": _up_to_or_auto(max_cycles, 3, 2, 1, 4, 5, 6, 8, 8),
+        "gamma": _pick(0.5, 0.25, 0.1, 0.05, 1, None, None, None),
         "error_scale": _pick(None, None, 1, 0.125, 0.02),
         "strict": _pick(None, "true"),
     }
@@ -236,6 +244,11 @@ def _pick(*choices: T) -> st.SearchStrategy[T]:
 
 def _up_to(limit: N, *choices: N) -> st.SearchStrategy[N]:
     return _pick(*(choice for choice in choices if choice <= limit))
+
+
+def _up_to_or_auto(limit: int | None, *choices: int) -> st.SearchStrategy[int | None]:
+    """None leaves the value out, and is drawn only where no limit has to hold."""
+    return _pick(*choices, None, None, None) if limit is None else _up_to(limit, *choices, limit)
 
 
 def _mostly(values: st.SearchStrategy[T]) -> st.SearchStrategy[T | None]:

@@ -100,14 +100,12 @@ def test_it_learns_digits_at_the_defaults_as_backprop_does(name):
 
 
 def test_a_sigmoid_gets_finer_spikes_unless_the_file_says_otherwise():
-    def ticks(source):
-        network = parse_network(source)
-        assert parse_network(format_network(network, defaults=False)) == network
-        return network.settings.schedule.n
+    def grid(call, more=""):
+        model = dpc.compile(text(call) + more, "reference")
+        return model.formats.layers[model.network.hidden[0].name].activity_grid
 
-    assert [ticks(text(call)) for call in ("tanh({})", "sigmoid({})")] == [5, 7]
-    assert ticks(text("sigmoid({})") + "schedule cyclic(cycles=9)") == 7
-    assert ticks(text("sigmoid({})") + "schedule cyclic(n=5)") == 5
+    assert grid("sigmoid({})") == grid("tanh({})") + 2
+    assert grid("sigmoid({})", "schedule cyclic(n=5)") == 4
 
 
 @each

@@ -246,7 +246,8 @@ def test_the_command_stops_on_ctrl_c_and_resumes(path):
         run.send_signal(signal.SIGINT)
         said = run.stderr.read()
     assert (run.returncode, "--resume" in said, "Traceback" in said) == (130, True, False)
-    resumed = subprocess.run(command, capture_output=True, text=True, check=True)
+    resumed = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert resumed.returncode == bool(json.loads(resumed.stdout)["problems"])  # the data is noise
     assert resumed.stderr.startswith("resuming from")
     assert json.loads(resumed.stdout)["epochs"] == 20
     unbroken = train(path.with_name("unbroken"), epochs=20, validation=None)

@@ -51,7 +51,15 @@ class Steep(Activation):
 class Hinge(Loss):
     """½ max(target − prediction, 0)²"""
 
-    sensitivity = 1.0
+    name = "hinge"
+
+    def answers(self, predictions):
+        return predictions
+
+    predictions = answers
+
+    def spreads(self, reach, step):
+        return reach + step / 2, reach + step / 2
 
     def total(self, predictions, y):
         return float(np.square(np.maximum(y - predictions, 0)).sum()) / 2
@@ -124,7 +132,7 @@ def test_fixed_predictions_move_the_slope_and_no_other_where():
         passes = [*DEFAULT[:2], Guard(operation), *DEFAULT[2:]]
         return format_graph(dpc.compile(text, "reference", passes=passes).graph)
 
-    assert "where(x_T > 77, scale(x_F - x_T + where(x_F > 0," in compiled("scale")
+    assert "where(x_T > 77, scale(where(x_F > 0," in compiled("scale")
     with pytest.raises(dpc.CompileError, match=r"cannot find φ′.* in layer 'a'"):
         compiled("round_shift")
 
@@ -177,6 +185,6 @@ def test_the_hint_for_a_divergence_names_the_rate_at_fault():
         model.set_weights({"y.weight": [[2.0, 2.0]]})
         return model.relax([[0.5, 0.5]], [[9.0]])
 
-    with pytest.raises(dpc.RunError, match=r":2: .* Lower h\.gamma from 1,"):
+    with pytest.raises(dpc.RunError, match=r":2: .* set h\.gamma=auto in place of 1,"):
         relax()
     assert np.isfinite(relax(**{"h.gamma": 0.05}).states["h"]).all()

@@ -26,7 +26,7 @@ schedule cyclic(cycles={cycles}, gamma={gamma})
 STEP = 1e-6
 # Round values would sit on a kink, where the energy has no derivative.
 smooth_cases = testing.cases(
-    testing.networks(max_width=5, infer=st.just("")),
+    testing.networks(max_width=5, losses=["squared error"], infer=st.just("")),
     st.builds(Weights, st.integers(0, 99), scale=st.just(2.0)),
     st.builds(Inputs, st.integers(0, 99), count=st.just(2)),
 )
@@ -54,7 +54,9 @@ def errors_of(oracle: FloatNetwork, states: Arrays) -> Arrays:
 
 
 def energy(oracle: FloatNetwork, states: Arrays) -> float:
-    return sum(np.square(error).sum() for error in errors_of(oracle, states).values()) / 2
+    """½ Σ π · ‖x − x_F‖², by plain subtraction."""
+    errors, unweighted = errors_of(oracle, states), oracle.network.unweighted
+    return sum(np.square(error).sum() / unweighted(name) for name, error in errors.items()) / 2
 
 
 def assert_gradient(function: Callable[[Arrays], float], at: Arrays, gradient: Arrays) -> None:
@@ -71,11 +73,21 @@ def jostled(oracle: FloatNetwork, states: Arrays, y: Any) -> Arrays:
     return states | moved | {oracle.network.output.name: y}
 
 
-@given(smooth_cases)
-def test_a_step_of_eq7_goes_down_the_energy_s_gradient(case: Case) -> None:
+@given(smooth_cases, st.integers(0, 2))
+def test_a_step_of_eq7_goes_down_the_energy_s_gradient(case: Case, doublings: int) -> None:
     oracle, start, y = primed(case)
+    network = oracle.network
+    precisions = {
+        e.name: doublings * (network.depth - network.depths[e.name]) for e in network.predicted
+    }
+    network = network.relaxing(replace(network.relaxation, precisions=precisions))
+    oracle = replace(oracle, network=network)
     states = jostled(oracle, start, y)
-    steps = next(oracle.cycles(start, y, "eq7", start=states)).steps
+    moves = {
+        h.name: (states[h.name] - start[h.name]) / network.unweighted(h.name)
+        for h in network.hidden
+    }
+    steps = next(oracle.cycles(start, y, "eq7", start=moves)).steps
     assert_gradient(lambda at: energy(oracle, at), states, {n: -s for n, s in steps.items()})
 
 
@@ -128,7 +140,7 @@ def test_fixed_predictions_converge_to_backprop() -> None:
 def test_relaxation_resumes_from_given_states() -> None:
     oracle, start, y = primed(chain(3))
     halfway = oracle.relax(start, y, "eq7")[0]
-    resumed = oracle.relax(start, y, "eq7", start={name: halfway[name] for name in "ab"})[0]
+    resumed = oracle.relax(start, y, "eq7", start={n: halfway[n] - start[n] for n in "ab"})[0]
     whole = primed(chain(6))[0]
     expected = whole.relax(whole.forward(start["x"]), y, "eq7")[0]
     assert not np.allclose(halfway["a"], expected["a"])

@@ -77,7 +77,9 @@ def test_a_seed_decides_everything():
 @pytest.mark.parametrize("bits", [2, 4, 8, 16])
 def test_weights_are_the_values_in_use_and_carry_over_exactly(bits):
     model, other = (
-        dpc.compile(NET, t, seed=s, set={"quantize.weights": bits})
+        dpc.compile(
+            NET + "schedule cyclic(n=5, gamma=0.05)", t, seed=s, set={"quantize.weights": bits}
+        )
         for t, s in (("numba", 1), ("reference", 2))
     )
     model.fit(X[:300], Y[:300], epochs=2)
@@ -166,10 +168,13 @@ def test_a_schedule_that_cannot_work_is_refused(settings, message):
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_divergence_stops_with_the_setting_to_change(target):
     model = dpc.compile(NET + "schedule cyclic(gamma=0.5)", target)
-    model.set_weights({"label.weight": 20 * model.weights["label.weight"]})
+    model.set_weights(weights := {"label.weight": 20 * model.weights["label.weight"]})
     for attempt in (model.fit, model.relax):
-        with pytest.raises(dpc.RunError, match=r"diverged.*Lower schedule\.gamma from 0\.5"):
+        with pytest.raises(dpc.RunError, match=r"diverged.*set schedule\.gamma=auto"):
             attempt(X[:64], Y[:64])
+    cured = dpc.compile(NET + "schedule cyclic(gamma=0.5)", target, set=["schedule.gamma=auto"])
+    cured.set_weights(weights)
+    assert cured.fit(X[:64], Y[:64], check=False)[-1].train.loss < cured.history[0].train.loss
 
 
 @pytest.mark.parametrize("target", ["numba", "float"])
@@ -251,3 +256,9 @@ def test_spike_counts_survive_a_widening():
     traffic = spikes("numba")
     assert traffic.samples == 32
     assert traffic == spikes("reference")
+
+
+def test_few_bit_weights_keep_the_step_that_they_adapted_to():
+    """A coarser step after the last batch would cost this network seven points."""
+    history = dpc.compile(NET + "quantize weights=3").fit(X, Y, epochs=8, validation=0.2)
+    assert history[-1].validation.accuracy > history[-2].validation.accuracy - 0.02

@@ -78,7 +78,7 @@ def test_a_field_from_a_later_release_is_ignored(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "value", "message"),
     [
-        (["format_version"], 2, "format version 2; upgrade"),
+        (["format_version"], 3, "format version 3; upgrade"),
         (["format_version"], "1", "no format version"),
         (["network"], ABSENT, "missing required field `network`"),
         (["seed"], True, "Expected `int`, got `bool` - at `seed`"),

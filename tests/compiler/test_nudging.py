@@ -24,6 +24,7 @@ output y = dense(b, 3)
 """
 DIGITS = "input x: [8, 8]\nlayer a = relu(dense(x, 64))\noutput y = dense(a, 10)\n"
 SHORT = "schedule cyclic(m=1, n=9, cycles=5, gamma=0.25)\n"
+GENTLE = "schedule cyclic(n=7, cycles=15, gamma=0.05)\n"
 SETTLED = "schedule cyclic(n=12, cycles=150, gamma=0.15)\n"
 
 
@@ -94,7 +95,7 @@ def test_it_learns_digits_as_well_as_a_full_clamp(learn, beta):
 @pytest.mark.parametrize("predictions", ["live", "fixed"])
 def test_a_stream_s_step_keeps_its_size_and_sign(target, predictions):
     def step(beta):
-        case = nudged(beta, f", predictions={predictions}\nlearn sgd(lr=0.1)", scale=1)
+        case = nudged(beta, f", predictions={predictions}\n{GENTLE}learn sgd(lr=0.1)", scale=1)
         model = case.model(target)
         before = model.setup.parameters["a.weight"].copy()
         model.stream(threshold=0).step(case.x[0], case.y[0])
@@ -120,7 +121,7 @@ def test_only_a_real_divergence_is_reported(target):
     for beta in (0.02, -0.02):  # the hidden errors are over twice the output's
         errors = relax(beta).errors
         assert np.linalg.norm(errors["h"]) > 2 * np.linalg.norm(errors["y"])
-    with pytest.raises(dpc.RunError, match=r"Bring infer\.nudge nearer to 0 than -0\.2, lower"):
+    with pytest.raises(dpc.RunError, match=r"bring infer\.nudge nearer to 0 than -0\.2, or"):
         relax(-0.2)
 
 

@@ -36,7 +36,7 @@ def test_spikes_times_their_worth_add_up_to_the_activity():
     model = dpc.compile(NETWORK, "reference")
     trace = model.record(X, Y, names=["h.s_A", "h.x_A"])
     primed, spikes = trace.during("prime")["h.s_A"].sum(axis=0), trace.during("relax")["h.s_A"]
-    thresholds = np.array(model.network.settings.schedule.thresholds(6))[:, None, None]
+    thresholds = np.array(model.network.thresholds())[:, None, None]
     assert spikes.any()
     activity = primed + (spikes * thresholds).cumsum(axis=0)
     np.testing.assert_array_equal(activity, trace.during("relax")["h.x_A"])

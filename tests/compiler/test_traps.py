@@ -57,6 +57,7 @@ def test_each_error_unit_has_a_scale_so_that_early_layers_learn():
         layer a = relu(dense(x, 200))
         layer b = relu(dense(a, 400))
         output y = dense(b, 10)
+        schedule cyclic(n=5, cycles=15, gamma=0.05)
     """
 
     def likeness(**options):

@@ -17,7 +17,7 @@ from diffpc_compiler.native import (
 )
 from diffpc_compiler.native.simd import HALF, LANES, Vector, cast, load, splat, store
 from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate
-from diffpc_numba.runtime.conv.kernels import PIECE, TILE, lanes_for, scalar_digit, sum_tile
+from diffpc_numba.runtime.conv.kernels import DOUBLE, PIECE, TILE, lanes_for, scalar_digit, sum_tile
 from diffpc_numba.runtime.conv.link import BLOCK, ConvLink
 from diffpc_numba.runtime.conv.tables import forward
 from diffpc_numba.runtime.links import NOWHERE, Array, by_place
@@ -47,7 +47,7 @@ class Correlation(Struct):
     piece_count: int
     reads: Pointer[np.int32]
     terms: Pointer[np.int32]
-    is_half_width: int
+    lanes: int
     sums: Pointer[np.int64]
     sums_stride: int
     threads: int
@@ -93,7 +93,7 @@ class ConvUpdate(WeightUpdate[ConvLink]):
             piece_count=len(pieces),
             reads=2 * np.array(reads, np.int32),
             terms=2 * direction.products[0].reads.astype(np.int32),
-            is_half_width=lanes == HALF,
+            lanes=lanes,
             sums=aligned_zeros((THREADS, weights.size), np.int64),
             threads=THREADS,
             weights=weights.reshape(conv.groups, rows, blocks, lanes).swapaxes(1, 2).copy(),
@@ -158,8 +158,10 @@ def correlate(u: Correlation, start: int, stop: int, tick: int, thread: int) -> 
                         _stage(pre, u.pre_size, u.pre_staging, image + row, a, pre_bits)
                     _stage(post, u.post_size, u.post_staging, errors + row, b, post_bits)
                 run, shift = (2**30 - 1) // most, pre_shift + post_shift
-                if u.is_half_width:
+                if u.lanes == HALF:
                     _correlate(u, splat(0, np.int32, HALF), HALF, run, shift, thread)
+                elif u.lanes == DOUBLE:
+                    _correlate(u, splat(0, np.int32, DOUBLE), DOUBLE, run, shift, thread)
                 else:
                     _correlate(u, splat(0, np.int32), LANES, run, shift, thread)
 

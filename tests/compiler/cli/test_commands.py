@@ -92,10 +92,9 @@ def test_check_lists_the_layers_and_takes_overrides(run):
     assert "455 parameters" in out
 
 
-def test_check_mentions_a_layer_s_gamma_only_if_it_differs(run):
+def test_check_mentions_a_layer_s_own_gamma(run):
     command = ("check", DIGITS, "--set", "schedule.gamma=0.1")
     assert "layer hidden relaxes at gamma=0.25\n" in run(*command, "--set", "hidden.gamma=0.25")[1]
-    assert run(*command, "--set", "hidden.gamma=0.1")[1] == run(*command)[1]
     assert "layer hidden relaxes" not in run(*command)[1]
 
 
@@ -114,7 +113,7 @@ def test_check_imports_nothing_slow():
 def test_compile_prints_the_ir_after_a_pass_and_takes_a_pipeline(run):
     code, out, _ = run(DIGITS, "--print-after", "fuse-cycles", "-o", "out", main=cli.diffpc_compile)
     assert code == 0
-    assert "stage relax: 15 × 5 ticks, fused" in out
+    assert "stage relax: 5 × 7 ticks, fused" in out
     assert "fused=True" in Path("out/simulator/machine.py").read_text()
     run(
         DIGITS,

@@ -23,6 +23,7 @@ SPOILT = {
     "feedback_is_exact": ("drain", "h", "e_B", 1),
     "activity_stays_in_range": ("relax", "h", "x_A", -(1 << 20)),
     "spikes_close_the_gap": ("relax", "y", "e_A", 1 << 14),
+    "outputs_follow_their_loss": ("relax", "y", "x_T", 1 << 14),
     "winners_are_the_greatest": ("settle", "h", "x_A", np.arange(8) << 20),
 }
 
@@ -73,5 +74,6 @@ def test_a_settled_network_is_silent() -> None:
         return next((f"{port} fired" for port, sent in settled.spikes.items() if sent.any()), None)
 
     loud: list[bool] = []
-    testing.check(is_silent, testing.cases(testing.networks(prime=st.just("prime graded"))))
+    networks = testing.networks(losses=["squared error"], prime=st.just("prime graded"))
+    testing.check(is_silent, testing.cases(networks))
     assert any(loud)

@@ -15,7 +15,7 @@ input  image: 64
 layer  a = relu(dense(image, 12))
 layer  b = relu(dense(a, 12) + a)
 output label = dense(b, 10)
-schedule cyclic(cycles=6, gamma=0.2)
+schedule cyclic(n=5, cycles=6, gamma=0.2)
 prepare standardize
 """
 SHALLOW = """
@@ -31,6 +31,8 @@ DEEP = "\n".join(
         "schedule cyclic(cycles=42, gamma=0.05)",
     ]
 )
+AUTOMATIC = " ".join(f"--set schedule.{name}=auto" for name in ("n", "cycles", "gamma"))
+AUTOMATIC += " --set infer.precision=auto"
 PLUGINS = """
 from diffpc_compiler import CompileError
 from diffpc_compiler.backend.reference import Interpreter, ReferenceTarget
@@ -122,7 +124,7 @@ def follow_the_hint(verify: Verify, *arguments: str, cause: str) -> str:
 def test_a_layer_that_hears_no_error_fails_it(verify: Verify) -> None:
     Path("net.dpc").write_text(DEEP)
     cause = "h1.weight: its update is 0, and float PC's is not: layer 'h1' heard no error spike"
-    assert "predictions=fixed" in follow_the_hint(verify, "--data", "digits", cause=cause)
+    assert "infer.precision=auto" in follow_the_hint(verify, "--data", "digits", cause=cause)
 
 
 @pytest.mark.parametrize(
@@ -130,10 +132,10 @@ def test_a_layer_that_hears_no_error_fails_it(verify: Verify) -> None:
     [
         ("--set label.error_scale=64", "--set label.error_scale=auto"),
         ("--set schedule.error_scale=64 --samples 1", "--set schedule.error_scale=auto"),
-        ("--set schedule.m=4", "--set schedule.n=8"),
+        ("--set schedule.m=4 --set schedule.n=5", AUTOMATIC),
         (
             "--set schedule=constant_decay(c=1.9,a=1)",
-            "--set schedule.kind=cyclic_decay --set schedule.n=8",
+            f"--set schedule.kind=cyclic_decay {AUTOMATIC}",
         ),
     ],
 )
@@ -143,7 +145,7 @@ def test_coarse_thresholds_fail_it(verify: Verify, arguments: str, hint: str) ->
 
 
 def test_activity_finer_than_the_thresholds_fails_it(verify: Verify) -> None:
-    Path("net.dpc").write_text(SHALLOW)
+    Path("net.dpc").write_text(SHALLOW + "schedule cyclic(n=5, gamma=0.05)")
     random = np.random.default_rng(0)
     np.savez("faint.npz", x=random.uniform(0, 0.01, (40, 64)), y=np.arange(40) % 10)
     follow_the_hint(verify, "--data", "faint.npz", cause="the activity of 'a', about")

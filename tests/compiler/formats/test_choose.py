@@ -51,7 +51,7 @@ def test_a_layer_s_own_scale_beats_the_schedule_s():
 def test_no_threshold_rounds_to_zero_or_far_from_its_value():
     model = dpc.compile(NET + "schedule cyclic_decay(n=7, a=0.01)", "reference")
     table = model.graph.core("b").tables["T_A"]
-    wanted = model.network.settings.schedule.thresholds(15)
+    wanted = model.network.thresholds()
     np.testing.assert_allclose(
         np.ldexp(table.values["relax"], -table.fraction), wanted, rtol=1 / 16
     )

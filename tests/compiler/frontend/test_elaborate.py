@@ -70,9 +70,17 @@ def test_settings_default_to_those_of_their_classes():
         ("augment flip, shift(3)", "augment", Augment(3, True)),
         ("augment none", "augment", Augment(0, False)),
         ("infer predictions=live, carry=errors", "infer", Infer("live", "errors")),
-        ("learn local", "learn", Learn("local", lr=0.02, batch=1, momentum=0, weight_decay=0)),
-        ("learn local(0.5, 3, none, 8)", "learn", Learn("local", 0.5, 1, 3, "none", 0, 0, bits=8)),
-        ("learn sgd", "learn", Learn("sgd", lr=0.05, weight_decay=0)),
+        (
+            "learn local",
+            "learn",
+            Learn("local", lr=0.02, batch=1, momentum=0, weight_decay=0, warmup=0),
+        ),
+        (
+            "learn local(0.5, 3, none, 8)",
+            "learn",
+            Learn("local", 0.5, 1, 3, "none", 0, 0, bits=8, warmup=0),
+        ),
+        ("learn sgd", "learn", Learn("sgd", lr=0.05, weight_decay=0, warmup=0)),
         (
             "learn adamw(3e-4, batch=1e3, decay=none, clip=1)",
             "learn",
@@ -81,6 +89,7 @@ def test_settings_default_to_those_of_their_classes():
     ],
 )
 def test_setting(line, field, expected):
+    line += "\ninfer precision=auto" * (field != "infer")  # which the other statements may imply
     assert parse_network(MINIMAL + line).settings == replace(Settings(), **{field: expected})
 
 
@@ -127,19 +136,20 @@ def test_imports_nothing_slow():
 
 
 @pytest.mark.parametrize(
-    ("hidden", "term", "settings", "wanted"),
+    ("settings", "precision"),
     [
-        (4, "dense(h{}, 2)", "", (15, 0.05, "live")),
-        (4, "dense(h{}, 2)", "infer predictions=fixed", (15, 0.5, "fixed")),
-        (7, "dense(h{}, 2)", "", (21, 0.5, "fixed")),
-        (7, "dense(h{}, 2)", "schedule cyclic(cycles=9, gamma=0.5)", (9, 0.5, "live")),
-        (1, "conv(h{}, 2, kernel=1)", "", (15, 0.5, "fixed")),
-        (1, "conv(h{}, 2, kernel=1)", "infer predictions=live", (15, 0.05, "live")),
+        ("", None),
+        ("\nschedule cyclic(n=5, cycles=9)", None),
+        ("\nschedule cyclic(gamma=0.5)", 1),
+        (", gamma=0.5", 1),
+        ("\nschedule cyclic(gamma=0.5)\ninfer precision=auto", None),
+        ("\nprime ternary", 1),
+        ("\ninfer carry=states", 1),
     ],
 )
-def test_relaxation_s_defaults_suit_the_network(hidden, term, settings, wanted):
-    layers = "".join(f"layer h{k + 1} = {term.format(k)}\n" for k in range(hidden))
-    network = parse_network(f"input h0: [2, 3]\n{layers}output y = dense(h{hidden}, 2)\n{settings}")
-    schedule, infer = network.settings.schedule, network.settings.infer
-    assert (schedule.cycles, schedule.gamma, infer.predictions) == wanted
+def test_a_text_that_sets_a_rate_keeps_the_paper_s_energy(settings, precision):
+    text = "input x: [2, 3]\noutput y = dense(h, 2)\nlayer h = conv(x, 2, kernel=1)"
+    network = parse_network(text + settings)
+    infer = network.settings.infer
+    assert (infer.predictions, infer.precision) == ("live", precision)
     assert parse_network(format_network(network, defaults=False)) == network

@@ -40,7 +40,7 @@ learn    adamw(1e-3, 32, momentum=0.8)  # fast
         (["learn.kind=sgd"], "adamw", "sgd"),
         (["learn.kind=local"], "adamw(1e-3, 32, momentum=0.8)", "local(lr=0.001)"),
         (["learn.lr=0.2", "learn=sgd"], "adamw(1e-3, 32, momentum=0.8)", "sgd(lr=0.2)"),
-        (["infer.predictions=live"], "# fast\n", "# fast\ninfer predictions=live\n"),
+        (["infer.predictions=fixed"], "# fast\n", "# fast\ninfer predictions=fixed\n"),
         (["prepare.standardize=true"], "# fast\n", "# fast\nprepare standardize\n"),
         (["hidden.units=64"], "edges, 32", "edges, 64"),
         (["hidden.bias=false"], "edges, 32", "edges, 32, bias=false"),

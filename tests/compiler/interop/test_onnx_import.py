@@ -157,10 +157,8 @@ def test_large_weights_get_a_rate_at_which_relaxation_is_stable(tmp_path):
     path = written(tmp_path, lambda g: g.Mul(g.MatMul(g.view(g.relu()), (32, 5)), 10.0))
     assert import_onnx(path).scale < 0.1  # logits are known by their size, with no softmax
     model = import_onnx(path, classifier=False).model
-    product = (
-        model.network.settings.schedule.gamma * np.linalg.norm(model.weights["y.weight"], 2) ** 2
-    )
-    assert 0.25 < product < 0.8
+    (top,), stiffness = model.network.hidden, np.linalg.norm(model.weights["y.weight"], 2) ** 2
+    assert 0.2 < model.network.gamma(top) * stiffness * model.network.unweighted(top.name) < 0.8
 
 
 @pytest.mark.parametrize(

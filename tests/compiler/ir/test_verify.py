@@ -126,7 +126,7 @@ def invalid_graphs() -> dict[str, list[tuple[Change, str]]]:
         ],
         "the_host_is_bound": [(unbound(clamps={}), "y is bound among the clamps")],
         "bindings_name_registers": [
-            (without_errors, "has no register e_T"),
+            (without_errors, "has no register post"),
             (lambda graph: graph.bind(inputs={"x": "x_A"}), "only if, a binding feeds it"),
         ],
         "updates_are_local": [

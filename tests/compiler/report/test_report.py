@@ -78,8 +78,8 @@ def test_the_figures_are_the_models(report):
     assert page.text("predictions").endswith(
         "0 1 0 3 1 2 Commonest mistakes true predicted samples 0 1 3"
     )
-    # 4 inputs and 8 hidden neurons send activity, and 10 neurons send errors, for 15 cycles.
-    assert "backprop 38.4 0 32 70.4 float PC 38.4 384 480 902" in page.text("bits-sent")
+    # 4 inputs and 8 hidden neurons send activity, and 10 neurons send errors, for 5 cycles.
+    assert "backprop 38.4 0 32 70.4 float PC 38.4 128 160 326" in page.text("bits-sent")
     spikes = model.relax(X[:1], [0]).error_spikes["y"].sum()
     assert f"y, error: {spikes} sent" in page.text("spike-raster")
 

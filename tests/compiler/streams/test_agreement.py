@@ -10,6 +10,7 @@ from diffpc_compiler import RunError
 from diffpc_compiler.backend import FixedPointEngine
 from diffpc_compiler.equivalence.closed_form import fixed_errors
 from diffpc_compiler.equivalence.float_pc import FloatNetwork
+from diffpc_compiler.runtime.scores import answers
 from diffpc_compiler.testing import (
     Case,
     Discard,
@@ -114,7 +115,7 @@ def test_predictions_stay_exact_as_the_weights_learn():
                 fresh = FixedPointEngine(model.target, replace(model.setup, formats=engine.formats))
                 for name, integers in engine.integers.items():
                     fresh.integers[name][...] = integers
-                expected = fresh.predict(model._data(frame[None]))
+                expected = answers(model.network, fresh.predict(model._data(frame[None])))
                 if not np.array_equal(stream.step(frame, label).ravel(), expected[0]):
                     return f"frame {k} differs from a fresh run"
         except RunError as error:
@@ -177,8 +178,8 @@ def test_the_closed_form_equals_relaxing_cycle_by_cycle(rule):
         network, random = FloatNetwork(case.network, tensors), np.random.default_rng(0)
         primed, y = network.forward(case.x.reshape(FRAMES, -1).astype(float)), case.y
         start = {h.name: random.normal(size=(FRAMES, h.size)) for h in case.network.layers[1:-1]}
-        states, y = {name: primed[name] + e for name, e in start.items()}, y.reshape(FRAMES, -1)
-        expected = network.relax(primed, y, rule, states)[1]
+        y = y.reshape(FRAMES, -1)
+        expected = network.relax(primed, y, rule, start)[1]
         actual = fixed_errors(network, primed, y, rule, start)
         return next(
             (n for n in expected if not np.allclose(actual[n], expected[n], atol=1e-9)), None

@@ -18,6 +18,7 @@ from diffpc_compiler.testing import Case, Counterexample, Inputs, Weights, check
 SEEDED = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "miscompilations.py"))
 BUGS, Faulty, FaultyTarget = SEEDED["BUGS"], SEEDED["Faulty"], SEEDED["FaultyTarget"]
 TEXT = "input x: 3\nlayer h = relu(dense(x, 4))\noutput y = dense(h, 2)\n"
+TEXT += "schedule cyclic(n=5, cycles=15, gamma=0.05)\n"
 CASE = Case(TEXT + "learn sgd(batch=2)\n", inputs=Inputs(count=4))
 OVERFLOWING = Case(TEXT + "quantize state=18\n", Weights(bias=4), Inputs(count=8, target=15))
 

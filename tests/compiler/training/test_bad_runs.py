@@ -29,7 +29,8 @@ layer  h1 = relu(dense(x, 256))
 layer  h2 = relu(dense(h1, 8))
 layer  h3 = relu(dense(h2, 256))
 output y  = dense(h3, 10)
-learn adamw(lr=0.003, batch=32, epochs=20)
+schedule cyclic(n=5, cycles=15, gamma=0.05)
+learn adamw(lr=0.003, batch=32, epochs=20, warmup=0)
 """
 DIGITS = load("digits").train
 X = np.random.default_rng(0).random((1000, 3))
@@ -89,11 +90,22 @@ def test_a_layer_under_coarse_thresholds_is_named_and_its_hint_helps(train, owne
 
 
 def test_errors_too_small_to_spike_are_reported_and_the_hint_helps(train):
-    job = LINE, X, 0.05 * SLOPE
+    job = LINE, X, 0.05 * SLOPE, "--set", "schedule=cyclic(n=5,cycles=15,gamma=0.05)"
     problem = only(bad := train(*job), "no_error")
     good = train(*job, *options_in(problem))
     assert not good["problems"]
     assert good["test_loss"] < bad["test_loss"] / 2
+
+
+def test_a_rate_that_misleads_is_reported_and_the_hint_helps(train):
+    noise = np.random.default_rng(0).normal(0, 0.9, (12, *DIGITS.x.shape))
+    x, y = (DIGITS.x + noise).clip(0, 1).reshape(-1, 64), np.tile(DIGITS.y, 12)
+    layers = BOTTLENECK.split("schedule")[0].replace("256", "128").replace(", 8", ", 16")
+    job = layers + "prepare standardize\nschedule cyclic(n=8, gamma=0.1)", x, y, "--epochs", "3"
+    problem = only(bad := train(*job), "misled")
+    good = train(*job, *options_in(problem))
+    assert not good["problems"]
+    assert good["test_accuracy"] > bad["test_accuracy"] + 0.03
 
 
 @pytest.mark.parametrize("y", [1e5 * SLOPE, 1e3 + SLOPE], ids=["wide", "far"])
@@ -196,11 +208,7 @@ def test_the_constant_is_scored_on_the_rows_in_use_a_part_at_a_time(monkeypatch)
     ("bad", "said", "cure"),
     [
         ({"learn.lr": 0.03}, "silenced a whole layer.*Lower learn.lr", {"learn.lr": 0.001}),
-        (
-            {"schedule.gamma": 1},
-            "silenced a whole layer.*schedule.gamma",
-            {"schedule.gamma": 0.005},
-        ),
+        ({"schedule.gamma": 1}, "diverged.*set schedule.gamma=auto", {"schedule.gamma": "auto"}),
     ],
 )
 def test_the_hint_of_a_run_that_stops_helps(bad, said, cure):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.native import Kernel, Pointer, Struct, inline
+from diffpc_compiler.native import Kernel, Pointer, Struct, has_cpu_feature, inline, padded
 from diffpc_compiler.native.simd import HALF, LANES, Vector, cast, load, opaque, splat, store
 from diffpc_numba.runtime.accumulators import Accumulator, add, add_one, add_wide
 from diffpc_numba.runtime.links import NOWHERE
@@ -17,6 +17,7 @@ from diffpc_numba.runtime.products import add_pair_products, greatest_magnitude
 
 TILE = 4
 """The rows of a product whose sums stay in registers together."""
+DOUBLE = 2 * LANES
 PIECE = 6
 """The integers that describe a piece: first row, rows, first term, terms, matrix and column."""
 
@@ -63,13 +64,16 @@ class Convolution(Struct):
     writes: Pointer[np.int32]
     terms: Pointer[np.int32]
     matrices: Pointer[np.int16]
-    is_half_width: int
-    """Whether its matrices have `HALF` columns, and not `LANES`."""
+    lanes: int
+    """The columns of each matrix: `HALF`, `LANES` or `DOUBLE`."""
     is_one_product: int
     """Whether there is one product. It then stores its sums, as it rewrites any spare lanes."""
 
 
 def lanes_for(columns: int) -> int:
+    """Only AVX-512 has the registers for a tile that is two vectors wide."""
+    if padded(columns, LANES) % DOUBLE == 0 and has_cpu_feature("avx512bw"):
+        return DOUBLE
     return HALF if columns <= HALF else LANES
 
 
@@ -131,8 +135,10 @@ def _sum_densely(c: Convolution, row: int, shift: int, thread: int, sums: Any) -
         image[staging[places[k]]] = values[k]
     for k in range(0 if shift < 0 else port.count[row]):
         image[staging[places[k]]] = scalar_digit(values[k], shift, c.bits)
-    if c.is_half_width:
+    if c.lanes == HALF:
         _multiply(c, splat(0, np.int32, HALF), HALF, image, sums)
+    elif c.lanes == DOUBLE:
+        _multiply(c, splat(0, np.int32, DOUBLE), DOUBLE, image, sums)
     else:
         _multiply(c, splat(0, np.int32), LANES, image, sums)
 

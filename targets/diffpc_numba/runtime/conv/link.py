@@ -78,7 +78,7 @@ class ConvLink(Link):
             "tap_rows": self._packed(events["tap_rows"]),
             "tap_width": width,
             "piece_count": len(pieces),
-            "is_half_width": lanes == HALF,
+            "lanes": lanes,
             "is_one_product": len(direction.products) == 1,
             "bits": bits,
             "dense_from": math.ceil(dense_cost / max(event_cost, 1)),
