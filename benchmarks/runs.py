@@ -68,6 +68,7 @@ def jobs_of(
 
 
 def run_all(groups: Sequence[Sequence[Job]], options: argparse.Namespace) -> list[list[Figures]]:
+    warnings.filterwarnings("ignore", "A worker was restarted")  # for holding a data set
     options.runs.mkdir(parents=True, exist_ok=True)
     one_thread = dict.fromkeys(("NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     with loky.ProcessPoolExecutor(options.jobs, env=one_thread) as pool:
@@ -76,7 +77,8 @@ def run_all(groups: Sequence[Sequence[Job]], options: argparse.Namespace) -> lis
 
 
 def _kept(job: Job, folder: Path) -> Figures:
-    path = folder / f"{hashlib.sha256(repr(astuple(job)).encode()).hexdigest()[:16]}.json"
+    digest = hashlib.sha256(repr(astuple(job)).encode()).hexdigest()[:16]
+    path = folder / f"{job.rule} {digest}.json"
     if not path.exists():
         write_atomically(path, json.dumps(_run(job)).encode())
     return json.loads(path.read_text())

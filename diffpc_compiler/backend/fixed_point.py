@@ -15,6 +15,7 @@ from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
 from diffpc_compiler.errors import Overflow, RunError
 from diffpc_compiler.formats import Format, Formats, Sizes
+from diffpc_compiler.formats.centring import centre
 from diffpc_compiler.formats.choose import FAMILIES, Family, choose_formats, widen
 from diffpc_compiler.formats.weights import quantize
 from diffpc_compiler.ir import INFERENCE, PHASES, Graph, Name, Phase
@@ -184,6 +185,8 @@ class FixedPointEngine(Engine):
         return traffic
 
     def review(self, probe: Batch | None = None, *, is_late: bool = False) -> None:
+        if probe and not is_late:
+            centre(self.network, self.parameters)
         self.sizes = self.measure(probe) if probe else self.sizes
         formats = self._choose(self.formats.weights if is_late else {})
         if formats != self.formats:

@@ -7,6 +7,7 @@ that are likely, since a worst case would refuse ordinary networks, and are chec
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
@@ -42,6 +43,8 @@ DEVIATIONS = 4
 """A likely range is this many times the deviation that random inputs would give."""
 MARGIN = 2
 """Or it is this many times the greatest state that was measured."""
+COARSER = 2
+"""The most bits of an automatic grid that are given up to fit a word, with weights of up to 8."""
 THRESHOLD_BITS = 3
 """Thresholds that are no powers of two are rounded to this many bits below the smallest."""
 LOCAL_PEAK = 0.49
@@ -62,7 +65,12 @@ def choose_formats(
     settled: Mapping[str, Format] | None = None,
 ) -> Formats:
     """`input_peak` is the largest magnitude of a prepared input. `measure` explains `settled`."""
-    settings, sizes, settled = network.settings, sizes or {}, settled or {}
+    settings, sizes, headroom, settled = (
+        network.settings,
+        sizes or {},
+        headroom or {},
+        settled or {},
+    )
     n = ticks(network, sizes) if settings.follows_activity else None
     network = network.relaxing(choose_relaxation(network, parameters, sizes, n))
     least_peak = LOCAL_PEAK if settings.learn.kind == "local" else 0.0
@@ -75,9 +83,17 @@ def choose_formats(
     errors, grid = expected_errors(network, scales, sizes), threshold_grid(network)
     bits = max(scale.format.bits for scale in measured.values())
     factor = max(INPUT_BITS, bits)  # an update's factors need be no finer than what they change
-    layers = {layer.name: _input(network, grid, input_peak, factor) for layer in network.inputs}
-    weights = {name: scale.format for name, scale in measured.items()}
+    layers, weights = dict[str, LayerFormats](), {n: s.format for n, s in measured.items()}
     chosen = Formats(grid, bits, layers, weights, network.relaxation, sizes)  # filled in below
+    peaks = {
+        name: max(MARGIN * own.state, 2.0 ** (headroom.get((name, "state"), 0) - 1))
+        for name, own in sizes.items()
+    }
+    fitting = partial(_fitting, network, chosen, peaks)
+    for layer in network.inputs:
+        finest = INPUT_BITS - _integer_bits(input_peak * (1 - 2**-30))
+        fraction = fitting(layer, finest) if settings.follows_activity else max(finest, grid)
+        layers[layer.name] = _input(network, grid, fraction, input_peak, factor)
     for layer in network.predicted:
         sources = network.into(layer.name)
         exact = max(layers[c.source].activity_grid + chosen.gain(c)[1] for c in sources)
@@ -90,15 +106,16 @@ def choose_formats(
         for bias in layer.biases:
             peak = np.abs(parameters[bias.name]).max() * bias.gain
             likely += math.ceil(peak - 2.0 ** -(exact + 1))
-        if layer.name in sizes:
-            likely = MARGIN * sizes[layer.name].state
+        likely, own_grid = peaks.get(layer.name, likely), grid
+        if settings.follows_activity:
+            own_grid = fitting(layer, activity_grid(network, layer, sizes))
         layers[layer.name] = _layer(
-            network, layer, chosen, exact, likely, errors[layer.name], factor
+            network, layer, chosen, own_grid, exact, likely, errors[layer.name], factor
         )
     for layer in network.hidden:
         feedback = _feedback(network, layer, chosen, scales)
         layers[layer.name] = replace(layers[layer.name], feedback=feedback)
-    return widen(network, chosen, headroom or {})
+    return widen(network, chosen, headroom)
 
 
 def threshold_grid(network: Network) -> int:
@@ -140,11 +157,19 @@ def widen(network: Network, formats: Formats, headroom: Headroom) -> Formats:
     return replace(formats, layers=layers, weights=weights)
 
 
-def _input(network: Network, grid: int, peak: float, factor: int) -> LayerFormats:
+def _fitting(
+    network: Network, chosen: Formats, peaks: Mapping[str, float], layer: Layer, grid: int
+) -> int:
+    """The layer's activity grid, or a slightly coarser one if that fits large states in a word."""
+    fits = grid
+    for c in network.out_of(layer.name):
+        if c.target in peaks:
+            fits = min(fits, WORD - 1 - _integer_bits(peaks[c.target]) - chosen.gain(c)[1])
+    return fits if grid - fits <= COARSER and chosen.weight_bits <= INPUT_BITS else grid
+
+
+def _input(network: Network, grid: int, fraction: int, peak: float, factor: int) -> LayerFormats:
     settings = network.settings
-    fraction = INPUT_BITS - _integer_bits(peak * (1 - 2**-30))
-    if not settings.follows_activity:
-        fraction = max(fraction, grid)
     state = Format(fraction + 2 + _integer_bits(peak), fraction)
     if state.bits >= MESSAGE_BITS:
         raise CompileError(
@@ -165,6 +190,7 @@ def _layer(
     network: Network,
     layer: Layer,
     chosen: Formats,
+    own_grid: int,
     exact: int,
     likely: float,
     error: float,
@@ -173,9 +199,7 @@ def _layer(
     """`exact` is the fraction bits of x_F's terms, and `likely` and `error` are magnitudes."""
     settings, grid = network.settings, chosen.threshold_grid
     fixed, word = settings.quantize.state, settings.quantize.state or WORD
-    scale, own_grid = layer.error_scale or settings.schedule.error_scale, grid
-    if settings.follows_activity:
-        own_grid = activity_grid(network, layer, chosen.sizes)
+    scale = layer.error_scale or settings.schedule.error_scale
     expected = automatic_exponent(network, error, is_measured=bool(chosen.sizes))
     k = exponent_of(scale) if scale else expected
     # Learning reads e_T, so it must resolve the likely error even under a coarser threshold.

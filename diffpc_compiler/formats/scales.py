@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.formats import Sizes
+from diffpc_compiler.formats.centring import may_drift
 from diffpc_compiler.formats.weights import WeightScale
 from diffpc_compiler.network import Connection, Layer, Network
 from diffpc_compiler.network.relaxation import LEAST_MOVE, scalar_errors
@@ -24,6 +25,7 @@ ACTIVITY_LEVELS, ERROR_LEVELS = 16, 16
 """The steps into which thresholds divide a typical value, times √(hidden layers on a path)."""
 PEAK = 2
 """The greatest error is this many first thresholds, which is what one cycle can send."""
+AGAINST_DRIFT = 3
 FEWEST_TICKS, MOST_TICKS = 4, 12
 """The bounds of an automatic n where m is 0."""
 
@@ -47,6 +49,7 @@ def ticks(network: Network, sizes: Mapping[str, Sizes]) -> int:
     heard = [sizes[name] for name in senders if name in sizes and sizes[name].error]
     ratio = max((each.peak_error / each.error for each in heard), default=4)
     n = 1 + exponent_of(PEAK / (ratio * ERROR_LEVELS * _rounding(network)))
+    n += AGAINST_DRIFT * may_drift(network)
     n = min(max(n, FEWEST_TICKS), MOST_TICKS) + network.settings.schedule.m
     return min(max(n, 1), MAX_TICKS)
 

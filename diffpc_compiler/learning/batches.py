@@ -96,11 +96,19 @@ class ShuffledBatches:
 
     @cached_property
     def _probe(self) -> Batch:
-        """A few samples with each other's targets, whose errors stay large however well it fits."""
+        """A few samples with each other's targets, whose errors stay large however well it fits.
+
+        Half are blends of two. Near a boundary between classes, a deep network's errors are tens of
+        times those of the samples that it is sure of.
+        """
         x, y, rows = self.data.x, self.data.y, self.data.rows
         assert y is not None
         rows = rows[np.linspace(0, len(rows) - 1, min(PROBED, len(rows)), dtype=np.int64)]
-        return Batch.of(gather(x, rows), y[np.roll(rows, len(rows) // 2)])
+        own, half = gather(x, rows), len(rows) // 2
+        blends = (own / 2 + np.roll(own, half, axis=0) / 2).astype(own.dtype)
+        return Batch.of(
+            np.concatenate([own, blends]), y[np.concatenate([np.roll(rows, half), rows])]
+        )
 
     def _until_review(self) -> int:
         """In batches. Local learning takes no optimiser's steps, and has a sample in each."""

@@ -37,6 +37,8 @@ class Loss(ABC):
     """The function around an output's term that chooses it, if any."""
     bounds: ClassVar[tuple[float, float]] = -math.inf, math.inf
     """The least and the greatest target."""
+    is_relative: ClassVar[bool] = False
+    """Whether adding one number to all of a sample's predictions leaves it unchanged."""
 
     @abstractmethod
     def answers(self, predictions: NDArray[Any]) -> NDArray[Any]:
@@ -150,7 +152,7 @@ class CrossEntropy(Loss):
 class SoftmaxCrossEntropy(CrossEntropy):
     """−Σ target · log p, with p = softmax(x) over the whole output."""
 
-    name = "softmax"
+    name, is_relative = "softmax", True
 
     def answers(self, predictions: NDArray[Any]) -> Any:
         import numpy as np

@@ -19,6 +19,8 @@ GAMMA = 0.5
 MOST_MOVE = 1 / 32
 """A precision also keeps a layer's move within this share of its activity. The update of the
 weights above is error × (activity + move), and the second part only ever inflates them."""
+USUAL_STRAIN = 1 / 4
+"""A layer's error over its activity, until that is measured. A stream never measures it."""
 LEAST_MOVE = 1 / 256
 """A move of less than this share of the activity is too small for spikes to tell of. Such a layer
 changes no prediction, so it has nothing to settle with, and its automatic rate is 1."""
@@ -64,7 +66,7 @@ def plan_relaxation(
         name, above = layer.name, [c.target for c in network.out_of(layer.name)]
         gamma, precision = layer.gamma or schedule.gamma, max(precisions[t] for t in above)
         share = max(shares[t] for t in above)  # about how much of the error gets this far
-        excess = strains.get(name, 0) / MOST_MOVE
+        excess = strains.get(name, USUAL_STRAIN * settings.has_precisions) / MOST_MOVE
         if settings.has_precisions:
             relative = {t: 2.0 ** (precisions[t] - precision) for t in above}
             stiffness, inherited = curvature(layer, relative), precision

@@ -113,7 +113,7 @@ def test_check_imports_nothing_slow():
 def test_compile_prints_the_ir_after_a_pass_and_takes_a_pipeline(run):
     code, out, _ = run(DIGITS, "--print-after", "fuse-cycles", "-o", "out", main=cli.diffpc_compile)
     assert code == 0
-    assert "stage relax: 5 × 7 ticks, fused" in out
+    assert "stage relax: 5 × 6 ticks, fused" in out
     assert "fused=True" in Path("out/simulator/machine.py").read_text()
     run(
         DIGITS,

@@ -13,6 +13,9 @@ from diffpc_numba.runtime.schedule.layers import LayerMemory
 
 RELAXING_NEURONS = 4096
 """The neurons, over all samples, that relax together: few enough to stay in cache."""
+BUSY_LAYERS = 6
+"""Errors pass down a deeper network as a wave of about this many layers. The steps of the others
+only look for work, and more samples at a time share that cost."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class TickSchedule:
         for phase, _, tick in self._steps(phases, in_lockstep=False):
             steps[phase in INFERENCE] += tick
         if len(phases) == len(PHASES):
-            steps[True].append(in_order(steps[False], max(1, RELAXING_NEURONS // self.neurons)))
+            rows = RELAXING_NEURONS * max(1, len(self.layers) // BUSY_LAYERS) ** 2 // self.neurons
+            steps[True].append(in_order(steps[False], max(1, rows)))
         return in_order(steps[True])
 
     def lockstep(self, phases: Sequence[Phase]) -> Iterator[tuple[Phase, int, Step]]:

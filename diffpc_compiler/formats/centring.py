@@ -1,0 +1,34 @@
+"""Keeping a softmax's weights centred over its classes, which changes no probability.
+
+Its errors add up to 0, but their spikes do not: thresholds cut short many small errors of one sign,
+and one large error of the other. Through the weights' mean, that surplus pushes the layers below in
+a direction that the loss cannot see, so nothing pushes back and their activity runs away.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diffpc_compiler.network import Architecture, Connection, Dense
+
+
+def centre(network: Architecture, parameters: Mapping[str, NDArray[np.float32]]) -> None:
+    for c in _into_relative(network):
+        if _can_centre(network, c):
+            weight = c.part(parameters)
+            weight -= weight.mean(axis=0, dtype=np.float64).astype(np.float32)
+
+
+def may_drift(network: Architecture) -> bool:
+    """Whether a softmax has a term that cannot be centred, and so needs finer error spikes."""
+    return not all(_can_centre(network, c) for c in _into_relative(network))
+
+
+def _into_relative(network: Architecture) -> list[Connection]:
+    leaving = (c for layer in network.hidden for c in network.out_of(layer.name))
+    return [c for c in leaving if network.layer(c.target).loss.is_relative]
+
+
+def _can_centre(network: Architecture, c: Connection) -> bool:
+    return isinstance(c.operator, Dense) and c.operator.outputs == network.layer(c.target).size
