@@ -37,6 +37,7 @@ def conv(filters: int, kernel: int, more: str = "", phi: str = "relu", of: str =
 
 
 STRIDED, SAME, MAX, AVERAGE = ", stride=2", ", padding=same", "maxpool({0}, 2)", "avgpool({0}, 2)"
+SKIPPING = "relu(conv({0}, 12, kernel=3, padding=same) + {1})"
 Networks = list[tuple[str, str, list[str], str]]
 """Each one's data, name, hidden layers, and the function around its output."""
 SEEN: Networks = [
@@ -63,7 +64,20 @@ SEEN: Networks = [
     ("speech", "6 × 64 tanh, softmax", dense(*[64] * 6, phi="tanh"), "softmax"),
     ("speech", "3 × 96 relu6", dense(96, 96, 96, phi="relu6"), ""),
 ]
-UNSEEN: Networks = []
+UNSEEN: Networks = [
+    ("digits", "16 × 32 gelu, softmax", dense(*[32] * 16, phi="gelu"), "softmax"),
+    ("digits", "3 conv with a skip", [conv(12, 3, SAME), conv(12, 3, SAME), SKIPPING], ""),
+    ("digits", "5 × 80 clip", dense(*[80] * 5, phi="clip"), ""),
+    ("mnist", "200-6-200 tanh", dense(200, 6, 200, phi="tanh"), ""),
+    ("mnist", "32 × 32 residual, gain 0.2, softmax", residual(32, 32, "0.2 * "), "softmax"),
+    ("mnist", "100-50-25 sigmoid, softmax", dense(100, 50, 25, phi="sigmoid"), "softmax"),
+    ("fashion", "10 × 48, softmax", dense(*[48] * 10), "softmax"),
+    ("fashion", "2 conv, average pool", [conv(8, 4, STRIDED), conv(16, 3, of=AVERAGE)], "softmax"),
+    ("cifar", "96-96-96 leaky_relu", dense(96, 96, 96, phi="leaky_relu"), ""),
+    ("cifar", "2 conv, max pool", [conv(12, 4, ", stride=4"), conv(24, 3, of=MAX)], "softmax"),
+    ("speech", "28 × 40", dense(*[40] * 28), ""),
+    ("speech", "8 × 64 residual gelu, sigmoid", residual(8, 64, phi="gelu"), "sigmoid"),
+]
 
 
 def network_of(data: str, layers: list[str], loss: str) -> Network:

@@ -27,7 +27,6 @@ from diffpc_compiler.support.files import write_atomically
 
 RULES: dict[str, dict[str, Any]] = {
     "DiffPC": {"target": "numba"},
-    "float PC": {"target": "float"},
     "backprop": {"target": "float", "rule": "backprop"},
 }
 DATA = {"mnist": "mnist", "fashion": "fashion-mnist", "cifar": "cifar-10", "speech": "fsdd.npz"}

@@ -223,8 +223,7 @@ class Engine(ABC):
 
     def measure(self, probe: Batch) -> Mapping[str, Sizes]:
         """The sizes in a relaxation of these samples, if any automatic setting follows them."""
-        settings = self.network.settings
-        if not (settings.follows_activity or settings.has_precisions):
+        if not self.network.settings.is_measured:
             return {}
         run, layers = self.relax(probe), self.network.predicted
         return {

@@ -130,7 +130,7 @@ def synapses_hold_their_weights(network: Network, span: Span) -> None:
 
 def augmentation_has_an_image(network: Network, span: Span) -> None:
     augment, shape = network.settings.augment, network.input.shape
-    if not (augment.shift or augment.flip):
+    if not any(vars(augment).values()):
         return
     side = math.isqrt(shape[0])
     if len(shape) == 1 and side * side == shape[0]:

@@ -133,8 +133,10 @@ STATEMENTS: dict[str, Form] = {
     ),
     "prepare": Switches(Signature("prepare", {"standardize": Flag()}), off={"standardize": False}),
     "augment": Switches(
-        Signature("augment", {"shift": Whole(0, MAX_NEURONS), "flip": Flag()}),
-        off={"shift": 0, "flip": False},
+        Signature(
+            "augment", {"shift": Whole(0, MAX_NEURONS), "flip": Flag(), "rotate": Whole(0, 180)}
+        ),
+        off={"shift": 0, "flip": False, "rotate": 0},
     ),
     "learn": Kinds(
         (

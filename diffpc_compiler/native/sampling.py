@@ -30,6 +30,7 @@ from diffpc_compiler.runtime.binder import Sampler
 from diffpc_compiler.runtime.preparation import Preparation, prepared
 
 ROWS = 32
+TURN_BITS = 12
 callable_in_kernels(mix)
 callable_in_kernels(prepared)
 
@@ -56,6 +57,9 @@ class Gather(Struct):
     width: int
     shift: int
     flip: int
+    angles: int
+    turns: Pointer[np.int64]
+    """The cosine and sine of each angle, with `TURN_BITS` fraction bits."""
     background: float
     scratch: Pointer[np.float32]
     scale: Pointer[np.float32]
@@ -101,6 +105,8 @@ class KernelSampler(Sampler):
         """A step that writes one input. Its `source` may be set to other arrays of this type."""
         columns, (low, high) = self.network.columns[layer.name], self.network.input_range
         height, width = layer.shape[-2:] if len(layer.shape) > 1 else (math.isqrt(layer.size),) * 2
+        angles = np.radians(np.arange(-self._augment.rotate, self._augment.rotate + 1))
+        turns = np.stack([np.cos(angles), np.sin(angles)], axis=1).ravel()
         gather = Gather(
             selection=self._selection,
             source=x,
@@ -112,6 +118,8 @@ class KernelSampler(Sampler):
             width=width,
             shift=self._augment.shift,
             flip=self._augment.flip,
+            angles=len(angles),
+            turns=np.rint(turns * 2**TURN_BITS).astype(np.int64),
             background=min(max(0, low), high),
             scratch=aligned_zeros((THREADS, 2 * layer.size), np.float32),
             scale=self.preparation.scale[columns],
@@ -194,6 +202,22 @@ def _move(g: Gather, image: Pointer[np.float32], moved: Pointer[np.float32], key
                     store_first(new, x, load_first(old, x - right, last - x), last - x)
 
 
+@inline
+def _turn(g: Gather, image: Pointer[np.float32], turned: Pointer[np.float32], key: Any) -> None:
+    """Rotate the image about its centre. Each pixel takes the nearest, found in integers."""
+    turn = g.turns + 2 * (int(np.int64(mix(~key, np.uint64(0)) >> np.uint64(1))) % g.angles)
+    cos, sin, height, width = turn[0], turn[1], g.height, g.width
+    for y in range(height):
+        for x in range(width):
+            down, right = 2 * y + 1 - height, 2 * x + 1 - width  # in half pixels
+            row = cos * down + sin * right + (height << TURN_BITS) >> TURN_BITS + 1
+            column = cos * right - sin * down + (width << TURN_BITS) >> TURN_BITS + 1
+            is_inside = 0 <= row < height and 0 <= column < width
+            for plane in range(0, g.size, height * width):
+                value = image[plane + row * width + column] if is_inside else g.background
+                turned[plane + y * width + x] = value
+
+
 @Kernel
 def _gather(g: Gather, start: int, stop: int, tick: int, thread: int) -> None:
     image, rows = g.scratch + 2 * thread * g.size, g.selection.rows + tick
@@ -203,12 +227,16 @@ def _gather(g: Gather, start: int, stop: int, tick: int, thread: int) -> None:
         upcoming = rows[min(row + 2, stop - 1)] * g.source_stride + g.first
         for i in range(0, min(g.size, 64 * LANES), per_cache_line(source)):
             prefetch(g.source, upcoming + i)
-        if g.selection.has_keys and (g.shift or g.flip):
+        if g.selection.has_keys and (g.shift or g.flip or g.angles > 1):
             for i in range(0, g.size, LANES):
                 values = cast(load_first(source, i, g.size - i), np.float32) * g.unit
                 store_first(image, i, values, g.size - i)
-            _move(g, image, image + g.size, g.selection.keys[tick + row])
-            _prepare(g, image + g.size, np.float32(1), row)
+            key, old, new = g.selection.keys[tick + row], image, image + g.size
+            if g.angles > 1:
+                _turn(g, old, new, key)
+                old, new = new, old
+            _move(g, old, new, key)
+            _prepare(g, new, np.float32(1), row)
         else:
             _prepare(g, source, g.unit, row)
 

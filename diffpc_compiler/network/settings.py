@@ -66,10 +66,11 @@ class Quantize:
 
 @dataclass(frozen=True)
 class Augment:
-    """Random changes to training images: a shift of up to `shift` pixels, and a mirror image."""
+    """Random changes to training images: a shift in pixels, a mirror image, a turn in degrees."""
 
     shift: int = 0
     flip: bool = False
+    rotate: int = 0
 
 
 @dataclass(frozen=True)
@@ -124,3 +125,10 @@ class Settings:
     def has_precisions(self) -> bool:
         """Fixed predictions pass errors one way, so they have no curvature to bound."""
         return self.infer.precision is None and self.infer.predictions == "live"
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether any threshold, precision or rate follows the sizes in a relaxation."""
+        is_live = self.infer.predictions == "live"
+        slows = is_live and self.schedule.gamma is None and self.starts_at_rest
+        return self.follows_activity or self.has_precisions or slows

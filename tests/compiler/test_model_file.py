@@ -39,6 +39,8 @@ def test_version_1_opens_whole_and_predicts_exactly_what_it_did(target):
     assert model.predict(X).tolist() == EXPECTED["outputs"]
     assert (model.classes[0], model.seed, len(model.history)) == ("zéro", 1, 4)
     assert model.history[-1].validation.accuracy == 62 / 144
+    errors = model.relax(X, range(8)).errors
+    assert {name: errors[name].tolist() for name in EXPECTED["errors"]} == EXPECTED["errors"]
 
 
 def test_spike_counts_open_as_counters():

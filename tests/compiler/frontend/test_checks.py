@@ -117,7 +117,7 @@ CASES = [
     (X + Y + "prepare »standardise", "did you mean 'standardize'?"),
     (X + Y + "augment »shift", "shift needs a value"),
     (X + Y + "augment flip, »none", "cannot be combined"),
-    (X + Y + "augment »2", "expected shift(…), flip or none"),
+    (X + Y + "augment »2", "expected shift(…), flip, rotate(…) or none"),
     (X + Y + "»augment shift(4)", "4×4 image out of view"),
     ("input x: 15\n" + Y + "»augment flip", "declare the shape"),
 ]

@@ -36,7 +36,7 @@ def test_a_failure_shows_the_text_the_ir_and_the_first_difference() -> None:
         BUGS["flipped_feedback"](cases=CASE)
     message = str(failure.value)
     assert TEXT in message
-    assert "on tick 5 of relax (cycle 1), register e_T (i24/2^19) of unit h.state is" in message
+    assert "on tick 5 of relax (cycle 1), register e_T (i24/2^16) of unit h.state is" in message
     assert any(line[0] == "+" and "-e_B" in line for line in message.splitlines() if line)
 
 

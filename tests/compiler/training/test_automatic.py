@@ -123,3 +123,28 @@ def test_a_new_deep_network_still_tells_its_inputs_apart(activation):
     first, last = (np.linalg.svd(states[h] - states[h].mean(0))[1] for h in ("h1", "h31"))
     assert last[5] / last[0] > first[5] / first[0] / 2
     assert 0.05 < last[0] / first[0] < 20
+
+
+def test_a_softmax_s_hidden_layers_do_not_run_away():
+    """On wide, uncentred and nearly random inputs, its error spikes are biased in every batch."""
+    random = np.random.default_rng(0)
+    y = random.integers(10, size=4000)
+    x = (random.random((4000, 1000)) + 0.02 * random.normal(size=(10, 1000))[y]).clip(0, 1)
+    text = (
+        chain(64, 32)
+        .replace("h0: 64", "h0: 1000")
+        .replace("dense(h2, 10)", "softmax(dense(h2, 10))")
+    )
+    peaks = []
+    for model in dpc.compile(text), dpc.compile(text, "float", rule="backprop"):
+        model.fit(x, y, epochs=20, check=False)
+        peaks.append(model.relax(x[:64], y[:64]).states["h2"].max())
+    assert peaks[0] < 3 * peaks[1]
+
+
+def test_large_states_take_a_coarser_input_and_not_a_wider_word():
+    model = dpc.compile(chain(32) + "learn sgd(lr=1e-9)")
+    model.set_weights({"h1.bias": np.full(32, -100.0)})
+    model.fit(X, Y, epochs=1, check=False)
+    layers = model.formats.layers
+    assert (layers["h1"].state.bits, layers["h0"].activity_grid) == (24, 6)

@@ -40,6 +40,16 @@ def test_every_shift_and_mirror_image_occurs_and_nothing_else():
     np.testing.assert_array_equal(fed(net, x, np.arange(3)), x[:3])
 
 
+def test_turns_are_about_the_centre_and_within_the_limit():
+    image = RANDOM.random((2, 6, 6), np.float32)
+    x, rows = np.tile(image.ravel(), (2000, 1)), np.arange(2000)
+    seen = {
+        row.tobytes() for row in fed(network("[2, 6, 6]", "augment rotate(100)"), x, rows, epoch=0)
+    }
+    quarters = [np.rot90(image, k, (1, 2)).tobytes() in seen for k in range(4)]
+    assert quarters == [True, True, False, True]
+
+
 def test_a_sample_s_chances_depend_on_it_and_the_epoch_alone():
     net, x = (
         network("[6, 6]", "augment shift(2)"),
