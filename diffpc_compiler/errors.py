@@ -26,8 +26,8 @@ class Overflow(RunError):
 
     def __init__(self, layer: str, register: str) -> None:
         super().__init__(
-            f"{register} of layer '{layer}' overflowed its format. Raise quantize.state, or lower "
-            "learn.lr or gamma if the values should not be this large"
+            f"{register} of layer '{layer}' overflowed its format. Raise quantize.state or, if "
+            "the values should not be this large, scale the data down or lower learn.lr or gamma"
         )
         self.layer, self.register = layer, register
 

@@ -130,10 +130,8 @@ class Formats:
 
     def error_shift(self, layer: str) -> int:
         """x_T − x_F is e_T shifted right by this many bits, as e_T = π · (x_T − x_F)."""
-        own, precision = (
-            self.layers[layer],
-            self.relaxation.precisions[layer] if self.relaxation else 0,
-        )
+        own = self.layers[layer]
+        precision = self.relaxation.precisions[layer] if self.relaxation else 0
         return precision + own.error.fraction - own.state.fraction
 
     def multiplier(self, c: Connection) -> tuple[int, int]:

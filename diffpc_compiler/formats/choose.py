@@ -65,12 +65,8 @@ def choose_formats(
     settled: Mapping[str, Format] | None = None,
 ) -> Formats:
     """`input_peak` is the largest magnitude of a prepared input. `measure` explains `settled`."""
-    settings, sizes, headroom, settled = (
-        network.settings,
-        sizes or {},
-        headroom or {},
-        settled or {},
-    )
+    settings = network.settings
+    sizes, headroom, settled = sizes or {}, headroom or {}, settled or {}
     n = ticks(network, sizes) if settings.follows_activity else None
     network = network.relaxing(choose_relaxation(network, parameters, sizes, n))
     least_peak = LOCAL_PEAK if settings.learn.kind == "local" else 0.0

@@ -23,9 +23,14 @@ SMALLEST, SMALLEST_WITH_NOISE = 60, 20
 """No automatic scale is below 2**-SMALLEST, or the other if relaxation does not start at rest."""
 ACTIVITY_LEVELS, ERROR_LEVELS = 16, 16
 """The steps into which thresholds divide a typical value, times √(hidden layers on a path)."""
+LEAST_VARYING = 1 / 256
+"""Activity counts by how it varies, but as at least this share of its size: inputs may be alike."""
 PEAK = 2
 """The greatest error is this many first thresholds, which is what one cycle can send."""
+LAYERS_A_TICK = 12
+"""Spikes fall short of an error and never overshoot it, so along a deep path the losses add up."""
 AGAINST_DRIFT = 3
+"""The ticks that a softmax needs if it `may_drift`."""
 FEWEST_TICKS, MOST_TICKS = 4, 12
 """The bounds of an automatic n where m is 0."""
 
@@ -33,9 +38,10 @@ FEWEST_TICKS, MOST_TICKS = 4, 12
 def sizes_of(network: Network, layer: Layer, states: NDArray[Any], errors: NDArray[Any]) -> Sizes:
     """From `[N, size]` real values. Two digits are kept, so that no CPU's rounding shows."""
     shown, errors = layer.activation.value(states), errors / network.update_gains[layer.name]
-    varying = shown - shown.mean(axis=0)
+    varying = np.square(shown - shown.mean(axis=0)).sum()
+    varying = max(varying, np.square(LEAST_VARYING * shown).sum())
     sizes = (
-        math.sqrt(np.square(varying).sum() / max(1, np.count_nonzero(shown))),
+        math.sqrt(varying / max(1, np.count_nonzero(shown))),
         np.abs(states).max(),
         math.sqrt(np.square(errors).sum() / max(1, np.count_nonzero(errors))),
         np.abs(errors).max(),
@@ -49,7 +55,7 @@ def ticks(network: Network, sizes: Mapping[str, Sizes]) -> int:
     heard = [sizes[name] for name in senders if name in sizes and sizes[name].error]
     ratio = max((each.peak_error / each.error for each in heard), default=4)
     n = 1 + exponent_of(PEAK / (ratio * ERROR_LEVELS * _rounding(network)))
-    n += AGAINST_DRIFT * may_drift(network)
+    n += AGAINST_DRIFT * may_drift(network) + max(0, network.depth - 2) // LAYERS_A_TICK
     n = min(max(n, FEWEST_TICKS), MOST_TICKS) + network.settings.schedule.m
     return min(max(n, 1), MAX_TICKS)
 
@@ -94,10 +100,8 @@ def expected_errors(
     def feedback(layer: Layer, above: Mapping[str, float]) -> float:
         return math.sqrt(sum(gain * above[name] * above[name] for name, gain in gains[layer.name]))
 
-    nudge, modelled = (
-        abs(network.settings.infer.nudge),
-        scalar_errors(network, network.relaxation, feedback),
-    )
+    nudge = abs(network.settings.infer.nudge)
+    modelled = scalar_errors(network, network.relaxation, feedback)
     errors, corrections = {}, {}
     for layer in reversed(network.predicted):
         name, model = layer.name, modelled[layer.name]
@@ -121,11 +125,8 @@ def exponent_of(scale: float) -> int:
 def automatic_exponent(network: Network, expected: float, *, is_measured: bool) -> int:
     """Only a measured error is believed to be above 1."""
     smallest = SMALLEST if network.settings.starts_at_rest else SMALLEST_WITH_NOISE
-    return (
-        min(exponent_of(expected), smallest)
-        if expected > 0 and (is_measured or expected < 1)
-        else 0
-    )
+    is_believed = expected > 0 and (is_measured or expected < 1)
+    return min(exponent_of(expected), smallest) if is_believed else 0
 
 
 def _rounding(network: Network) -> float:

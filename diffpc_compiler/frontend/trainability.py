@@ -94,6 +94,8 @@ def check_targets(network: Network, y: NDArray[Any] | None) -> None:
     if y is None or y.ndim == 1 or not network.hidden:
         return
     schedule = network.settings.schedule
+    if network.settings.is_measured and not (network.output.error_scale or schedule.error_scale):
+        return
     nudge = abs(network.settings.infer.nudge)  # which an automatic scale follows
     scale = (network.output.error_scale or schedule.error_scale or nudge) / nudge
     finest, spread = scale * min(network.thresholds()), (y.max(0) - y.min(0)).max()

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend.results import Traffic
-from diffpc_compiler.data.storage import gather
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.learning.course import Course
 from diffpc_compiler.learning.history import Epoch
 from diffpc_compiler.learning.learner import Learner
+from diffpc_compiler.learning.probes import probe_of
 from diffpc_compiler.runtime import Batch, sample_keys
 from diffpc_compiler.runtime.scores import Score
 from diffpc_compiler.support.caching import cached_property
@@ -29,7 +29,6 @@ LATE, FEWEST_EARLY = 0.75, 48
 """A review is late past this share of a run, unless that is fewer steps than this."""
 LOCAL_STEP = 16
 """Under `learn local`, this many samples count as a step."""
-PROBED = 32
 PATIENCE = 0.2
 """A span of batches cannot be interrupted, so it is kept to about this many seconds."""
 WORSE, WORSE_AT_THE_END = 1000, 20
@@ -96,26 +95,11 @@ class ShuffledBatches:
 
     @cached_property
     def _probe(self) -> Batch:
-        """A few samples with each other's targets, whose errors stay large however well it fits.
-
-        Half are blends of two. Near a boundary between classes, a deep network's errors are tens of
-        times those of the samples that it is sure of.
-        """
-        x, y, rows = self.data.x, self.data.y, self.data.rows
-        assert y is not None
-        rows = rows[np.linspace(0, len(rows) - 1, min(PROBED, len(rows)), dtype=np.int64)]
-        own, half = gather(x, rows), len(rows) // 2
-        blends = (own / 2 + np.roll(own, half, axis=0) / 2).astype(own.dtype)
-        return Batch.of(
-            np.concatenate([own, blends]), y[np.concatenate([np.roll(rows, half), rows])]
-        )
+        return probe_of(self.data, self.learner.network.output.classes)
 
     def _until_review(self) -> int:
-        """In batches. Local learning takes no optimiser's steps, and has a sample in each."""
-        is_local = self.course.settings.kind == "local"
-        done, unit = (
-            (self.course.done, LOCAL_STEP) if is_local else (self.learner.optimizer.steps, 1)
-        )
+        """In batches. Each run counts afresh, as its data may be unlike the last one's."""
+        done, unit = self.course.done, LOCAL_STEP if self.course.settings.kind == "local" else 1
         early = (due * unit - done for due in EARLY_REVIEWS if due * unit > done)
         return next(early, REVIEW * unit - done % (REVIEW * unit))
 

@@ -25,15 +25,9 @@ def initial_parameters(network: Network, seed: int) -> Tensors:
     for (name, _), c in {(c.weight, c.first_input): c for c in network.connections}.items():
         if name is None:
             continue
-        source, target, weight = (
-            network.layer(c.source),
-            network.layer(c.target),
-            c.part(parameters),
-        )
-        rows, deviation = (
-            1 + _is_paired(network, target),
-            math.sqrt(_gain(network, c, skips) / parameters[name][0].size),
-        )
+        source, target = network.layer(c.source), network.layer(c.target)
+        weight, rows = c.part(parameters), 1 + _is_paired(network, target)
+        deviation = math.sqrt(_gain(network, c, skips) / parameters[name][0].size)
         if source.role == target.role == "hidden":
             columns = 1 + _is_paired(network, source)
             channels = weight.shape[1] if weight.ndim > 2 else source.shape[0]

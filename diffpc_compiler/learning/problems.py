@@ -139,6 +139,8 @@ def _finer_thresholds(network: Network, sender: Layer) -> str | None:
         setting = f"{sender.name if sender.error_scale else 'schedule'}.error_scale=auto"
     elif schedule.kind == "constant_decay" or network.settings.quantize.state:
         return None  # n does not set these thresholds, or finer ones may not fit the word
+    elif network.settings.follows_activity:
+        return None  # they follow the errors already
     elif (n := network.relaxation.n + MORE_TICKS) <= MOST_TICKS:
         setting = f"schedule.n={n}"
     else:

@@ -66,24 +66,34 @@ def plan_relaxation(
         name, above = layer.name, [c.target for c in network.out_of(layer.name)]
         gamma, precision = layer.gamma or schedule.gamma, max(precisions[t] for t in above)
         share = max(shares[t] for t in above)  # about how much of the error gets this far
-        excess = strains.get(name, USUAL_STRAIN * settings.has_precisions) / MOST_MOVE
+        relative = {t: 2.0 ** (precisions[t] - precision) for t in above}
         if settings.has_precisions:
-            relative = {t: 2.0 ** (precisions[t] - precision) for t in above}
-            stiffness, inherited = curvature(layer, relative), precision
-            precision = max(inherited + _doublings(stiffness), _doublings(excess))
-            if not gamma and math.ldexp(strains.get(name, math.inf), -precision) < LEAST_MOVE:
-                gamma = 1.0
-            precision = max(precision, inherited + _doublings(stiffness * (gamma or 0) / GAMMA))
+            stiffness = curvature(layer, relative)
+            gamma, precision = _weighted(gamma, precision, stiffness, strains.get(name))
         elif not gamma and settings.infer.predictions == "live":
-            slowing = share * excess * most_cycles * GAMMA if share * excess > 1 else 1
-            gamma = GAMMA / 2 ** min(
-                _doublings(max(curvature(layer, dict.fromkeys(above, 1.0)), slowing)), SLOWEST
-            )
+            gamma = _slowed(curvature(layer, relative), share * strains.get(name, 0), most_cycles)
         precisions[name], gammas[name] = precision, gamma or GAMMA
         shares[name] = share * min(1, gammas[name] * most_cycles)
         delays[name] = 1 / gammas[name] + max(delays[t] for t in above)
     cycles = schedule.cycles or math.ceil(min(max(delays.values()) + SPARE_CYCLES, most_cycles))
     return Relaxation(schedule.n or n or _shared_ticks(network), cycles, gammas, precisions)
+
+
+def _weighted(
+    gamma: float | None, above: int, stiffness: float, strain: float | None
+) -> tuple[float | None, int]:
+    """γ and log₂ π, where `stiffness` is σ² over the greatest precision above, 2**`above`."""
+    move = USUAL_STRAIN if strain is None else strain
+    precision = max(above + _doublings(stiffness), _doublings(move / MOST_MOVE))
+    if not gamma and strain is not None and math.ldexp(strain, -precision) < LEAST_MOVE:
+        gamma = 1.0
+    return gamma, max(precision, above + _doublings(stiffness * (gamma or GAMMA) / GAMMA))
+
+
+def _slowed(stiffness: float, strain: float, cycles: int) -> float:
+    """γ for the paper's energy, under which a slow layer makes γ · cycles of its whole move."""
+    slowing = strain / MOST_MOVE * cycles * GAMMA if strain > MOST_MOVE else 1
+    return math.ldexp(GAMMA, -min(_doublings(max(stiffness, slowing)), SLOWEST))
 
 
 def _doublings(stiffness: float) -> int:

@@ -10,6 +10,7 @@ import diffpc_compiler as dpc
 from diffpc_compiler.data import load
 from diffpc_compiler.equivalence.verification import verify_network
 from diffpc_compiler.formats.curvature import curvature
+from diffpc_compiler.learning.probes import PROBED
 from diffpc_compiler.runtime import Batch
 
 DIGITS = load("digits")
@@ -148,3 +149,34 @@ def test_large_states_take_a_coarser_input_and_not_a_wider_word():
     model.fit(X, Y, epochs=1, check=False)
     layers = model.formats.layers
     assert (layers["h1"].state.bits, layers["h0"].activity_grid) == (24, 6)
+
+
+@pytest.mark.parametrize("output", ["softmax(dense(h, 2))", "dense(h, 2)", "dense(h, 1)"])
+def test_rare_targets_are_learnt_though_the_probed_rows_have_none(output):
+    x = np.random.default_rng(3).random((1024, 8))
+    excess = x[:, :1] + x[:, 1:2] - 1.75
+    assert (excess[np.linspace(0, 1023, PROBED, dtype=int)] < 0).all()
+    y = 10 * excess.clip(0) if "1" in output else (excess[:, 0] > 0).astype(int)
+    text = f"input x: 8\nlayer h = relu(dense(x, 16))\noutput y = {output}\n"
+    text += "learn adamw(lr=0.01, epochs=60)"
+    ours, theirs = (
+        dpc.compile(text, **target).fit(x, y)[-1].train.loss
+        for target in ({}, {"target": "float", "rule": "backprop"})
+    )
+    assert ours < 1.3 * theirs
+
+
+def test_a_second_fit_follows_data_of_another_scale():
+    x = np.random.default_rng(0).random((256, 2))
+    model = dpc.compile(
+        "input x: 2\nlayer h = tanh(dense(x, 16))\noutput y = dense(h, 1)\nlearn adamw(lr=0.03)"
+    )
+    model.fit(x, 0.1 * x[:, :1], epochs=70)
+    assert model.fit(x, 3 * np.cos(6 * x[:, 1:]), epochs=150)[-1].train.loss < 0.1
+
+
+def test_inputs_that_are_all_alike_give_the_mean_target():
+    x, y = np.full((640, 64), 0.5), np.random.default_rng(0).random((640, 10))
+    model = dpc.compile(chain(16, 16) + "learn adamw(lr=0.01)")
+    model.fit(x, y, epochs=30, check=False)
+    np.testing.assert_allclose(model.predict(x[:1])[0], y.mean(axis=0), atol=0.03)
