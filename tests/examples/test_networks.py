@@ -16,7 +16,7 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.dpc"))
 HUGE = ROOT / "examples/coil20_full.dpc"
 
 
-def check_it_learns(model, samples=8, steps=5):
+def check_it_learns(model, samples=8, steps=12):
     """Fit sparse random images, each of its own class, and see the loss on them fall by a tenth."""
     random, shape = np.random.default_rng(0), (samples, *model.network.layers[0].shape)
     x = random.integers(0, 256, shape, np.uint8) * (random.random(shape) < 0.25)

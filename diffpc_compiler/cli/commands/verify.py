@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
@@ -54,7 +54,7 @@ def verify(
         return api.compile_or_load(file, "reference", seed=seed, weights=weights, **shared)
 
     def cures(changes: list[str]) -> bool:
-        return not bad_updates(_setup(load(*changes), x), batch)
+        return not bad_updates(_setup(load(*changes), x, y), batch)
 
     model, random = load(), np.random.default_rng(seed)
     named = [name for names in target or () for name in names.split(",")]
@@ -62,7 +62,7 @@ def verify(
     count = max(samples, JUDGED_SAMPLES)
     x, y = _read(model, data, label) if data else _random(model, count, random)
     batch = Batch(x, y, random.permutation(len(x))[:samples])
-    result = verify_network(_setup(model, x), batch, targets)
+    result = verify_network(_setup(model, x, y), batch, targets)
     remedy = _remedy(model.network, cures) if result.bad_updates else None
     is_skipped = any(agreement.verdict == "skipped" for agreement in result.targets.values())
     passed = result.passed and not (named and is_skipped)
@@ -72,9 +72,15 @@ def verify(
         raise Exit(1)
 
 
-def _setup(model: Model, x: Any) -> Setup:
+def _setup(model: Model, x: Any, y: Any) -> Setup:
+    """A saved model keeps its formats. Any other gets those that training would soon choose."""
+    from diffpc_compiler.learning.probes import probe_of
+    from diffpc_compiler.runtime import Batch
+
     model.prepare(x)
-    return model.engine.setup
+    if not model.setup.formats:
+        model.engine.review(probe_of(Batch.of(x, y), model.network.output.classes), is_late=True)
+    return replace(model.setup, formats=model.formats)
 
 
 def _remedy(network: Network, cures: Callable[[list[str]], bool]) -> list[str] | None:

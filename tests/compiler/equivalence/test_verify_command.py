@@ -28,7 +28,7 @@ DEEP = "\n".join(
         "input h0: 64",
         *(f"layer h{i + 1} = relu(dense(h{i}, 16))" for i in range(20)),
         "output label = dense(h20, 10)",
-        "schedule cyclic(cycles=42, gamma=0.05)",
+        "schedule cyclic(n=5, cycles=42, gamma=0.05)",
     ]
 )
 AUTOMATIC = " ".join(f"--set schedule.{name}=auto" for name in ("n", "cycles", "gamma"))
@@ -160,7 +160,7 @@ def test_it_gives_no_hint_that_does_not_work(verify: Verify) -> None:
 
 @pytest.mark.parametrize("samples", ["1", "16", "40"])
 def test_fitted_samples_do_not_fail_it(verify: Verify, samples: str) -> None:
-    Path("net.dpc").write_text(SHALLOW)
+    Path("net.dpc").write_text(SHALLOW + "schedule cyclic(n=5, gamma=0.05)")
     x = np.random.default_rng(0).uniform(0, 1, (50, 64)).astype(np.float32)
     np.savez("fitted.npz", x=x, y=dpc.compile("net.dpc", "reference").predict(x) + 0.005)
     code, text = verify("--data", "fitted.npz", "--samples", samples)
