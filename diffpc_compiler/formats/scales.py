@@ -38,7 +38,8 @@ FEWEST_TICKS, MOST_TICKS = 4, 12
 def sizes_of(network: Network, layer: Layer, states: NDArray[Any], errors: NDArray[Any]) -> Sizes:
     """From `[N, size]` real values. Two digits are kept, so that no CPU's rounding shows."""
     shown, errors = layer.activation.value(states), errors / network.update_gains[layer.name]
-    varying = np.square(shown - shown.mean(axis=0)).sum()
+    is_alone = len(shown) <= 2  # one sample and its blend, which show no variation
+    varying = np.square(shown if is_alone else shown - shown.mean(axis=0)).sum()
     varying = max(varying, np.square(LEAST_VARYING * shown).sum())
     sizes = (
         math.sqrt(varying / max(1, np.count_nonzero(shown))),

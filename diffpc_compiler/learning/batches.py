@@ -95,7 +95,7 @@ class ShuffledBatches:
 
     @cached_property
     def _probe(self) -> Batch:
-        return probe_of(self.data, self.learner.network.output.classes)
+        return probe_of(self.data, self.learner.network)
 
     def _until_review(self) -> int:
         """In batches. Each run counts afresh, as its data may be unlike the last one's."""

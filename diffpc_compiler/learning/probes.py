@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.data.storage import gather
+from diffpc_compiler.network import Architecture
 from diffpc_compiler.runtime import Batch
 
 PROBED = 32
 
 
-def probe_of(data: Batch, classes: int) -> Batch:
+def probe_of(data: Batch, network: Architecture) -> Batch:
     """Samples with wrong targets, whose errors stay large however well the model fits.
 
     Half are blends of two. Near a boundary between classes, a deep network's errors are tens of
@@ -21,15 +22,15 @@ def probe_of(data: Batch, classes: int) -> Batch:
     rows = data.rows[np.linspace(0, len(data) - 1, min(PROBED, len(data)), dtype=np.int64)]
     x, y = gather(data.x, rows), data.y[rows]
     blends = (x / 2 + _swapped(x) / 2).astype(x.dtype)
-    return Batch.of(np.concatenate([x, blends]), np.concatenate([_wrong(y, data, classes), y]))
+    return Batch.of(np.concatenate([x, blends]), np.concatenate([_wrong(y, data, network), y]))
 
 
-def _wrong(y: NDArray[Any], data: Batch, classes: int) -> NDArray[Any]:
+def _wrong(y: NDArray[Any], data: Batch, network: Architecture) -> NDArray[Any]:
     """Each other's targets. Those may all be alike, though the data has rare ones that are not."""
     assert data.y is not None
     wrong = _swapped(y)
     if y.ndim == 1:
-        return wrong if (wrong != y).mean() > 0.5 else (y + 1) % classes
+        return wrong if (wrong != y).mean() > 0.5 else (y + 1) % network.outputs[0].classes
     distances = np.abs(data.y - np.median(y, axis=0)).max(axis=1)[data.rows]
     wrong[:2] = data.y[data.rows[distances.argmax()]]
     return wrong

@@ -43,7 +43,7 @@ ACTIVATIONS = {
 LOSSES = {"squared error": "{}", "softmax": "softmax({})", "sigmoid": "sigmoid({})"}
 INFERENCES = (
     *("predictions=fixed", "nudge=0.3", "nudge=-0.25", "predictions=fixed, nudge=-1"),
-    *("precision=auto", "precision=1"),
+    "precision=1",
 )
 SCHEDULES = ("cyclic", "cyclic_decay", "constant_decay")
 JOINS: dict[Join, Feature] = {

@@ -27,7 +27,8 @@ def test_it_is_still_predictive_coding() -> None:
 
 def test_it_lands_nearer_to_float_pc() -> None:
     case = testing.Case(
-        "input x: 32 \n layer hidden = relu(dense(x, 50)) \n output y = dense(hidden, 10)",
+        "input x: 32 \n layer hidden = relu(dense(x, 50)) \n output y = dense(hidden, 10) \n"
+        "schedule cyclic(n=5, cycles=15, gamma=0.05)",
         inputs=testing.Inputs(count=32),
     )
 

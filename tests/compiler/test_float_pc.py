@@ -95,7 +95,8 @@ def test_a_step_of_eq7_goes_down_the_energy_s_gradient(case: Case, doublings: in
 def test_weight_gradients_are_the_energy_s(case: Case) -> None:
     oracle, start, y = primed(case)
     states = jostled(oracle, start, y)
-    gradients = oracle.gradients(states, errors_of(oracle, states))
+    weighted = {n: e / oracle.network.unweighted(n) for n, e in errors_of(oracle, states).items()}
+    gradients = oracle.gradients(states, weighted)
     assert gradients.keys() == case.network.parameter_shapes().keys()
     assert_gradient(
         lambda at: energy(replace(oracle, weights=at), states) / len(y),

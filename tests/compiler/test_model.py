@@ -127,7 +127,7 @@ def changed(array, index, value):
     ],
 )
 def test_bad_data_changes_nothing(x, y, message):
-    model = dpc.compile(NET)
+    model = dpc.compile(NET + "schedule cyclic(n=5, gamma=0.05)")
     before = model.weights
     with pytest.raises(dpc.DataError, match=message):
         model.fit(x, y)

@@ -79,7 +79,7 @@ def _setup(model: Model, x: Any, y: Any) -> Setup:
 
     model.prepare(x)
     if not model.setup.formats:
-        model.engine.review(probe_of(Batch.of(x, y), model.network.output.classes), is_late=True)
+        model.engine.review(probe_of(Batch.of(x, y), model.network), is_late=True)
     return replace(model.setup, formats=model.formats)
 
 

@@ -132,7 +132,7 @@ def test_a_layer_that_hears_no_error_fails_it(verify: Verify) -> None:
     [
         ("--set label.error_scale=64", "--set label.error_scale=auto"),
         ("--set schedule.error_scale=64 --samples 1", "--set schedule.error_scale=auto"),
-        ("--set schedule.m=4 --set schedule.n=5", AUTOMATIC),
+        ("--set schedule=cyclic(m=4,n=5,gamma=0.05)", AUTOMATIC),
         (
             "--set schedule=constant_decay(c=1.9,a=1)",
             f"--set schedule.kind=cyclic_decay {AUTOMATIC}",

@@ -40,7 +40,8 @@ def accuracy(model):
 def test_the_defaults_learn_as_backprop_does_by_predictive_coding(text):
     model = trained(text)
     assert accuracy(model) > max(0.9, accuracy(trained(text, "float", rule="backprop")) - 0.02)
-    found = verify_network(replace(model.setup, formats=model.formats), Batch.of(X[:32], Y[:32]))
+    unseen = Batch.of(DIGITS.test.x.reshape(-1, 64)[:128], DIGITS.test.y[:128])
+    found = verify_network(replace(model.setup, formats=model.formats), unseen)
     assert found.passed
     assert min(found.cosines[name] for name in model.network.weight_shapes()) > 0.95
     top = model.network.hidden[-1].name
