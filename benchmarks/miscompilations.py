@@ -139,10 +139,11 @@ def narrow_register(unit: Unit) -> Unit:
 
 @in_units
 def error_refreshed_every_tick(unit: Unit) -> Unit:
-    if unit.kind != "error":
+    if unit.kind != "state" or "e_T" not in unit.registers:
         return unit
     relax = unit.programs["relax"]
-    every_tick = replace(relax, on_tick=relax.statements)
+    refresh = Assign("e_T", Ref("x_T") - Ref("x_F"))
+    every_tick = replace(relax, on_tick=(refresh, *relax.on_tick))
     return replace(unit, programs={**unit.programs, "relax": every_tick})
 
 
