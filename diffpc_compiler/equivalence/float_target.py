@@ -1,6 +1,6 @@
 """The `float` target, which runs the oracle in place of a machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.backend import Engine, Setup, Target
 from diffpc_compiler.backend.optimizer import Gradients, Products
 from diffpc_compiler.backend.results import Run
+from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.equivalence.float_pc import Arrays, FloatNetwork, Rule
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats.curvature import choose_relaxation
@@ -41,6 +42,13 @@ class FloatEngine(Engine):
         else:
             self.review()
         self._predicted, self._settled = np.zeros((0, 0)), (Arrays(), Arrays())
+
+    @staticmethod
+    def beside(engine: Engine, rule: Rule) -> "FloatEngine":
+        """One with the weights that another engine really uses, and the choices in its formats."""
+        weights = Tensors(engine.network.parameter_shapes())
+        weights.assign(engine.weights())
+        return FloatEngine(replace(engine.setup, parameters=weights, formats=engine.formats), rule)
 
     def weights(self) -> dict[str, NDArray[np.float32]]:
         return {name: values.copy(order="C") for name, values in self.parameters.items()}

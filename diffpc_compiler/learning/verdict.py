@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.equivalence.distance import cosine
 from diffpc_compiler.equivalence.float_target import FloatEngine
 from diffpc_compiler.errors import RunError
@@ -41,9 +40,7 @@ def judge(learner: Learner, data: Batch, epochs: Sequence[Epoch]) -> tuple[Probl
 def _backprop_cosines(learner: Learner, batch: Batch) -> dict[str, float]:
     """For each hidden layer's first weight. One with no update is another check's to find."""
     network, ours = learner.network, learner.engine.gradients(batch)
-    weights = Tensors(network.parameter_shapes())
-    weights.assign(learner.weights)
-    wanted = FloatEngine(replace(learner.setup, parameters=weights), "backprop").gradients(batch)
+    wanted = FloatEngine.beside(learner.engine, "backprop").gradients(batch)
     names = {c.target: c.weight for c in reversed(network.connections) if c.weight}
     hidden = (layer.name for layer in network.hidden if layer.name in names)
     cosines = {layer: cosine(ours[names[layer]], wanted[names[layer]]) for layer in hidden}

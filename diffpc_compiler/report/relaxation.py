@@ -1,7 +1,6 @@
 """What happens within one iteration: its spikes, its energy, and the bits that it sends."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import starmap
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend.results import TERNARY_BITS
-from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.equivalence.float_target import FloatEngine
 from diffpc_compiler.equivalence.tracing import record
 from diffpc_compiler.ir import PHASES
@@ -60,12 +58,7 @@ def energy(subject: Subject) -> Iterator[Markup]:
 
     traced = {name.partition(".")[0]: errors[:: relaxation.n] for name, errors in trace.items()}
     layers = {name: [energy_of(name, e) for e in errors] for name, errors in traced.items()}
-    weights = Tensors(network.parameter_shapes())
-    weights.assign(engine.weights())
-    floating = FloatEngine(
-        replace(engine.setup, parameters=weights, formats=engine.formats), "lagged"
-    )
-    oracle, primed = floating.prime(batch, np.float64)
+    oracle, primed = FloatEngine.beside(engine, "lagged").prime(batch, np.float64)
     with np.errstate(all="ignore"):
         steps = oracle.cycles(primed, batch.targets(network.output_size))
         exact = [sum(starmap(energy_of, cycle.errors.items())) for cycle in steps]
