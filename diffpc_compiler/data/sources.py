@@ -23,7 +23,7 @@ from diffpc_compiler.data.names import division_of, is_division, listing
 from diffpc_compiler.data.npy import is_npy, is_npz, npy_entries, npz_entries, sequence_entries
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Dataset, Samples
-from diffpc_compiler.data.splitting import split
+from diffpc_compiler.data.splitting import draw_split, select
 from diffpc_compiler.data.table import is_table, read_tables
 from diffpc_compiler.errors import DataError
 
@@ -137,7 +137,7 @@ def _read_digits(only_test: bool) -> Dataset:
     source = resources.files("diffpc_compiler.data") / "digits.npz"
     with source.open("rb") as file, np.load(file) as arrays:
         samples = Samples(arrays["x"] / _FULL_INK, arrays["y"].astype(np.int64))
-    train, test = split(samples, 0.2, seed=0)
+    train, test = (select(samples, rows) for rows in draw_split(samples, 0.2, np.random.PCG64(0)))
     return Dataset(None if only_test else train, test)
 
 

@@ -6,11 +6,15 @@ from diffpc_compiler.data.samples import Array, Samples
 from diffpc_compiler.data.storage import gather
 from diffpc_compiler.errors import DataError
 
+_SPAWN_KEY = tuple(b"diffpc split")
+"""Sets the split's stream apart from `default_rng(seed)`, which may have made the data: keys from
+that would sort the samples by their own values."""
+
 
 def split(samples: Samples, fraction: float, seed: int) -> tuple[Samples, Samples]:
     """Copies of the samples that remain and of those held out, each in its original order."""
     rest, held_out = split_indices(samples, fraction, seed)
-    return _select(samples, rest), _select(samples, held_out)
+    return select(samples, rest), select(samples, held_out)
 
 
 def split_indices(samples: Samples, fraction: float, seed: int) -> tuple[Array, Array]:
@@ -18,6 +22,12 @@ def split_indices(samples: Samples, fraction: float, seed: int) -> tuple[Array, 
 
     Every class gives its share to within one sample, and keeps at least one if it can.
     """
+    stream = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=_SPAWN_KEY))
+    return draw_split(samples, fraction, stream)
+
+
+def draw_split(samples: Samples, fraction: float, stream: np.random.PCG64) -> tuple[Array, Array]:
+    """The rows that remain and those held out, drawn from this stream."""
     count = len(samples)
     if not 0 < fraction < 1:
         raise DataError(f"the fraction to hold out must be between 0 and 1, not {fraction}")
@@ -26,7 +36,7 @@ def split_indices(samples: Samples, fraction: float, seed: int) -> tuple[Array, 
     wanted = min(max(round(fraction * count), 1), count - 1)
 
     # A bit generator's raw stream is the same in every NumPy release; its shuffles are not.
-    keys = np.random.PCG64(seed).random_raw(count)
+    keys = stream.random_raw(count)
     _, group, sizes = np.unique(_strata(samples), return_inverse=True, return_counts=True)
     rank = np.empty(count, np.int64)
     rank[np.lexsort((keys, group))] = np.arange(count) - np.repeat(sizes.cumsum() - sizes, sizes)
@@ -43,12 +53,25 @@ def _strata(samples: Samples) -> Array:
     y, count = samples.y, len(samples)
     if y is not None:
         y = y.reshape(count, -1)
-        if y.shape[1] == 1 and (y.dtype.kind != "f" or (y == np.rint(y)).all()):
+        if y.shape[1] == 1 and _are_classes(y[:, 0]):
             return y[:, 0]
         if ((y == 0) | (y == 1)).all() and (y.sum(axis=1) == 1).all():
             return np.asarray(y.argmax(axis=1))
     return np.zeros(count, np.int64)
 
 
-def _select(samples: Samples, rows: Array) -> Samples:
+def _are_classes(y: Array) -> bool:
+    """Whether labels are classes, and not measurements such as prices.
+
+    Whole numbers are measurements if they leave gaps and several occur only once. As classes,
+    their rare values would never be held out.
+    """
+    if y.dtype.kind not in "iuf":
+        return True
+    values, sizes = np.unique(y, return_counts=True)
+    has_gaps = float(values[-1]) - float(values[0]) >= len(values)
+    return bool((values == np.rint(values)).all() and not (has_gaps and (sizes == 1).sum() > 1))
+
+
+def select(samples: Samples, rows: Array) -> Samples:
     return Samples(gather(samples.x, rows), None if samples.y is None else gather(samples.y, rows))

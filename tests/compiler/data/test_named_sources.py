@@ -1,5 +1,6 @@
 import hashlib
 import threading
+import zlib
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -18,6 +19,7 @@ def test_digits():
     assert (data.train.x[0, 0] * 16).tolist() == [0, 0, 5, 13, 9, 1, 0, 0]
     assert data.train.y[:5].tolist() == [0, 1, 4, 5, 6]
     assert np.bincount(data.test.y).tolist() == [36, 36, 35, 37, 36, 36, 36, 36, 35, 36]
+    assert zlib.crc32(data.test.x.astype("<f4").tobytes()) == 3388777969
 
 
 def test_a_path_wins_over_a_name(tmp_path, monkeypatch):

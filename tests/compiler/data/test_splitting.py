@@ -44,3 +44,25 @@ def test_a_large_copy_goes_to_disk(monkeypatch):
 def test_impossible_splits(count, fraction):
     with pytest.raises(DataError):
         split(Samples(np.arange(count)), fraction, seed=0)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 42])
+def test_data_drawn_with_the_splits_own_seed_is_split_at_random(seed):
+    x = np.random.default_rng(seed).uniform(0, 1, 2000)
+    _, held = split(Samples(x, np.sin(x)), 0.2, seed)
+    assert np.histogram(held.x, bins=5, range=(0, 1))[0].min() > 50  # 80 are expected
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_rare_whole_number_targets_are_held_out_as_often_as_common_ones(dtype):
+    y = np.random.default_rng(0).normal(150, 70, 442).round().astype(dtype)
+    is_rare = (y[:, None] == y).sum(axis=1) == 1
+    shares = [is_rare[split_indices(Samples(y, y), 0.2, seed)[1]].mean() for seed in range(50)]
+    assert np.mean(shares) == pytest.approx(is_rare.mean(), abs=0.02)
+
+
+def test_sparse_class_numbers_give_their_shares():
+    y = np.repeat([10, 20, 70, 99], [50, 25, 25, 1])
+    for seed in range(5):
+        held = split(Samples(y, y), 0.2, seed)[1].y
+        assert np.unique(held, return_counts=True)[1].tolist() == [10, 5, 5]
