@@ -2,7 +2,7 @@
 
 import re
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -16,6 +16,13 @@ from diffpc_compiler.errors import DataError
 _CIFAR_10 = re.compile(r"(data_batch_\d+|test_batch)\.bin")
 _CIFAR_100 = re.compile(r"(train|test)\.bin")
 _CLASS_LISTS = ("batches.meta.txt", "fine_label_names.txt")
+_OTHER_VERSIONS = {
+    10: re.compile(
+        r"cifar-10-(python|matlab|batches-(py|mat)).*|(data_batch_\d|test_batch)(\.mat)?"
+    ),
+    100: re.compile(r"cifar-100-(python|matlab).*"),
+}
+_CIFAR_100_PICKLES = {"meta", "test", "train"}
 _PIXELS = 3 * 32 * 32
 
 
@@ -25,6 +32,19 @@ def is_batch(path: Path | PurePosixPath) -> bool:
 
 def is_archive(path: Path) -> bool:
     return path.name.lower().endswith((".tar.gz", ".tgz", ".tar"))
+
+
+def refuse_other_versions(names: Iterable[str]) -> None:
+    """Say which file is wanted, if these are the names of CIFAR's Python or MATLAB version."""
+    found = set(names)
+    for classes, pattern in _OTHER_VERSIONS.items():
+        if any(map(pattern.fullmatch, found)) or (classes == 100 and found >= _CIFAR_100_PICKLES):
+            raise DataError(
+                f"this is the Python or MATLAB version of CIFAR-{classes}, and only the binary one "
+                f"is read, since loading a pickle can run code; get cifar-{classes}-binary.tar.gz "
+                "from https://www.cs.toronto.edu/~kriz/cifar.html"
+                + (", or give the name cifar-10 to download it" if classes == 10 else "")
+            )
 
 
 def read_batches(files: Sequence[Path], only_test: bool) -> Dataset:
@@ -41,6 +61,7 @@ def read_archive(path: Path, only_test: bool) -> Dataset:
     with tarfile.open(path) as archive:
         for member in archive:
             inner = PurePosixPath(member.name)
+            refuse_other_versions(inner.parts)  # the first member tells
             is_needed = is_batch(inner) or inner.name in _CLASS_LISTS
             if is_needed and member.isfile() and (file := archive.extractfile(member)):
                 contents[inner.name] = np.frombuffer(file.read(), np.uint8)

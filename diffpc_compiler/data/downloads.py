@@ -1,13 +1,15 @@
 """Well-known data sets, fetched once into the user's cache."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from diffpc_compiler.errors import DataError
 
 _TIMEOUT_SECONDS = 30
+_CHUNK_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,44 @@ def fetch(name: str) -> Path:
     download = DOWNLOADS[name]
     cache = os.environ.get("DIFFPC_DATA_CACHE") or platformdirs.user_cache_path("diffpc") / "data"
     folder = Path(cache) / name
-    downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
     for file, checksum in download.checksums.items():
         try:
-            pooch.retrieve(download.url + file, checksum, file, folder, downloader=downloader)
+            pooch.retrieve(download.url + file, checksum, file, folder, downloader=_download)
         except (OSError, ValueError) as error:
             raise DataError(
                 f"cannot download {download.url}{file} to {folder}: {error}\n"
                 "Try again, or get the files another way and give their path."
             ) from error
     return folder / file if len(download.checksums) == 1 else folder
+
+
+@dataclass
+class _ProgressBar:
+    """The part of tqdm's interface that pooch calls."""
+
+    show: Callable[..., None]
+    total: int = 0
+    done: int = 0
+
+    def update(self, count: int) -> None:
+        self.done += count
+        self.show(completed=self.done, total=self.total or None)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    def close(self) -> None:
+        """`_download` closes the display, as pooch does not after a failure."""
+
+
+def _download(url: str, file: str, owner: object) -> None:
+    """A downloader for pooch that shows its progress on stderr."""
+    import pooch
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    columns = *Progress.get_default_columns(), DownloadColumn()
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        task = progress.add_task(url.rpartition("/")[2], total=None)
+        bar = _ProgressBar(partial(progress.update, task))
+        pooch.HTTPDownloader(bar, _CHUNK_BYTES, timeout=_TIMEOUT_SECONDS)(url, file, owner)

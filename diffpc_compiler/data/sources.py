@@ -9,7 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from diffpc_compiler.data.arrays import Entry, assemble
-from diffpc_compiler.data.cifar import is_archive, is_batch, read_archive, read_batches
+from diffpc_compiler.data.cifar import (
+    is_archive,
+    is_batch,
+    read_archive,
+    read_batches,
+    refuse_other_versions,
+)
 from diffpc_compiler.data.downloads import DOWNLOADS, fetch
 from diffpc_compiler.data.idx import idx_entries, is_idx
 from diffpc_compiler.data.images import (
@@ -91,6 +97,7 @@ class _Reader:
             return read_archive(path, self.only_test)
         if is_image(path):
             return Dataset(Samples(read_image(path)[None]), None)
+        refuse_other_versions([path.name])
         raise DataError(f"this kind of file is not read; save the data as {_READABLE}")
 
     def folder(self, folder: Path) -> Dataset:
@@ -109,6 +116,7 @@ class _Reader:
         ]
         if tables:
             return read_tables(tables, self.label, self.only_test)
+        refuse_other_versions(path.name for path in [*files, *subfolders])
         raise DataError(f"the folder holds no data; it needs {_READABLE}")
 
     def _arrays(self, files: Sequence[Path]) -> Dataset | None:

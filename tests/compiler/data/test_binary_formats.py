@@ -195,3 +195,26 @@ def test_cifar_100_has_the_fine_labels(tmp_path):
     data = load(fill(tmp_path, {"train.bin": np.column_stack([Y + 5, RECORDS]).tobytes()}))
     assert_array_equal(data.train.x, PIXELS)
     assert_array_equal(data.train.y, Y)
+
+
+@pytest.mark.parametrize("given", ["archive", "folder", "parent", "renamed folder"])
+@pytest.mark.parametrize(
+    ("classes", "folder", "names"),
+    [
+        (10, "cifar-10-batches-py", ["batches.meta", "data_batch_1", "test_batch"]),
+        (100, "cifar-100-python", ["meta", "test", "train"]),
+    ],
+)
+def test_cifars_python_version_is_told_which_file_is_wanted(
+    tmp_path, classes, folder, names, given
+):
+    noise = np.random.default_rng(0).bytes(100_000)
+    source = fill(tmp_path / folder, dict.fromkeys(names, noise))
+    packed = tmp_path / f"cifar-{classes}-python.tar.gz"
+    with tarfile.open(packed, "w:gz") as archive:
+        archive.add(source, source.name)
+    packed.write_bytes(packed.read_bytes()[:50_000])  # unpacking it would find it cut short
+    if given == "renamed folder":
+        source = source.rename(tmp_path / "pictures")
+    with pytest.raises(DataError, match=f"get cifar-{classes}-binary.tar.gz"):
+        load({"archive": packed, "parent": tmp_path}.get(given, source))

@@ -1,4 +1,5 @@
 import hashlib
+import re
 import threading
 import zlib
 from functools import partial
@@ -75,3 +76,12 @@ def test_a_failed_download_names_its_address(served):
     (served / "train-labels-idx1-ubyte").unlink()
     with pytest.raises(DataError, match=r"cannot download http://127.*labels.*404"):
         load("mnist")
+
+
+def test_a_download_shows_progress_on_stderr_and_a_cached_file_none(served, capsys):
+    load("mnist")
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert re.search(r"train-images-idx3-ubyte .*100%.* 14/14 bytes", err)
+    load("mnist")
+    assert capsys.readouterr() == ("", "")
