@@ -132,7 +132,7 @@ HUGE_NPY = npy(X).replace(b"(4, 2, 3), }" + b" " * 12, b"(4000000000000, 2, 3), 
         ({"0.npz": npz(x=X, y=Y), "1.npz": npz(x=X)}, r"1.npz\[x\] has no labels"),
         ({"0.npz": npz(x=X), "1.npz": npz(x=X / 255)}, "float64.*the first holds uint8"),
         ({"test_batch.bin": bytes(3072)}, "3,072 bytes"),
-        ({"data_batch_1": b"pickle"}, "not the pickled ones"),
+        ({"data_batch_1": b"pickle"}, "get cifar-10-binary.tar.gz"),
     ],
 )
 def test_bad_files(tmp_path, files, message):
