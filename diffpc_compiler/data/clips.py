@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import numpy as np
 
 from diffpc_compiler.data.conform import as_targets
-from diffpc_compiler.data.images import read_image
+from diffpc_compiler.data.image_shapes import Shape
+from diffpc_compiler.data.images import read_image, shape_for
 from diffpc_compiler.data.labels import UNLABELLED
-from diffpc_compiler.data.matching import matched
+from diffpc_compiler.data.matching import load_inputs_for, matched
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Array, Dataset, Part, Samples
-from diffpc_compiler.data.sources import load
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.network import Network
 
@@ -33,6 +33,8 @@ class Clip:
     rows: Array
     y: Array
     """A class number, `UNLABELLED` or a target for each of `rows`."""
+    shape: Shape | None = None
+    """What images are brought to."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,7 +48,7 @@ class Clip:
 
     def frame(self, index: int) -> Array:
         found = self.source[self.rows[index]]
-        return read_image(found) if isinstance(found, Path) else np.asarray(found)
+        return read_image(found, self.shape) if isinstance(found, Path) else np.asarray(found)
 
     def label(self, index: int) -> Array | None:
         return None if self.y.ndim == 1 and self.y[index] == UNLABELLED else self.y[index]
@@ -87,8 +89,8 @@ def read_clips(
 ) -> Clips:
     """The clips of a folder of images, or of any other data, matched to a model's own names."""
     model = SimpleNamespace(network=network, classes=classes, columns=columns)
-    dataset = load(source, label=label, for_stream=True)
     with reading(source):
+        dataset = load_inputs_for(model, source, label=label, for_stream=True)
         dataset = matched(dataset, model, source)
         if not dataset.train:
             raise DataError("there is only test data; add a training part")
@@ -121,9 +123,12 @@ def _cut(dataset: Dataset, part: Part, samples: Samples, network: Network) -> li
     if x.dtype != object:
         return [Clip(f"the {part} part", x, rows, y[rows]) for rows in groups]
     names = dict(enumerate(dataset.classes or ()))
+    paths = [path for each in (dataset.files or {}).values() for path in each]
+    shape = shape_for(paths, network.input.shape)  # one for both parts
+    titles = [names.get(y[rows[0]], str(x[rows[0]].parent)) for rows in groups]
     return [
-        Clip(names.get(y[rows[0]], str(x[rows[0]].parent)), x[rows], np.arange(len(rows)), y[rows])
-        for rows in groups
+        Clip(title, x[rows], np.arange(len(rows)), y[rows], shape)
+        for title, rows in zip(titles, groups, strict=True)
     ]
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import re
+import statistics
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from diffpc_compiler.data.image_shapes import Shape, image_shape
 from diffpc_compiler.data.labels import UNLABELLED, class_names, composed
 from diffpc_compiler.data.names import by_part, division_of, is_division, listing
 from diffpc_compiler.data.reading import reading, wanted
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _CLASS_AND_FRAME = re.compile(r"(.+)__\d+")
+_SURVEYED = 32
 
 
 def is_image(path: Path) -> bool:
@@ -36,10 +41,11 @@ def class_in_name(image: Path) -> str | None:
     return match[1] if (match := _CLASS_AND_FRAME.fullmatch(image.stem)) else None
 
 
-def read_image(path: str | Path) -> Array:
+def read_image(path: str | Path, shape: Shape | None = None) -> Array:
     """Grey `[H, W]` or colour `[3, H, W]`; uint8, or float32 in [0, 1] for 16-bit grey.
 
     It is the picture that a viewer shows: turned upright, and over white where it is transparent.
+    It is stretched and recoloured to `shape`, if given: one of those two, or `[H, W, 3]`.
     """
     from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -48,15 +54,16 @@ def read_image(path: str | Path) -> Array:
             with Image.open(path, formats=("PNG", "JPEG")) as image:
                 if "exif" in image.info:
                     ImageOps.exif_transpose(image, in_place=True)
-                pixels = _pixels(image)
+                return _pixels(image, shape)
         except UnidentifiedImageError as error:
             raise DataError("this is not a PNG or JPEG image; convert or remove it") from error
         except Image.DecompressionBombError as error:
             raise DataError(f"the image is too large; shrink or remove it. {error}") from error
-    return pixels if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
 
 
-def read_images(folder: Path, only_test: bool, for_stream: bool) -> Dataset | None:
+def read_images(
+    folder: Path, only_test: bool, for_stream: bool, declared: Shape | None
+) -> Dataset | None:
     """The images under `folder`, or None if it has none. For a stream, `x` holds their paths."""
     divisions = [sub for sub in listing(folder)[1] if is_division(sub.name)]
     roots = by_part(divisions, lambda sub: division_of(sub.name)) or {"train": [folder]}
@@ -69,7 +76,7 @@ def read_images(folder: Path, only_test: bool, for_stream: bool) -> Dataset | No
     chosen = wanted(found, only_test)
     files = {part: [p for _, paths in each for p in paths] for part, each in chosen.items()}
     paths = [path for each in files.values() for path in each]
-    x = np.array(paths, object) if for_stream else _stack(paths)
+    x = np.array(paths, object) if for_stream else stack_images(paths, declared)
     parts: dict[Part, Samples] = {}
     sequences: dict[Part, list[Array]] = {}
     for part, each in chosen.items():
@@ -106,33 +113,62 @@ def _folders_of_images(folder: Path) -> Iterator[list[Path]]:
         yield from _folders_of_images(sub)
 
 
-def _pixels(image: Image) -> Array:
+def _pixels(image: Image, shape: Shape | None) -> Array:
     from PIL import Image
 
-    if image.mode.startswith("I"):
-        return np.asarray(image, np.float32) / np.float32(65535)
-    is_grey = image.mode in ("1", "L", "LA")
+    is_deep = image.mode.startswith("I")
+    is_grey = is_deep or image.mode in ("1", "L", "LA")
     if image.mode == "P":
         palette = image.getpalette() or []
         is_grey = palette[0::3] == palette[1::3] == palette[2::3]
-    if image.has_transparency_data:
+    shape = shape or (*(() if is_grey else (3,)), image.height, image.width)
+    is_channels_last = len(shape) == 3 and shape[0] != 3
+    height, width = shape[:2] if is_channels_last else shape[-2:]
+
+    if is_deep:
+        image = Image.fromarray(np.asarray(image, np.float32) / np.float32(65535))
+    elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    mode = "L" if is_grey else "RGB"
-    return np.asarray(image if image.mode == mode else image.convert(mode))
+    mode = "F" if is_deep else "L" if len(shape) == 2 else "RGB"
+    if image.mode != mode:
+        image = image.convert(mode)
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    pixels = np.asarray(image)
+    if len(shape) == 2:
+        return pixels
+    pixels = np.dstack([pixels] * 3) if is_deep else pixels
+    return pixels if is_channels_last else pixels.transpose(2, 0, 1)
 
 
-def _stack(paths: Sequence[Path]) -> Array:
-    """One array, in the richest form that any image has: colour over grey, float over uint8."""
-    first = read_image(paths[0])
-    x = allocate((len(paths), *first.shape), first.dtype)
+def shape_for(paths: Sequence[Path], declared: Shape) -> Shape:
+    """The shape to read these images in, for an input declared so."""
+    return image_shape(declared, lambda: _usual_shape(paths))
+
+
+def _usual_shape(paths: Sequence[Path]) -> Shape:
+    """The commonest size among some evenly spaced images, with the commonest channels at it."""
+    shapes: list[Shape] = []
+    for path in paths[:: math.ceil(len(paths) / _SURVEYED)]:
+        with suppress(DataError):  # it is reported in its turn, and a stream goes on without it
+            shapes.append(read_image(path).shape)
+    shapes = shapes or [read_image(paths[0]).shape]
+    size = statistics.mode(shape[-2:] for shape in shapes)
+    return statistics.mode(shape for shape in shapes if shape[-2:] == size)
+
+
+def stack_images(paths: Sequence[Path], declared: Shape | None) -> Array:
+    """The images as one array, which is float if any of them is.
+
+    With no `declared` input, they take their usual size, and colour if any has it.
+    """
+    shape = shape_for(paths, declared) if declared else _usual_shape(paths)
+    x = allocate((len(paths), *shape), np.uint8)
     for row, path in enumerate(paths):
-        image = read_image(path) if row else first
+        image = read_image(path, shape if declared else None)
+        if not declared and image.shape[-2:] != shape[-2:]:
+            image = read_image(path, (*image.shape[:-2], *shape[-2:]))
         if image.shape != x.shape[1:] or image.dtype != x.dtype:
-            if image.shape[-2:] != first.shape[-2:]:
-                raise DataError(
-                    f"{path} is {image.shape[-1]}×{image.shape[-2]} pixels, but {paths[0]} is "
-                    f"{first.shape[-1]}×{first.shape[-2]}; resize the images to one size"
-                )
             x = _widened(x, row, image)
         _store(x[row], image)
     return x

@@ -26,12 +26,25 @@ class ModelNames(Protocol):
 def load_for(
     model: ModelNames, source: str | Path, *, label: str | None = None, only_test: bool = False
 ) -> Dataset:
-    """`load`, with classes numbered and columns ordered as the model has them."""
-    return matched(load(source, label=label, only_test=only_test), model, source)
+    """`load_inputs_for`, with classes numbered as the model has them."""
+    return matched(load_inputs_for(model, source, label=label, only_test=only_test), model, source)
+
+
+def load_inputs_for(
+    model: ModelNames,
+    source: str | Path,
+    *,
+    label: str | None = None,
+    only_test: bool = False,
+    for_stream: bool = False,
+) -> Dataset:
+    """`load`, with images shaped and columns ordered as the model takes them."""
+    shape, columns = model.network.input.shape, model.columns
+    dataset = load(source, label=label, only_test=only_test, for_stream=for_stream, shape=shape)
+    return with_columns(dataset, columns)
 
 
 def matched(dataset: Dataset, model: ModelNames, source: str | Path) -> Dataset:
-    dataset = with_columns(dataset, model.columns)
     with reading(source):
         classes = _classes_for(model, dataset.classes or ())
     return with_classes(dataset, classes or None)

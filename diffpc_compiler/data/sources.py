@@ -18,12 +18,13 @@ from diffpc_compiler.data.cifar import (
 )
 from diffpc_compiler.data.downloads import DOWNLOADS, fetch
 from diffpc_compiler.data.idx import idx_entries, is_idx
+from diffpc_compiler.data.image_shapes import Shape
 from diffpc_compiler.data.images import (
     class_in_name,
     is_image,
     list_images,
-    read_image,
     read_images,
+    stack_images,
 )
 from diffpc_compiler.data.names import division_of, is_division, listing
 from diffpc_compiler.data.npy import is_npy, is_npz, npy_entries, npz_entries, sequence_entries
@@ -51,14 +52,19 @@ def load(
     label: str | None = None,
     only_test: bool = False,
     for_stream: bool = False,
+    shape: Sequence[int] | None = None,
 ) -> Dataset:
     """Read a file, a folder or a named data set. A path that exists wins over a name.
 
     `label` picks the label column of a table, and is refused for other data. With `only_test`,
     the training part is not read if there is a test part. With `for_stream`, sequence numbers are
-    read too, and a folder's images are left on disk.
+    read too, and a folder's images are left on disk. `shape` is that of a network's input, which
+    image files are brought to.
     """
-    name, reader = str(source), _Reader(label, only_test, for_stream)
+    name, reader = (
+        str(source),
+        _Reader(label, only_test, for_stream, tuple(shape) if shape else None),
+    )
     if not name:
         raise DataError("the data's path is empty; give a file, a folder or a name like 'digits'")
     with reading(name):
@@ -78,6 +84,7 @@ class _Reader:
     label: str | None
     only_test: bool
     for_stream: bool
+    shape: Shape | None
 
     def refuse_label(self) -> None:
         if self.label is not None:
@@ -96,7 +103,7 @@ class _Reader:
         if is_archive(path):
             return read_archive(path, self.only_test)
         if is_image(path):
-            return Dataset(Samples(read_image(path)[None]), None)
+            return Dataset(Samples(stack_images([path], self.shape)), None)
         refuse_other_versions([path.name])
         raise DataError(f"this kind of file is not read; save the data as {_READABLE}")
 
@@ -106,7 +113,7 @@ class _Reader:
             return dataset
         if len(subfolders) == 1 and self._is_wrapper(subfolders[0], files):
             return self.folder(subfolders[0])
-        if dataset := read_images(folder, self.only_test, self.for_stream):
+        if dataset := read_images(folder, self.only_test, self.for_stream, self.shape):
             self.refuse_label()
             return dataset
         tables = list(filter(is_table, files))

@@ -50,7 +50,7 @@ def predict(
 
     from diffpc_compiler import api
     from diffpc_compiler.cli.datasets import test_part
-    from diffpc_compiler.data import load, with_columns
+    from diffpc_compiler.data import load_inputs_for
     from diffpc_compiler.runtime.scores import classes_of
 
     if output and output.suffix.lower() not in ((".json",) if as_json else (".csv", ".npy")):
@@ -58,7 +58,7 @@ def predict(
     if output and output.exists():
         raise DataError(f"{output} exists; remove it, or choose another name")
     with api.load(file, target, set=overrides or (), passes=passes) as model:
-        dataset = with_columns(load(data, label=label, only_test=True), model.columns)
+        dataset = load_inputs_for(model, data, label=label, only_test=True)
         samples = test_part(dataset)
         outputs = model.predict(samples.x).reshape(len(samples), -1)
     if output and output.suffix.lower() == ".npy":

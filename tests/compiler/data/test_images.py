@@ -75,11 +75,64 @@ def test_loose_images_have_no_labels(tmp_path):
     assert (data.train.x.shape, data.train.y, data.classes) == ((1, 2, 3), None, None)
 
 
-def test_sizes_must_agree(tmp_path):
-    save(tmp_path / "a/1.png")
-    save(tmp_path / "b/2.png", size=(3, 1))
-    with pytest.raises(DataError, match=r"2.png is 3×1 pixels, but .*1.png is 3×2"):
-        load(tmp_path)
+@pytest.fixture
+def mixed(tmp_path):
+    """A large red image, then two grey ones of 3×2."""
+    save(tmp_path / "a/1.png", "RGB", (255, 0, 0), size=(40, 50))
+    save(tmp_path / "a/2.png", colour=10)
+    save(tmp_path / "b/3.png", colour=20)
+    return tmp_path
+
+
+GREY, COLOUR = [76, 10, 20], [[255, 0, 0], [10] * 3, [20] * 3]  # red's luma is 0.299
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape"),
+    [
+        (None, (3, 2, 3)),
+        ((4, 5), (4, 5)),
+        ((1, 4, 5), (4, 5)),
+        ((4, 5, 1), (4, 5)),
+        ((3, 4, 5), (3, 4, 5)),
+        ((6,), (2, 3)),
+        ((16,), (4, 4)),
+        ((48,), (3, 4, 4)),
+        ((24,), (4, 6)),
+        ((18,), (3, 2, 3)),
+    ],
+)
+def test_images_are_brought_to_one_shape(mixed, declared, shape):
+    pixels = np.uint8(GREY if len(shape) == 2 else COLOUR)[..., None, None]
+    expected = np.broadcast_to(pixels, (3, *shape))
+    assert_array_equal(load(mixed, shape=declared).train.x, expected, strict=True)
+
+
+def test_channels_may_be_declared_last(mixed):
+    x = load(mixed, shape=(4, 5, 3)).train.x
+    assert (x.shape, x[:, 0, 0].tolist()) == ((3, 4, 5, 3), COLOUR)
+
+
+def test_a_flat_input_that_fits_the_images_is_not_taken_for_a_square(tmp_path):
+    assert load(save(tmp_path / "a.png", size=(8, 2)), shape=(16,)).train.x.shape == (1, 2, 8)
+
+
+def test_shrinking_averages_and_keeps_left_from_right(tmp_path):
+    pixels = np.zeros((16, 64), np.uint8)
+    pixels[::2, 32:] = 200
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    assert_allclose(read_image(tmp_path / "a.png", (2, 4))[:, [0, 3]], [[0, 100]] * 2, atol=5)
+
+
+def test_16_bits_survive_resizing(tmp_path):
+    image = read_image(save(tmp_path / "a.png", "I;16", 1000), (3, 4, 4))
+    assert_allclose(image, np.full((3, 4, 4), 1000 / 65535), rtol=1e-6)
+
+
+@pytest.mark.parametrize("declared", [(7,), (2, 4, 4)])
+def test_an_input_that_is_no_image_is_told_what_to_declare(mixed, declared):
+    with pytest.raises(DataError, match=r"declare \[H, W\]"):
+        load(mixed, shape=declared)
 
 
 @pytest.mark.parametrize("length", [0, 20, 45])

@@ -166,7 +166,8 @@ def test_an_unreadable_frame_is_named_and_the_rest_are_learnt(run, tmp_path):
     data, saved = film(tmp_path / "data"), tmp_path / "m.safetensors"
     bad = [data / "obj2" / "obj2__5.png", data / "obj3" / "obj3__17.png"]
     bad[0].write_bytes(bad[0].read_bytes()[:45])
-    Image.new("L", (5, 4)).save(bad[1])
+    bad[1].write_bytes(b"junk")
+    Image.new("RGB", (5, 4)).save(data / "obj1" / "obj1__3.png")  # this one is only resized
     code, report, progress = run(data, "--json", "-o", saved)
     assert "obj2__5.png" in code
     assert report["skipped"] == list(map(str, bad))
