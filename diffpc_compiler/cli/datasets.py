@@ -27,13 +27,16 @@ def test_part(dataset: Dataset) -> Samples:
 
 
 def training_and_test(dataset: Dataset, name: str, network: Network) -> tuple[Samples, Samples]:
-    """Both parts. From data that has no test part, every command holds out the same samples."""
+    """Both parts. Without a labelled test part, every command holds out the same samples."""
     training, test = dataset.train, dataset.test
     if training is None:
         raise DataError(f"{name} has only test data; add a training part")
-    if test is None:
+    if training.y is None:
+        raise DataError(f"{name} has no labels; give a class or a target for each sample")
+    if test is None or test.y is None:
+        part = "labels in its test part" if test else "test part"
         training, test = split(training, HELD_OUT, seed=0)
-        print(f"{name} has no test part, so {len(test):,} samples are held out", file=sys.stderr)
+        print(f"{name} has no {part}, so {len(test):,} samples are held out", file=sys.stderr)
     try:  # now, and not after the training
         as_targets(test.y, network, len(as_inputs(test.x, network)))
     except DataError as error:

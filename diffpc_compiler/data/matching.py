@@ -40,7 +40,14 @@ def load_inputs_for(
 ) -> Dataset:
     """`load`, with images shaped and columns ordered as the model takes them."""
     shape, columns = model.network.input.shape, model.columns
-    dataset = load(source, label=label, only_test=only_test, for_stream=for_stream, shape=shape)
+    dataset = load(
+        source,
+        label=label,
+        only_test=only_test,
+        for_stream=for_stream,
+        shape=shape,
+        columns=columns,
+    )
     return with_columns(dataset, columns)
 
 

@@ -1,6 +1,7 @@
 """Choosing the reader for a path or a name."""
 
 import difflib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -32,6 +33,7 @@ from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Dataset, Samples
 from diffpc_compiler.data.splitting import draw_split, select
 from diffpc_compiler.data.table import is_table, read_tables
+from diffpc_compiler.data.table_layout import Expected
 from diffpc_compiler.errors import DataError
 
 _ARRAY_FORMATS: dict[Callable[[Path], bool], Callable[[Sequence[Path]], list[Entry]]] = {
@@ -53,18 +55,19 @@ def load(
     only_test: bool = False,
     for_stream: bool = False,
     shape: Sequence[int] | None = None,
+    columns: Sequence[str] | None = None,
 ) -> Dataset:
     """Read a file, a folder or a named data set. A path that exists wins over a name.
 
     `label` picks the label column of a table, and is refused for other data. With `only_test`,
     the training part is not read if there is a test part. With `for_stream`, sequence numbers are
     read too, and a folder's images are left on disk. `shape` is that of a network's input, which
-    image files are brought to.
+    image files are brought to. A table that holds just that many inputs, or just a model's
+    `columns`, needs no label column.
     """
-    name, reader = (
-        str(source),
-        _Reader(label, only_test, for_stream, tuple(shape) if shape else None),
-    )
+    expected = Expected(label, math.prod(shape) if shape else None, tuple(columns or ()))
+    name = str(source)
+    reader = _Reader(expected, only_test, for_stream, tuple(shape) if shape else None)
     if not name:
         raise DataError("the data's path is empty; give a file, a folder or a name like 'digits'")
     with reading(name):
@@ -81,15 +84,15 @@ def load(
 
 @dataclass(frozen=True)
 class _Reader:
-    label: str | None
+    table: Expected
     only_test: bool
     for_stream: bool
     shape: Shape | None
 
     def refuse_label(self) -> None:
-        if self.label is not None:
+        if (label := self.table.label) is not None:
             raise DataError(
-                f"--label {self.label} picks a column of a CSV or TSV table, and this is no table; "
+                f"--label {label} picks a column of a CSV or TSV table, and this is no table; "
                 "leave it out. Labels come from the array called y or labels, or from each "
                 "image's folder"
             )
@@ -98,7 +101,7 @@ class _Reader:
         if dataset := self._arrays([path]):
             return dataset
         if is_table(path):
-            return read_tables([path], self.label, self.only_test)
+            return read_tables([path], self.table, self.only_test)
         self.refuse_label()
         if is_archive(path):
             return read_archive(path, self.only_test)
@@ -122,7 +125,7 @@ class _Reader:
             path for path in tables if path.suffix.lower() != ".txt"
         ]
         if tables:
-            return read_tables(tables, self.label, self.only_test)
+            return read_tables(tables, self.table, self.only_test)
         refuse_other_versions(path.name for path in [*files, *subfolders])
         raise DataError(f"the folder holds no data; it needs {_READABLE}")
 

@@ -1,4 +1,4 @@
-"""CSV and TSV: a row for each sample, and a column of labels."""
+"""CSV, TSV and columns between spaces: a row for each sample, and a column of labels."""
 
 import gzip
 import re
@@ -15,11 +15,19 @@ from diffpc_compiler.data.labels import numbered
 from diffpc_compiler.data.names import by_part, division_of
 from diffpc_compiler.data.reading import is_gzip, reading, wanted
 from diffpc_compiler.data.samples import Array, Dataset, Part, Samples
+from diffpc_compiler.data.table_cells import (
+    COMMENT,
+    SPACES,
+    cells,
+    check_width,
+    from_boolean,
+    is_boolean,
+)
 from diffpc_compiler.data.table_labels import parse_labels
-from diffpc_compiler.data.table_layout import Layout, cells, check_width, find_layout
+from diffpc_compiler.data.table_layout import Expected, Layout, find_layout
 from diffpc_compiler.errors import DataError
 
-_ENDING = re.compile(r"\.(csv|tsv|tab|txt|data)(\.gz)?$", re.IGNORECASE)
+_ENDING = re.compile(r"\.(csv|tsv|tab|txt|dat|data)(\.gz)?$", re.IGNORECASE)
 _HEAD_LINES = 40
 _SWAP_MARKS = methodcaller("translate", str.maketrans(",.", ".,"))
 _NOT_UTF_8 = "the file is not UTF-8 text; save it again as 'CSV UTF-8'"
@@ -31,49 +39,51 @@ def is_table(path: Path) -> bool:
     return _ENDING.search(path.name) is not None
 
 
-def read_tables(files: Sequence[Path], label: str | None, only_test: bool) -> Dataset:
-    """One table, or one for each part."""
+def read_tables(files: Sequence[Path], expected: Expected, only_test: bool) -> Dataset:
+    """One table, or one for each part. A test part with only the inputs' columns has no labels."""
     parts: dict[Part, Samples] = {}
-    columns: dict[Path, list[str]] = {}
+    columns: dict[Path, tuple[str, ...]] = {}
     found = by_part(files, lambda path: division_of(path.name))
     for part, (path, *rivals) in wanted(found, only_test).items():
         if rivals:
             raise DataError(f"both {path} and {rivals[0]} could be the {part} part; give one file")
         with reading(path):
-            table = _Table(path, label)
+            table = _Table(path, expected)
             parts[part] = table.read()
         if header := table.layout.header:
-            columns[path] = [header[column].casefold() for column in table.layout.inputs]
-    if len(set(map(tuple, columns.values()))) > 1:
+            columns[path] = tuple(header[column].casefold() for column in table.layout.inputs)
+        expected = replace(expected, size=len(table.layout.inputs), inputs=columns.get(path, ()))
+    if len(set(columns.values())) > 1:
         raise DataError(
             f"{' and '.join(map(str, columns))} have different columns; "
             "give them the same names in the same order"
         )
-    return replace(numbered(parts), columns=next(map(tuple, columns.values()), None))
+    return replace(numbered(parts), columns=next(iter(columns.values()), None))
 
 
 class _Table:
     """A file that `np.loadtxt` parses. A line's number is looked up only to report a fault."""
 
-    def __init__(self, path: Path, label: str | None) -> None:
+    def __init__(self, path: Path, expected: Expected) -> None:
         self.path = path
         with self._open() as file:
             head = list(islice(file, _HEAD_LINES))
             if any("\0" in line for line in head):
                 raise DataError(_NOT_UTF_8)
-        self.layout = find_layout(head, label)
-        self.is_filled = methodcaller("strip", f' \t\n\x1a"{self.layout.delimiter}')
+        self.layout = find_layout(head, expected)
+        padding = re.escape(f' \t\n\x1a"{self.layout.delimiter}')
+        self.is_sample = re.compile(f"(?!{COMMENT})[{padding}]*[^{padding}]").match
 
     def read(self) -> Samples:
         layout, inputs = self.layout, self.layout.inputs
         if not inputs:
-            raise DataError("there is no column of inputs; separate columns by commas or tabs")
+            raise DataError("there is no column of inputs; separate columns by commas or spaces")
         fields = _fields(layout)
         table = self._load(fields)
         for column in layout.blank:
             if any(filled := list(map(str.strip, table[str(column)]))):
                 raise DataError(self._diagnose(list(map(bool, filled)).index(True)))
-        x = np.concatenate([table[name] for name, kind, _ in fields if kind == "f4"], axis=1)
+        x = _joined([table[name] for name, kind, _ in fields if kind == "f8"])
         if not (finite := np.isfinite(x)).all():
             row, column = np.argwhere(~finite)[0].tolist()
             raise DataError(
@@ -98,13 +108,14 @@ class _Table:
         (delimiter,) = self._respelled([self.layout.delimiter])
         tally = count()  # NumPy takes a line at a time, so this says where it stopped
         with self._open() as file:
-            lines = filter(self.is_filled, islice(file, self.layout.skip, None))
+            lines = filter(self.is_sample, islice(file, self.layout.skip, None))
             try:
                 table = np.loadtxt(
                     self._respelled(map(itemgetter(0), zip(lines, tally, strict=False))),
                     np.dtype(fields),
                     comments=None,
-                    delimiter=delimiter,
+                    delimiter=None if delimiter == SPACES else delimiter,
+                    converters=dict.fromkeys(self.layout.booleans, from_boolean),
                     ndmin=1,
                     encoding=None,
                     quotechar='"',
@@ -125,7 +136,7 @@ class _Table:
         """The number and text of a sample's line."""
         with self._open() as file:
             lines = islice(enumerate(file, 1), self.layout.skip, None)
-            for number, line in islice((n for n in lines if self.is_filled(n[1])), row + 1):
+            for number, line in islice((n for n in lines if self.is_sample(n[1])), row + 1):
                 if line.count('"') % 2:
                     raise DataError(
                         f"line {number} leaves a quote open; remove the quote, "
@@ -148,7 +159,10 @@ class _Table:
             place = f"line {number}, {layout.column(column)}"
             if not values[column]:
                 return f"{place} is empty; fill it in or delete the row"
-            if not layout.is_plain(values[column]):
+            if column in layout.booleans:
+                if not is_boolean(values[column]):
+                    return f"{place}: {values[column]!r} is not True or False; rewrite it"
+            elif not layout.is_plain(values[column]):
                 return (
                     f"{place}: {values[column]!r} is not a plain number such as {example}; "
                     "rewrite it, or delete the row or the column"
@@ -156,10 +170,17 @@ class _Table:
         return f"line {number} cannot be read: {line.strip()[:60]!r}; remove spaces before quotes"
 
 
+def _joined(runs: Sequence[Array]) -> Array:
+    """Runs of columns side by side: in float32 if that holds every value, else in float64."""
+    with np.errstate(over="ignore"):
+        is_exact = all((run.astype(np.float32) == run).all() for run in runs)
+    return np.concatenate(runs, axis=1, dtype=np.float32 if is_exact else np.float64)
+
+
 def _fields(layout: Layout) -> list[_Field]:
     """A record of floats for each run of inputs and text for the rest, named by first column."""
     fields: list[_Field] = []
     for is_input, run in groupby(range(layout.width), set(layout.inputs).__contains__):
         names = list(map(str, run))
-        fields += [(names[0], "f4", (len(names),))] if is_input else [(n, "O", ()) for n in names]
+        fields += [(names[0], "f8", (len(names),))] if is_input else [(n, "O", ()) for n in names]
     return fields

@@ -10,14 +10,15 @@ import numpy as np
 
 from diffpc_compiler.data.labels import composed
 from diffpc_compiler.data.samples import Array
-from diffpc_compiler.data.table_layout import Layout, is_missing, is_number
+from diffpc_compiler.data.table_cells import is_missing, is_number
+from diffpc_compiler.data.table_layout import Layout
 from diffpc_compiler.errors import DataError
 
 _SUMMARIES = {"average", "grand total", "mean", "sum", "total", "totals"}
 
 
 def parse_labels(cells: list[str], layout: Layout, line_of: Callable[[int], int]) -> Array:
-    """int64 if all are whole numbers, float32 if all are numbers, and otherwise text."""
+    """int64 if all are whole numbers, float64 if all are numbers, and otherwise text."""
     if not layout.decimal_comma:
         with suppress(ValueError):  # the common case; anything odd is explained below
             if np.isfinite(values := np.array(cells, np.float64)).all():
@@ -55,7 +56,7 @@ def _faults(labels: list[str], counts: Counter[str], layout: Layout) -> Iterator
 
 def _narrowed(values: Array) -> Array:
     is_whole = (values == np.rint(values)).all() and np.abs(values).max() < 2**53
-    return values.astype(np.int64 if is_whole else np.float32)
+    return values.astype(np.int64) if is_whole else values
 
 
 def _tidy(cell: str) -> str:

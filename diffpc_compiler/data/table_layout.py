@@ -1,24 +1,42 @@
-"""Working out from the top of a CSV or TSV file how it is laid out."""
+"""Working out from the top of a table how it is laid out, and which column holds the labels."""
 
-import csv
 import re
-import statistics
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from diffpc_compiler.data.table_cells import (
+    COMMENT,
+    SPACES,
+    Row,
+    cells,
+    check_width,
+    column_of,
+    find_delimiter,
+    is_boolean,
+    is_number,
+    is_value,
+    is_word,
+    split_rows,
+)
+from diffpc_compiler.data.table_header import find_header
 from diffpc_compiler.errors import DataError
 
 NO_LABEL = "none"
 
-_DELIMITERS = "\t;|,"  # the comma is last: it is the likeliest to be part of a value
 _LABEL_NAMES = {"category", "class", "label", "labels", "target", "y"}
 _ROW_NAMES = {"", "id", "index", "unnamed: 0"}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_MISSING = re.compile(r"|-|\?|#?n/?a|nan|null|#.+[!?]", re.IGNORECASE)
 
-Row = list[str]
+
+@dataclass(frozen=True)
+class Expected:
+    """What is known of a table's columns before it is opened."""
+
+    label: str | None = None
+    size: int | None = None
+    """The number of inputs."""
+    inputs: tuple[str, ...] = ()
+    """Their names, in lower case."""
 
 
 @dataclass(frozen=True)
@@ -30,14 +48,11 @@ class Layout:
     width: int
     header: Row | None
     label: int | None
-    row_names: int | None
-    blank: tuple[int, ...]
+    inputs: list[int]
+    booleans: list[int]
+    """The inputs that are spelt `True` and `False`."""
+    blank: list[int]
     """Columns with nothing in them, as a spreadsheet leaves at the sides."""
-
-    @property
-    def inputs(self) -> list[int]:
-        others = {self.label, self.row_names, *self.blank}
-        return [column for column in range(self.width) if column not in others]
 
     def is_plain(self, cell: str) -> bool:
         """Whether the cell is a number with this table's decimal mark."""
@@ -48,49 +63,26 @@ class Layout:
         return f"column {column + 1}" + (f" ({name})" if name else "")
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def is_missing(cell: str) -> bool:
-    """Whether the cell is empty, a stand-in such as `NA`, or an error such as `#REF!`."""
-    return _MISSING.fullmatch(cell) is not None
-
-
-def cells(line: str, delimiter: str) -> Row:
-    return next(iter(_rows([line], delimiter).values()), [])
-
-
-def check_width(row: Row, width: int, line: int) -> None:
-    if len(row) != width:
-        raise DataError(
-            f"line {line} has {len(row)} columns where the table has {width} "
-            f"(it starts {''.join(row[:1])[:40]!r}); mend the row or delete it"
-        )
-
-
-def find_layout(head: Sequence[str], label: str | None) -> Layout:
+def find_layout(head: Sequence[str], expected: Expected) -> Layout:
     """The layout of a table that starts with these lines."""
-    delimiter = max(_DELIMITERS, key=lambda mark: _regularity(_rows(head, mark)))
-    rows = _rows(head, delimiter)
+    lines = ["" if line.startswith(COMMENT) else line for line in head]
+    delimiter = find_delimiter(lines)
+    rows = split_rows(lines, delimiter)
     if not rows:
         raise DataError("the file is empty; it needs a row for each sample")
     starts, body = list(rows), list(rows.values())
-    header, first = _find_header(body, label)
+    header, first = find_header(body, {*_LABEL_NAMES, (expected.label or "").casefold()})
     body = body[first:]
-    if not any(is_number(cell) for row in body for cell in row):
+    if not any(is_value(cell) for row in body for cell in row):
         raise DataError("no row holds plain numbers; it needs a row of them for each sample")
+    header = header or _header_in_comment(head[: starts[first]], delimiter, len(body[0]))
 
     width = len(header or body[0])
     check_width(body[0], width, starts[first] + 1)
-    blank = tuple(
-        column
-        for column in range(width)
-        if not any(row[column] for row in [header or [], *body] if column < len(row))
-    )
-    used = [column for column in range(width) if column not in blank]
-    chosen = _label_column(label, header, body, used)
-    has_row_names = header and header[used[0]].casefold() in _ROW_NAMES and used[0] != chosen
+    used = [column for column in range(width) if any(column_of([header or [], *body], column))]
+    candidates = used[1:] if header and header[used[0]].casefold() in _ROW_NAMES else used
+    label = _label_column(expected, header, body, used, candidates)
+    inputs = [column for column in candidates if column != label]
     commas = (cell for row in body for cell in row if "," in cell and is_number(cell))
     return Layout(
         delimiter,
@@ -98,88 +90,47 @@ def find_layout(head: Sequence[str], label: str | None) -> Layout:
         skip=starts[first],
         width=width,
         header=header,
-        label=chosen,
-        row_names=used[0] if has_row_names else None,
-        blank=blank,
+        label=label,
+        inputs=inputs,
+        booleans=[column for column in inputs if _is_mostly(is_boolean, body, column)],
+        blank=sorted({*range(width)} - {*used}),
     )
 
 
-def _rows(lines: Sequence[str], delimiter: str) -> dict[int, Row]:
-    """The rows that hold something, by the number of lines above each."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, start = {}, 0
-    try:
-        for row in reader:
-            if any(stripped := [cell.strip() for cell in row]):
-                rows[start] = stripped
-            start = reader.line_num
-    except csv.Error:  # an endless field: this is the wrong delimiter, or a quote is left open
-        pass
-    return rows
-
-
-def _regularity(rows: dict[int, Row]) -> tuple[bool, int]:
-    """A delimiter's score: whether it finds numbers, and how many rows it gives one width."""
-    split = [row for row in rows.values() if len(row) > 1]
-    widths = Counter(map(len, split))
-    return any(is_number(cell) for row in split for cell in row), max(widths.values(), default=0)
-
-
-def _find_header(rows: Sequence[Row], label: str | None) -> tuple[Row | None, int]:
-    """The names of the columns, if they have any, and the index of the first sample.
-
-    Only titles and comments are passed over. A faulty row must be reported, not skipped.
-    """
-    filled = [sum(map(bool, row)) for row in rows]
-    usual = statistics.median_high(filled)
-    for index, row in enumerate(rows):
-        numbers = [cell for cell in row if is_number(cell)]
-        is_comment = row[0].startswith("# ")
-        if (is_comment or not numbers) and filled[index] < max(usual - 1, min(usual, 2)):
-            continue
-        if is_comment or not numbers or _names_label(row, rows[index + 1 :], label):
-            return [row[0].removeprefix("# "), *row[1:]], index + 1  # np.savetxt writes `# a,b`
-        if len(numbers) > 3 and numbers == [str(column) for column in range(len(numbers))]:
-            raise DataError(
-                "the row that starts 0, 1, 2, 3 could be a header or a sample; "
-                "put a header that calls the label column 'label' above it or in its place"
-            )
-        return None, index
-    return None, len(rows)
-
-
-def _names_label(row: Row, below: Sequence[Row], label: str | None) -> bool:
-    """Whether a row with numbers in it is a header even so, as `0,1,2,label` is."""
-    words = {cell.casefold() for cell in row if len(cell) > 1 and not is_number(cell)}
-    words -= {cell.casefold() for other in below for cell in other}
-    return not words.isdisjoint({*_LABEL_NAMES, (label or "").casefold()})
+def _header_in_comment(above: Sequence[str], delimiter: str, width: int) -> Row | None:
+    """The last comment, if it has a name for each column, as `np.savetxt`'s `# a b` does."""
+    comment = next((line for line in reversed(above) if line.startswith(COMMENT)), "")
+    marks = "," + SPACES if delimiter == SPACES else delimiter
+    rows = (cells(comment.removeprefix(COMMENT), mark) for mark in marks)
+    return next((row for row in rows if len(row) == width), None)
 
 
 def _label_column(
-    label: str | None, header: Row | None, body: Sequence[Row], used: Sequence[int]
+    expected: Expected,
+    header: Row | None,
+    body: Sequence[Row],
+    used: Sequence[int],
+    candidates: Sequence[int],
 ) -> int | None:
+    """`candidates` are the `used` columns without the one that names the rows."""
     names = {column: header[column].casefold() for column in used} if header else {}
-    if label is None:
-        found = [column for column, name in names.items() if name in _LABEL_NAMES]
-        text = [
-            column
-            for column in used
-            if names.get(column, "?") not in _ROW_NAMES and _is_text(body, column)
-        ]
-        # Beside a column of names, `y` is more likely a coordinate.
-        if len(found) > 1 or (text and [names[column] for column in found] == ["y"]):
-            found = [column for column in found if names[column] != "y"]
-        found = found or text
+    unknown = [column for column in candidates if names.get(column) not in expected.inputs]
+    if not unknown and len(candidates) == len(expected.inputs):
+        return None
+    if expected.label is None:
+        found = _likely_labels(names, body, unknown, has_room=len(candidates) != expected.size)
+        if not found and len(candidates) == expected.size:
+            return None
         problem = "cannot tell which column holds the labels"
     else:
-        wanted = label.strip().casefold()
+        wanted = expected.label.strip().casefold()
         found = [column for column, name in names.items() if name == wanted]
         if not found and wanted == NO_LABEL:
             return None
         positions = {str(c + 1): c for c in used} | {"first": used[0], "last": used[-1]}
         if not found and wanted in positions:
             return positions[wanted]
-        problem = f"{len(found) or 'no'} columns are called '{label}'"
+        problem = f"{len(found) or 'no'} columns are called '{expected.label}'"
     if len(found) == 1:
         return found[0]
     shown = [header[column] if header else str(column + 1) for column in used]
@@ -191,7 +142,23 @@ def _label_column(
     )
 
 
-def _is_text(rows: Sequence[Row], column: int) -> bool:
-    values = [row[column] for row in rows if column < len(row)]
-    words = [v for v in values if any(map(str.isalpha, v)) and not (is_number(v) or is_missing(v))]
-    return 2 * len(words) > len(values)
+def _likely_labels(
+    names: dict[int, str], body: Sequence[Row], columns: Sequence[int], has_room: bool
+) -> list[int]:
+    """The columns named like labels; else those of text; else a lone boolean one at an end.
+
+    Booleans are inputs unless the table `has_room` for a label beside those that are expected.
+    """
+    named = [column for column in columns if names.get(column) in _LABEL_NAMES]
+    text = [c for c in columns if names.get(c) not in _ROW_NAMES and _is_mostly(is_word, body, c)]
+    # Beside a column of names, `y` is more likely a coordinate.
+    if len(named) > 1 or (text and [names[column] for column in named] == ["y"]):
+        named = [column for column in named if names[column] != "y"]
+    booleans = [column for column in columns if has_room and _is_mostly(is_boolean, body, column)]
+    is_at_an_end = booleans in (list(columns[:1]), list(columns[-1:]))
+    return named or text or (booleans if is_at_an_end else [])
+
+
+def _is_mostly(is_kind: Callable[[str], bool], rows: Sequence[Row], column: int) -> bool:
+    values = list(filter(None, column_of(rows, column)))
+    return 2 * sum(map(is_kind, values)) > len(values)

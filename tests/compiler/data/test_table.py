@@ -1,6 +1,10 @@
 import gzip
 
+import numpy as np
+import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
+from sklearn import datasets
 
 from diffpc_compiler.data import load
 from diffpc_compiler.errors import DataError
@@ -30,6 +34,11 @@ SAVED_AS = {
     "empty column": CLEAN.replace("\n", ",\n"),
     "no header": CLEAN.partition("\n")[2],
     "numpy": "# " + CLEAN,
+    "comments": "# Saved in May, 2020, by me\n" + CLEAN + "# The end\n",
+    "spaces": CLEAN.replace(",", " "),
+    "aligned": " " + CLEAN.replace(",", "   ").replace("\n", " \n "),
+    "pandas without names": "0,1,2\n" + CLEAN.partition("\n")[2],
+    "pandas with one name": "0,1,kind\n0.5,-2,dog\n1.25,3,café\n4.0,5,dog\n",
     "pandas": ",0,1,label\n0,0.5,-2,dog\n1,1.25,3,café\n2,4,5,dog\n",
     "r": '"","a","b","kind"\n"r1",0.5,-2,"dog"\n"r2",1.25,3,"café"\n"r3",4,5,"dog"\n',
     "coordinates": CLEAN.replace("a,b,", "x,y,"),
@@ -71,6 +80,12 @@ def test_a_table_may_have_no_labels(read):
         ("a,label\n", "no row holds plain numbers"),
         ("1,2\n3,4\n", "which column holds the labels; the columns are 1, 2"),
         ("0,1,2,3\n5,6,7,8\n", "a header or a sample"),
+        ("0,1,2\n5,6,7\n", "a header or a sample"),
+        ("0,1,2,3,4,5\n1,2,3,4,5,6\n", "a header or a sample"),
+        ("0,1\n0.5,0.9\n1,0.5\n", "a header or a sample"),
+        ("a,smokes,price\n1,True,2\n", "which column holds the labels"),
+        ("a,label\nTrue,0\nFalse,1\nyes,1\n", r"line 4, column 1 \(a\): 'yes' is not True or"),
+        ("# a label\n1 0\n2 1\n3\n", "line 4 has 1 columns"),
         ("400,410,kind\n1,2,dog\n3,4,dog\n", "line 1: the label 'kind' occurs once"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -111,3 +126,88 @@ def test_two_parts_share_classes_and_columns(tmp_path):
     (tmp_path / "pets_test.csv").write_text("b,a,kind\n1,2,dog\n")
     with pytest.raises(DataError, match="different columns"):
         load(tmp_path)
+
+
+X = np.random.default_rng(0).normal(size=(50, 3))
+Y = np.arange(50) % 2
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+@pytest.mark.parametrize(
+    ("names", "label"),
+    [([], "last"), (["Made on 4 May, 2020"], "last"), (["a", "b", "c", "label"], None)],
+)
+def test_savetxt(tmp_path, delimiter, names, label):
+    path, header = tmp_path / "a.txt", delimiter.join(names)
+    np.savetxt(path, np.column_stack([X, Y]), delimiter=delimiter, header=header, footer="end")
+    data = load(path, label=label)
+    assert_array_equal(data.train.x, X, strict=True)
+    assert_array_equal(data.train.y, Y)
+    assert data.columns == (None if label else ("a", "b", "c"))
+
+
+def test_savetxts_header_may_have_commas_over_spaces(read):
+    assert read("# mean radius, b, label\n1 2 0\n").columns == ("mean radius", "b")
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("x", [X, (X * 99).astype(int).repeat(2, axis=1)], ids=["floats", "ints"])
+@pytest.mark.parametrize("last", ["next number", 0, "price"])
+def test_the_numbers_that_pandas_gives_columns_are_no_sample(read, index, x, last):
+    labels = pd.Series(Y, name=x.shape[1] if last == "next number" else last)
+    samples = read(pd.concat([pd.DataFrame(x), labels], axis=1).to_csv(index=index), label="last")
+    assert_array_equal(samples.train.x, x)
+    assert_array_equal(samples.train.y, Y)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["0.0,1.0,2.0\n3.5,4.0,1.0\n", "0,1,0\n1,1,1\n", "0,1,dog\n1,1,dog\n", "0,1,True\n1,1,False\n"],
+)
+def test_a_first_sample_that_counts_is_kept(read, text):
+    assert read(text, label="last").train.x[0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("spell", [str, str.upper, str.lower])
+@pytest.mark.parametrize(("header", "label"), [("a,b,y\n", None), ("", "last")])
+def test_booleans_are_inputs_and_classes(read, spell, header, label):
+    data = read(header + spell("True,False,True\nFalse,False,False\n"), label=label)
+    assert (data.train.x.tolist(), data.train.y.tolist()) == ([[1, 0], [0, 0]], [1, 0])
+    assert data.classes == (spell("False"), spell("True"))
+
+
+def test_booleans_are_the_labels_only_if_nothing_else_is(read):
+    assert read("a,kind,b\n2,dog,True\n").train.x.tolist() == [[2, 1]]
+    assert read("a,b\n2,True\n").train.x.tolist() == [[2]]
+    assert read("a,b\n2,True\n", shape=[2]).train.x.tolist() == [[2, 1]]
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("name", ["wine", "breast_cancer", "diabetes"])
+def test_scikit_learns_tables(read, name, index):
+    bunch = getattr(datasets, f"load_{name}")(as_frame=True)
+    data = read(bunch.frame.to_csv(index=index))
+    assert_array_equal(data.train.x, bunch.data)
+    assert_array_equal(data.train.y, bunch.target)
+    assert data.columns == tuple(bunch.feature_names)
+
+
+def test_no_digit_is_lost(read):
+    frame = pd.DataFrame({"a": 1e6 + 1e-3 * X[:, 0], "time": 1_700_000_000 + Y, "y": 1e6 + X[:, 1]})
+    samples = read(frame.to_csv()).train
+    assert_array_equal(samples.x, frame[["a", "time"]])
+    assert_array_equal(samples.y, frame["y"])
+    assert read(CLEAN).train.x.dtype == np.float32
+
+
+def test_a_table_of_only_the_known_inputs_has_no_labels(read):
+    samples = read("x,y\n1,2\n", columns=["y", "x"]).train
+    assert (samples.x.tolist(), samples.y) == ([[1, 2]], None)
+    assert read("1 2\n3 4\n", shape=[2]).train.y is None
+
+
+def test_a_test_part_may_lack_the_label_column(tmp_path):
+    (tmp_path / "train.csv").write_text("id,a,price\n1,2,3\n")
+    (tmp_path / "test.csv").write_text("id,a\n4,5\n")
+    data = load(tmp_path, label="price")
+    assert (data.train.y.tolist(), data.test.x.tolist(), data.test.y) == ([3], [[5]], None)
