@@ -35,6 +35,14 @@ class Imported:
     """The last operator, if it became the output's `softmax` or `sigmoid`."""
 
 
+def input_shape(path: Path) -> tuple[int, ...]:
+    """The shape of one sample of an ONNX model's input."""
+    require("onnx")
+    from diffpc_compiler.interop.onnx_reader import read_input_shape
+
+    return read_input_shape(path)
+
+
 def import_onnx(
     path: str | Path,
     *,

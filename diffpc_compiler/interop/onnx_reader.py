@@ -103,6 +103,11 @@ def _is_standard(entry: Any) -> bool:
     return entry.domain in ("", "ai.onnx")
 
 
+def read_input_shape(path: Path) -> tuple[int, ...]:
+    graph = _load(path).graph
+    return _input(path, graph, {tensor.name for tensor in graph.initializer})[2]
+
+
 def _input(path: Path, graph: GraphProto, constants: Any) -> tuple[str, int, tuple[int, ...]]:
     inputs = [value for value in graph.input if value.name not in constants]
     for kind, found in ("input", inputs), ("output", graph.output):

@@ -53,7 +53,7 @@ def import_(
 
     from diffpc_compiler import api
     from diffpc_compiler.data import load
-    from diffpc_compiler.interop.onnx_import import import_onnx
+    from diffpc_compiler.interop.onnx_import import import_onnx, input_shape
     from diffpc_compiler.interop.probes import probes
     from diffpc_compiler.runtime.scores import classes_of
 
@@ -63,7 +63,7 @@ def import_(
     if text.suffix != ".dpc":
         raise DataError(f"-o names the network's file, so it must end in .dpc, unlike {text}")
     check_new(text, weights := text.with_suffix(".safetensors"))
-    dataset = load(data, label=label) if data else None
+    dataset = load(data, label=label, shape=input_shape(file)) if data else None
     samples = dataset and (dataset.train or dataset.test)
     x, y = (samples.x, samples.y) if samples else (None, None)
     if classifier is None and y is not None and y.ndim > 1 and not np.isin(y, (0, 1)).all():
@@ -119,7 +119,7 @@ def export(
 ) -> None:
     """Write a model for other tools to run."""
     from diffpc_compiler import api
-    from diffpc_compiler.data import load, with_columns
+    from diffpc_compiler.data import load_inputs_for
     from diffpc_compiler.interop.nir_export import export_nir
     from diffpc_compiler.interop.onnx_export import export_onnx
 
@@ -134,7 +134,7 @@ def export(
     if format is Format.onnx:
         export_onnx(model, path)
     else:
-        dataset = with_columns(load(data, label=label), model.columns) if data else None
+        dataset = load_inputs_for(model, data, label=label) if data else None
         parts = [part.x for part in (dataset.train, dataset.test) if part] if dataset else []
         x, test = (parts[0], parts[-1]) if parts else (None, None)
         found = export_nir(model, path, x=x, test=test, steps=steps, samples=samples)
