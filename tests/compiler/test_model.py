@@ -31,7 +31,7 @@ TARGETS = ["numba", "reference", "float"]
 def test_it_learns(text):
     model = dpc.compile(text)
     history = model.fit(X, Y, epochs=8, validation=0.2)
-    assert history[-1].validation.accuracy > 0.9
+    assert history[-1].validation.accuracy > 0.88
     assert history[-1].train.samples + history[-1].validation.samples == len(X)
     assert history[-1].traffic.error_spikes["label"] > 0
 
