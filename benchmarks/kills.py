@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import diffpc_compiler as dpc
-from diffpc_compiler.storage.checkpoints import checkpoint_path
+from diffpc_compiler.storage.run_files import checkpoint_path
 
 NETWORK = Path(__file__).parents[1] / "examples" / "digits.dpc"
 EPOCHS = 40

@@ -44,8 +44,9 @@ def train(
         deferred_interrupt(enabled=bool(checkpoints)) as interrupted,
     ):
         while course.done < course.total:
+            epoch = course.done // course.batches
             curriculum.learn_epoch(interrupted)
-            reports = [curriculum.end_epoch()] if course.done % course.batches == 0 else []
+            reports = [curriculum.end_epoch()] if course.done // course.batches > epoch else []
             place = None
             if checkpoints and course.done == course.total:
                 checkpoints.finish()

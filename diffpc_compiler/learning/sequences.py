@@ -15,7 +15,7 @@ from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.learning.course import Course
 from diffpc_compiler.learning.learner import Learner
-from diffpc_compiler.learning.loop import train
+from diffpc_compiler.learning.loop import Checkpointer, train
 from diffpc_compiler.learning.stream import THRESHOLD, Frame, Stream
 from diffpc_compiler.network import Network
 from diffpc_compiler.runtime import Batch
@@ -80,7 +80,7 @@ class Tally:
 
 @dataclass
 class ClipTrainer:
-    """Trains a stream on clips. It is the `Curriculum` of each task in turn."""
+    """Trains a stream on clips. It is the `Curriculum` and `Checkpointer` of each task in turn."""
 
     model: Learner
     reader: FrameReader
@@ -88,24 +88,47 @@ class ClipTrainer:
     shuffle: bool = True
     """Whether each epoch takes the clips in a new order. Frames always keep theirs."""
     on_epoch: Callable[[Tally], None] = lambda tally: None
+    checkpoints: Checkpointer | None = None
     tallies: list[Tally] = field(default_factory=list)
     """One for each epoch, of all tasks."""
-    has_learnt: bool = False
     course: Course = field(init=False)
+    _has_learnt: bool = False
 
-    def learn(self, clips: Clips, epochs: int) -> None:
+    def learn(self, clips: Clips, epochs: int, *, is_last: bool = True) -> None:
         self._standardize(clips.train)
+        self._is_last = is_last
         self._clips, self._random = clips, np.random.default_rng(self.model.seed)
         settings = replace(self.model.network.settings.learn, warmup=0)
         self.course = Course(settings, epochs, len(clips.train))
         with Stream(self.model, self.threshold) as self._stream:
-            train(self, self.on_epoch)
+            try:
+                train(self, self.on_epoch, self if self.checkpoints else None)
+            except DataError:  # it comes between frames, so the weights are sound
+                self.save()
+                raise
+
+    def save(self) -> str:
+        """A run that has learnt nothing leaves an earlier checkpoint as it is."""
+        return (
+            self.checkpoints.save() if self.checkpoints and self._has_learnt else "its first frame"
+        )
+
+    def finish(self) -> None:
+        """Only the end of the last task gives a finished model."""
+        if self.checkpoints and self._is_last:
+            self.checkpoints.finish()
+        else:
+            self.save()
 
     def learn_epoch(self, should_stop: Callable[[], bool]) -> None:
         """The rate decays between epochs, not within one, which would favour the first clips."""
         self._stream.rate, self._tally, clips = self.course.rate(), Tally(), self._clips.train
         for number in self._random.permutation(len(clips)) if self.shuffle else range(len(clips)):
-            self._learn_clip(self._stream, clips[number], self._tally)
+            self._stream.reset()
+            for frame, label in self.reader.frames(clips[number]):
+                if should_stop():
+                    return
+                self._learn_frame(frame[0], label)
             self.course.done += 1
 
     def end_epoch(self) -> Tally:
@@ -120,7 +143,7 @@ class ClipTrainer:
         self._standardize([clip for task in tasks for clip in task.train])
         rows = []
         for task in tasks:
-            self.learn(task, epochs)
+            self.learn(task, epochs, is_last=task is tasks[-1])
             scores = [self.score(each.test) for each in tasks]
             rows.append([score.accuracy if score else None for score in scores])
         return rows
@@ -136,15 +159,13 @@ class ClipTrainer:
                     total += self.model.score(Batch.of(np.concatenate(x), np.array(y)))
         return total if total.samples else None
 
-    def _learn_clip(self, stream: Stream, clip: Clip, tally: Tally) -> None:
-        stream.reset()
-        for frame, label in self.reader.frames(clip):
-            outputs = stream.step(frame[0], label)
-            assert stream.last
-            tally.add(stream.last)
-            self.has_learnt |= label is not None
-            if label is not None:
-                tally.score += Score.of(self.model.network, outputs.reshape(1, -1), label[None])
+    def _learn_frame(self, frame: Array, label: Array | None) -> None:
+        outputs, tally = self._stream.step(frame, label), self._tally
+        assert self._stream.last
+        tally.add(self._stream.last)
+        if label is not None:
+            self._has_learnt = True
+            tally.score += Score.of(self.model.network, outputs.reshape(1, -1), label[None])
 
     def _standardize(self, clips: Sequence[Clip]) -> None:
         model = self.model

@@ -1,11 +1,5 @@
-"""The files of a run: a checkpoint while it lasts, and the model when it ends.
+"""The checkpoints of `fit`, from which a run goes on to the same bits."""
 
-The checkpoint has a file of its own, so an earlier model outlives a run that fails.
-"""
-
-import os
-import tempfile
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,58 +16,27 @@ from diffpc_compiler.learning.momentum import MomentumOptimizer
 from diffpc_compiler.storage import model_file
 from diffpc_compiler.storage.model_file import OURS, Progress, Saved
 from diffpc_compiler.storage.recipes import difference, recipe_of
-from diffpc_compiler.storage.restoring import restore, snapshot
-from diffpc_compiler.support.files import remove_abandoned
+from diffpc_compiler.storage.restoring import restore
+from diffpc_compiler.storage.run_files import RunFiles
 
 UNSCORED, STORED = f"{OURS}unscored", f"{OURS}stored/"
 
 
-def checkpoint_path(output: str | Path) -> Path:
-    """`model.checkpoint.safetensors` for `model.safetensors`."""
-    output = Path(output)
-    return output.parent / f"{output.stem}.checkpoint{output.suffix}"
-
-
-def check_output(output: str | Path) -> None:
-    """Fail now, and not after the training, if the model could not be saved there."""
-    model_file.check_replaceable(output)
-    model_file.check_replaceable(checkpoint_path(output))
-    folder = next(folder for folder in Path(os.path.realpath(output)).parents if folder.exists())
-    try:
-        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
-            probe.write(b"?")
-    except OSError as error:
-        raise DataError(f"cannot write {output}: {error.strerror}") from None
-
-
-class Checkpoints:
+class Checkpoints(RunFiles):
     """The `Checkpointer` of one call of `fit`."""
 
+    recipe: dict[str, str]
+
     def __init__(self, run: ShuffledBatches, output: Path) -> None:
-        self.run, self.model, self.course, self.recipe = (
-            run,
-            run.learner,
-            run.course,
-            recipe_of(run),
-        )
-        self.output, self.path = output, checkpoint_path(output)
+        super().__init__(run.learner, output, recipe_of(run))
+        self.run, self.course = run, run.course
         self._kept = 0
         """The batches that the checkpoint on disk has learnt, if it is of this same run."""
-        check_output(output)
-        remove_abandoned(self.path.parent)
 
-    def start(self) -> str | None:
-        """Begin afresh. Returns what the user should know, if anything."""
-        if not model_file.is_model(self.path):
-            return None
-        try:
-            saved = model_file.read(self.path)
-        except DataError as error:
-            raise DataError(f"{error}. Remove it to start afresh") from None
-        if not (progress := saved.header.progress):
-            raise DataError(f"{self.path} is a finished model; move it, or choose another name")
-        if difference(self.model, self.recipe, saved):
-            return f"{self.path} is from another run, and will be replaced"
+    def _note_on(self, checkpoint: Saved) -> str:
+        progress = checkpoint.header.progress
+        if not progress or difference(self.model, self.recipe, checkpoint):
+            return super()._note_on(checkpoint)
         self._kept = progress.batches
         return f"starting afresh, though this run could be resumed from {self.path}"
 
@@ -119,18 +82,9 @@ class Checkpoints:
             None if model.formats else model.network.chosen,
         )
         unscored = {UNSCORED: np.concatenate(run.unscored)} if run.unscored else {}
-        self._write(self.path, progress, _moments(model.optimizer) | _long(engine) | unscored)
+        tensors = _moments(model.optimizer) | _long(engine) | unscored
+        self._write(self.path, tensors, recipe=self.recipe, progress=progress)
         return place
-
-    def finish(self) -> None:
-        self._write(self.output, None, {})
-        with suppress(OSError):
-            self.path.unlink()
-
-    def _write(self, path: Path, progress: Progress | None, more: dict[str, NDArray[Any]]) -> None:
-        saved = snapshot(self.model)
-        header = replace(saved.header, recipe=self.recipe, progress=progress)
-        model_file.write(path, Saved(header, {**saved.tensors, **more}))
 
     def _take_up(self, progress: Progress, saved: Saved) -> None:
         model, course, run, epoch = self.model, self.course, self.run, progress.epoch

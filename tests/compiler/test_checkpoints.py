@@ -13,7 +13,7 @@ import pytest
 import diffpc_compiler as dpc
 from diffpc_compiler.learning.course import Course
 from diffpc_compiler.storage import model_file
-from diffpc_compiler.storage.checkpoints import checkpoint_path
+from diffpc_compiler.storage.run_files import checkpoint_path
 
 NETWORK = """
 input  x: [1, 4, 4]

@@ -8,7 +8,7 @@ from typer import Option
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.cli.options import tell
-from diffpc_compiler.errors import DataError
+from diffpc_compiler.errors import DataError, DiffPCError
 from diffpc_compiler.frontend import read_network
 
 
@@ -20,7 +20,9 @@ def stream(
         int | None, Option(min=1, help="For each task. Default: learn.epochs.")
     ] = None,
     seed: options.Seed = 0,
-    output: Annotated[Path | None, options.output("Save the model here.")] = None,
+    output: Annotated[
+        Path | None, options.output("Save the model here, and checkpoints beside it.")
+    ] = None,
     tasks: Annotated[
         int | None, Option(min=1, help="Learn the classes in this many groups, one after another.")
     ] = None,
@@ -41,38 +43,31 @@ def stream(
     network = read_network(file, overrides=overrides or ())
     from diffpc_compiler import api
     from diffpc_compiler.cli import stream_summaries as summaries
+    from diffpc_compiler.cli.outputs import advice_on_stopping, tell_saved
     from diffpc_compiler.data.clips import read_clips
     from diffpc_compiler.learning.sequences import ClipTrainer, FrameReader, split_tasks
-    from diffpc_compiler.storage import model_file
+    from diffpc_compiler.storage.run_files import StreamCheckpoints
 
-    if output:
-        model_file.check_replaceable(output)
     chosen = options.given(rule=rule)
     model = api.compile(network, target, seed=seed, passes=passes, weights=weights, **chosen)
+    files = StreamCheckpoints(model, output) if output else None
+    if files and (note := files.start()):
+        tell(note)
     clips = read_clips(data, network, model.classes, model.columns, label).holding_out(hold_out)
     model.classes, model.columns = clips.classes or model.classes, clips.columns or model.columns
     for note in summaries.notes(network, clips):
         tell(f"note: {note}")
-    trainer = ClipTrainer(model, FrameReader(network, tell), threshold, shuffle)
+    trainer = ClipTrainer(model, FrameReader(network, tell), threshold, shuffle, checkpoints=files)
     trainer.on_epoch = lambda tally: tell(summaries.describe_epoch(len(trainer.tallies), tally))
     epochs, matrix = epochs or network.settings.learn.epochs, None
 
-    def save() -> None:
-        if output:
-            model.save(output)
-        tell(f"saved {output}" if output else "not saved: add -o model.safetensors")
-
     with model:
-        try:
+        with advice_on_stopping(output, "--weights {}", DiffPCError):
             if tasks:
                 matrix = trainer.learn_tasks(split_tasks(clips, tasks), epochs)
             else:
                 trainer.learn(clips, epochs)
-        except (DataError, KeyboardInterrupt):
-            if trainer.has_learnt:
-                save()
-            raise
-        save()
+        tell_saved(output)
         summary = summaries.summarize(trainer, trainer.score(clips.test), matrix)
     print(json.dumps(summary) if as_json else summaries.describe(summary))
     if skipped := trainer.reader.skipped:

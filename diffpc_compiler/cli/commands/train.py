@@ -43,9 +43,10 @@ def train(
         raise DataError("--resume needs -o, the file that the run was saving to")
     from diffpc_compiler import api
     from diffpc_compiler.cli.datasets import training_and_test
+    from diffpc_compiler.cli.outputs import advice_on_stopping, tell_saved
     from diffpc_compiler.cli.summaries import describe_training, summarize_training
     from diffpc_compiler.data import load_for
-    from diffpc_compiler.storage.checkpoints import check_output, checkpoint_path
+    from diffpc_compiler.storage.run_files import check_output
 
     if output:
         check_output(output)
@@ -57,7 +58,7 @@ def train(
     model.columns = dataset.columns or model.columns
     with model, warnings.catch_warnings():
         warnings.simplefilter("ignore", TrainingWarning)  # they are printed last, as errors
-        try:
+        with advice_on_stopping(output, "--resume"):
             history = model.fit(
                 training.x,
                 training.y,
@@ -67,14 +68,10 @@ def train(
                 resume=resume,
                 progress=True,
             )
-        except KeyboardInterrupt:
-            if output and checkpoint_path(output).exists():
-                options.tell("to go on, run the same command with --resume")
-            raise Exit(options.INTERRUPTED) from None
         score = model.evaluate(test.x, test.y)
     summary = summarize_training(model, history, score)
     print(json.dumps(summary) if as_json else describe_training(summary, score))
-    options.tell(f"the model is in {output}" if output else "not saved: add -o model.safetensors")
+    tell_saved(output)
     for problem in history[-1].problems:
         options.tell(f"error: {problem}")
     if history[-1].problems:

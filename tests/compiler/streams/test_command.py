@@ -1,7 +1,9 @@
 """`diffpc stream`, and the clips that it reads."""
 
 import json
+import signal
 import sys
+from itertools import count
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ import diffpc_compiler as dpc
 from diffpc_compiler import cli
 from diffpc_compiler.data.clips import read_clips
 from diffpc_compiler.frontend import parse_network
+from diffpc_compiler.learning.stream import Stream
+from diffpc_compiler.storage.run_files import checkpoint_path
 
 TEXT = """
 input x: [4, 4]
@@ -180,8 +184,63 @@ def test_many_unreadable_frames_stop_the_run_and_what_was_learnt_is_saved(run, t
     data, saved = film(tmp_path / "data"), tmp_path / "m.safetensors"
     for path in (data / "obj2").iterdir():
         path.write_bytes(b"")
-    assert "obj2__9.png" in run(data, "--no-shuffle", "-o", saved)[0]
-    assert dpc.load(saved).predict([view(0, 0)])[0, 0] > 0.8
+    dpc.compile(TEXT).save(saved)
+    finished = saved.read_bytes()
+    code, _, progress = run(data, "--no-shuffle", "-o", saved)
+    assert "obj2__9.png" in code
+    assert f"--weights {checkpoint_path(saved)}" in progress
+    assert dpc.load(checkpoint_path(saved)).predict([view(0, 0)])[0, 0] > 0.8
+    assert saved.read_bytes() == finished
+
+
+@pytest.fixture
+def press(monkeypatch):
+    """Press Ctrl-C during this frame. It gives the weights after each frame that is learnt."""
+    step, handler = Stream.step, signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def arm(frame):
+        calls, learnt = count(1), []
+
+        def pressing(stream, *arguments):
+            if next(calls) == frame:
+                signal.raise_signal(signal.SIGINT)
+            outputs = step(stream, *arguments)
+            learnt.append(stream._model.setup.parameters["y.weight"].copy())
+            return outputs
+
+        monkeypatch.setattr(Stream, "step", pressing)
+        return learnt
+
+    yield arm
+    signal.signal(signal.SIGINT, handler)
+
+
+@pytest.mark.parametrize(
+    ("frame", "tasks"), [(3, 1), (32, 1), (35, 1), (63, 1), (32, 2), (33, 2), (63, 2)]
+)
+def test_ctrl_c_keeps_the_finished_model_and_every_frame_learnt(run, tmp_path, press, frame, tasks):
+    data, saved = film(tmp_path / "data", angles=9), tmp_path / "m.safetensors"
+    options = "-o", saved, "--epochs", 2, *(("--tasks", tasks) if tasks > 1 else ())  # 64 frames
+    dpc.compile(TEXT).save(saved)
+    finished, checkpoint, learnt = saved.read_bytes(), checkpoint_path(saved), press(frame)
+    code, _, progress = run(data, *options)
+    assert (code, len(learnt), saved.read_bytes()) == (130, frame, finished)
+    assert f"--weights {checkpoint}" in progress
+    np.testing.assert_equal(dpc.load(checkpoint).setup.parameters["y.weight"], learnt[-1])
+    assert not run(data, *options, "--weights", checkpoint)[0]
+    assert saved.read_bytes() != finished
+    assert not checkpoint.exists()
+
+
+def test_checkpoints_do_not_change_what_is_learnt(run, tmp_path):
+    data, options = film(tmp_path / "data", angles=9), ("--json", "--epochs", 2, "--tasks", 2)
+    saving = run(data, *options, "-o", tmp_path / "m.safetensors")[1]
+    assert saving["test_loss"] == run(data, *options)[1]["test_loss"]
+
+
+def test_a_finished_model_under_the_checkpoints_name_is_kept(run, tmp_path):
+    dpc.compile(TEXT).save(tmp_path / "m.checkpoint.safetensors")
+    assert "is a finished model" in run("unread", "-o", tmp_path / "m.safetensors")[0]
 
 
 @pytest.mark.parametrize(
@@ -195,6 +254,7 @@ def test_many_unreadable_frames_stop_the_run_and_what_was_learnt_is_saved(run, t
         (("--data", "short.npz"), "2 frames but 1 sequence numbers"),
         (("--data", "wide.npz"), "takes [N, 4, 4]"),
         (("--data", "short.npz", "-o", "short.npz"), "is not a model"),
+        (("--data", "unread", "-o", "short.npz/m.safetensors"), "cannot write short.npz/m."),
     ],
 )
 def test_a_mistake_is_named(run, tmp_path, monkeypatch, arguments, message):
