@@ -88,7 +88,7 @@ class LayerFormats:
     def activity(self) -> Format:
         """x_A in steps of its grid."""
         bits = self.state.bits + 1 - self.state.fraction + self.activity_grid
-        return Format(min(bits, MESSAGE_BITS), self.activity_grid)
+        return Format(min(max(2, bits), MESSAGE_BITS), self.activity_grid)
 
 
 @dataclass(frozen=True)

@@ -148,8 +148,8 @@ def widen(network: Network, formats: Formats, headroom: Headroom) -> Formats:
         layers[layer.name] = replace(
             old, state=state, error=error, feedback=feedback, pre=pre, post=post, bias=bias
         )
-        spare = (len(layer.biases) - 1).bit_length()  # so that their sum fits
-        weights |= {each.name: Format(bias.bits - spare, bias.fraction) for each in layer.biases}
+        own = Format(bias.bits - _spare_bits(layer), bias.fraction)
+        weights |= {each.name: own for each in layer.biases}
     return replace(formats, layers=layers, weights=weights)
 
 
@@ -219,9 +219,14 @@ def _layer(
     resolved += layer.loss.extra_bits(layer.size)
     pre = Format(0, min(own_grid, factor + max(0, own_grid - grid)))
     post = Format(0, min(errors.fraction, max(k, expected) + resolved + 3))
-    return LayerFormats(
-        state, errors, errors, own_grid, own_grid - grid, k, pre, post, Format(0, exact)
-    )
+    # Huge weights make `exact` so coarse that a bias within the state's range would have no bits.
+    bias = Format(0, max(exact, min(_spare_bits(layer), state.fraction)))
+    return LayerFormats(state, errors, errors, own_grid, own_grid - grid, k, pre, post, bias)
+
+
+def _spare_bits(layer: Layer) -> int:
+    """The bits by which each bias is narrower than their register, so that their sum fits."""
+    return (len(layer.biases) - 1).bit_length()
 
 
 def _sized(network: Network, layer: Layer, fraction: int, room: int) -> Format:

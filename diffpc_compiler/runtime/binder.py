@@ -68,7 +68,7 @@ class Binder:
         """Write the integers of one output's targets."""
         assert batch.y is not None
         format = self.formats[name]
-        if batch.y.ndim == 1 and format.limit >> format.fraction:  # a shortcut for class numbers
+        if batch.y.ndim == 1 and 0 <= format.fraction < format.bits - 1:  # class numbers, if 1 fits
             out[...] = 0
             out[np.arange(len(out)), batch.y[batch.rows]] = 1 << format.fraction
             return
