@@ -17,12 +17,11 @@ import numpy as np
 import diffpc_compiler as dpc
 from diffpc_compiler.backend.explanation import explain
 from diffpc_compiler.backend.targets import find_target
-from diffpc_compiler.data import Samples, as_inputs, as_targets, load
+from diffpc_compiler.data import Samples, load
 from diffpc_compiler.data.splitting import split
 from diffpc_compiler.equivalence.verification import verify_network
 from diffpc_compiler.frontend import format_network
 from diffpc_compiler.network import Network
-from diffpc_compiler.runtime import Batch
 from diffpc_compiler.support.files import write_atomically
 
 RULES: dict[str, dict[str, Any]] = {
@@ -108,8 +107,8 @@ def _run(job: Job) -> Figures:
 def _inspect(model: dpc.Model, unseen: Samples) -> Figures:
     network, setup = model.network, replace(model.setup, formats=model.formats)
     rows = np.linspace(0, len(unseen) - 1, INSPECTED, dtype=np.int64)
-    x, y = as_inputs(unseen.x[rows], network), as_targets(unseen.y[rows], network, INSPECTED)
-    found = verify_network(setup, Batch.of(x, y))
+    batch = model.intake.labelled(unseen.x[rows], unseen.y[rows])
+    found = verify_network(setup, batch)
     try:
         fits = bool(dpc.Model(setup, find_target("loihi2"), model.seed))
     except dpc.CompileError:
@@ -118,7 +117,7 @@ def _inspect(model: dpc.Model, unseen: Samples) -> Figures:
         "cosine": min(found.cosines[name] or 0 for name in network.weight_shapes()),
         "backprop cosine": min(layer.backprop_cosine or 0 for layer in found.layers),
         "ticks": network.relaxation.n * network.relaxation.cycles,
-        "operations": explain(model.engine, Samples(x, y))["activity"][-1]["synaptic_operations"],
+        "operations": explain(model.engine, batch)["activity"][-1]["synaptic_operations"],
         "fits": fits,
     }
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import diffpc_compiler as dpc
+from diffpc_compiler.cli.datasets import Untrained
 from diffpc_compiler.data.clips import Clip, Clips, read_clips
 from diffpc_compiler.frontend import format_network, read_network
 from diffpc_compiler.learning.sequences import ClipTrainer, FrameReader, per_frame
@@ -62,7 +63,7 @@ class Runs:
     @cached_property
     def clips(self) -> Clips:
         """In memory, so that the images are decoded once."""
-        found = read_clips(self.data, read_network(NETWORK))
+        found = read_clips(self.data, Untrained(read_network(NETWORK)))
         frames = (np.array([c.frame(k) for k in range(len(c))]) for c in found.train)
         loaded = [replace(clip, source=x) for clip, x in zip(found.train, frames, strict=True)]
         clips = Clips(loaded, []).holding_out(8)
@@ -92,7 +93,7 @@ class Runs:
 
     def trained(self, form: Form, seed: int) -> ClipTrainer:
         model = form.model(seed)
-        trainer = ClipTrainer(model, FrameReader(model.network))
+        trainer = ClipTrainer(model, FrameReader(model))
         trainer.learn(self.clips, model.network.settings.learn.epochs)
         return trainer
 

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 import diffpc_compiler as dpc
+from diffpc_compiler.cli.datasets import Untrained
 from diffpc_compiler.data.clips import read_clips
 from diffpc_compiler.frontend import read_network
 
@@ -66,7 +67,7 @@ def main() -> None:
     parser.add_argument("--peer-python", help="an interpreter that has PyTorch")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    clips = read_clips(arguments.data, read_network(SMALL)).train
+    clips = read_clips(arguments.data, Untrained(read_network(SMALL))).train
     videos = np.array([[clip.frame(k) for k in range(64)] for clip in clips])
     runs = {
         "small": (SMALL, [], videos),

@@ -10,10 +10,10 @@ from diffpc_compiler.backend.targets import find_target
 from diffpc_compiler.errors import CompileError, DataError
 from diffpc_compiler.frontend import Overrides, format_network, parse_network, read_network
 from diffpc_compiler.learning.initialization import initial_parameters
+from diffpc_compiler.learning.measuring import unmeasured
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Passes, resolve
-from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.storage import model_file
 from diffpc_compiler.storage.restoring import setup_from_model, setup_from_state_dict, take_names
 from diffpc_compiler.support import plugins
@@ -44,8 +44,8 @@ def compile(
         raise CompileError(f"the seed must be a whole number, 0 or more, not {seed!r}")
     saved = None
     if weights is None:
-        parameters = initial_parameters(network, seed)
-        setup = Setup(network, parameters, Preparation.identity(network), resolve(passes))
+        preparation = unmeasured(network)
+        setup = Setup(network, initial_parameters(network, seed), preparation, resolve(passes))
     elif not isinstance(weights, str | PathLike):
         raise CompileError("`weights` names a file. Give arrays to `set_weights`")
     elif model_file.is_model(weights):

@@ -6,30 +6,28 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.backend import FixedPointTarget
+from diffpc_compiler.backend import FixedPointTarget, Setup
 from diffpc_compiler.backend.emit import package_files
 from diffpc_compiler.backend.results import Run
-from diffpc_compiler.backend.tensors import Tensors
-from diffpc_compiler.data import Samples, as_inputs, as_targets, split_indices
 from diffpc_compiler.equivalence import tracing
 from diffpc_compiler.errors import CompileError, DataError, TrainingWarning
-from diffpc_compiler.frontend.trainability import check_targets, check_trainable
 from diffpc_compiler.learning.batches import ShuffledBatches
 from diffpc_compiler.learning.history import Epoch
-from diffpc_compiler.learning.learner import Learner
+from diffpc_compiler.learning.learner import Learner, Weights
 from diffpc_compiler.learning.loop import train
+from diffpc_compiler.learning.measuring import inherited
 from diffpc_compiler.learning.progress import say
+from diffpc_compiler.learning.runs import FirstSamples, labelled, partial_run, whole_run
 from diffpc_compiler.learning.stream import THRESHOLD, Stream
 from diffpc_compiler.learning.verdict import judge
 from diffpc_compiler.runtime import Batch, chunks
-from diffpc_compiler.runtime.scores import Score, answers
+from diffpc_compiler.runtime.scores import Score
 from diffpc_compiler.storage import model_file
 from diffpc_compiler.storage.checkpoints import Checkpoints
 from diffpc_compiler.storage.restoring import snapshot
@@ -39,6 +37,8 @@ from diffpc_compiler.support.files import write_folder
 class Model(Learner):
     """Made by `compile` or `load`. Inputs are array-like, and uint8 is read as x / 255."""
 
+    _first: FirstSamples | None = None
+
     def __enter__(self) -> Model:
         return self
 
@@ -47,18 +47,17 @@ class Model(Learner):
 
     def __copy__(self) -> Model:
         """An independent model, which goes on learning to the same bits as this one would."""
-        engine, parameters = self.engine, Tensors(self.network.parameter_shapes())
+        engine = self.engine
         engine.flush()
-        parameters.assign(self.setup.parameters)
-        setup = replace(self.setup, parameters=parameters, formats=engine.formats)
+        setup = replace(self.setup, parameters=self.copied_parameters(), formats=engine.formats)
         twin = type(self)(setup, self.target, self.seed)
         twin.engine.copy_state_from(engine)
-        twin.classes, twin.columns = self.classes, self.columns
+        twin.vocabulary, twin._first = self.vocabulary, self._first
         twin.history = deepcopy(self.history)
         if old := self._optimizer:
             new = twin.optimizer
             new.steps = old.steps
-            for name in parameters:
+            for name in setup.parameters:
                 new.first[name][...], new.second[name][...] = old.first[name], old.second[name]
         return twin
 
@@ -81,30 +80,45 @@ class Model(Learner):
         return str(notebook_summary(self))
 
     def set_weights(self, weights: Mapping[str, object]) -> None:
-        """Replace some or all of the weights. If this fails, nothing has changed."""
+        """Replace some or all of the weights. If this fails, nothing has changed.
+
+        Weights on the input or the output fix the scaling there. Another model's bring theirs.
+        """
         self._engine.flush()  # with no review, which weights that have diverged would fail
-        parameters = Tensors(self.network.parameter_shapes())
-        parameters.assign({**self.setup.parameters, **weights})
-        setup = replace(self.setup, parameters=parameters, formats=None, sizes={})
+        parameters, network = self.copied_parameters(weights), self.network
+        preparation = self.setup.preparation
+        if isinstance(weights, Weights) and weights.keys() == parameters.keys():
+            preparation = inherited(network, preparation, weights.preparation)
+        given = [c for c in network.connections if c.weight in weights]
+        roles = {network.layer(name).role for c in given for name in (c.source, c.target)}
+        preparation = preparation.with_open(
+            input=preparation.input.is_open and "input" not in roles,
+            output=preparation.output.is_open and "output" not in roles,
+        )
+        setup = Setup(self.setup.network, parameters, preparation, self.passes)
         self.rebuild(setup, keep_moments=False)
+        self._first = None
 
     def fit(
         self,
         x: object,
-        y: object,
+        y: object = None,
         *,
         epochs: int | None = None,
-        validation: float | tuple[object, object] | None = None,
+        validation: object = None,
         save_to: str | Path | None = None,
         resume: bool = False,
         progress: bool | None = None,
         on_epoch: Callable[[Epoch], None] | None = None,
         check: bool = True,
     ) -> list[Epoch]:
-        """Train on class numbers or float targets, and return what each epoch did.
+        """Train on labels or real targets, and return what each epoch did.
 
-        `validation` is a fraction of the data to hold out, or other data `(x, y)`. The rate
-        decays over this call's epochs. By default, progress shows only on a terminal.
+        With no `y`, `x` is a loader: any iterable of `(x, y)` batches, each of which is one step.
+        The first call measures the data, and scales it from then on.
+
+        `validation` is a fraction of the data to hold out, other data `(x, y)`, or a loader. The
+        rate decays over this call's epochs. By default, progress shows only on a terminal.
 
         `save_to` gets the finished model. Until then a checkpoint beside it is written after each
         epoch and on Ctrl-C. The same call with `resume=True` goes on from there, to the same bits.
@@ -114,14 +128,10 @@ class Model(Learner):
         """
         if resume and not save_to:
             raise DataError("resume needs save_to, the file that the run was saving to")
-        epochs = self.network.settings.learn.epochs if epochs is None else epochs
-        if not isinstance(epochs, int | np.integer) or epochs < 0:
+        if epochs is not None and (not isinstance(epochs, int | np.integer) or epochs < 0):
             raise DataError(f"epochs must be a whole number, 0 or more, not {epochs!r}")
-        data, held_out = self._split(self._data(x, y), validation)
-        check_trainable(self.network)
-        check_targets(self.network, data.y)
-        self.standardize(data)
-        batches = ShuffledBatches(self, data, held_out, int(epochs))
+        batches = whole_run(self, x, y, validation, None if epochs is None else int(epochs))
+        self._first = None
         files = Checkpoints(batches, Path(save_to)) if save_to else None
         if files and (note := files.resume() if resume else files.start()):
             say(note, progress)
@@ -131,21 +141,30 @@ class Model(Learner):
             if on_epoch:
                 on_epoch(epoch)
 
-        try:
-            train(batches, show, files, progress)
-        except KeyboardInterrupt:
-            self.revision += 1  # it may have come between the optimiser's step and `Machine.load`
-            raise
-        history = self.history[len(self.history) - epochs :]
-        if check and history and (problems := judge(self, data, history)):
+        self._train(batches, show, files, progress)
+        history = self.history[len(self.history) - batches.course.epochs :]
+        if check and history and (problems := judge(self, batches.data, history)):
             history[-1] = self.history[-1] = replace(history[-1], problems=problems)
             for problem in problems:
                 warnings.warn(str(problem), TrainingWarning, stacklevel=2)
         return history
 
-    def prepare(self, x: object) -> None:
-        """Take the statistics of `prepare standardize` from these inputs, as `fit` would."""
-        self.standardize(self._data(x))
+    def partial_fit(self, x: object, y: object, *, classes: object = None) -> Epoch:
+        """Learn from these samples once, going on with the optimiser and the rate of earlier calls.
+
+        `classes` lists all the labels, for when they are numbers that the first call does not show.
+        """
+        run, self._first = partial_run(self, x, y, classes, self._first)
+        self._train(run, lambda epoch: None, None, False)
+        self.optimizer.steps = run.course.elapsed  # which local learning does not count
+        return self.history[-1]
+
+    def prepare(self, x: object, y: object = None) -> None:
+        """Take the scaling and the names from this data, as the first `fit` would."""
+        intake = self.naming(self.vocabulary.with_columns_of(x, y), y)
+        intake = self.measuring(intake, intake.unscaled(x, y))
+        intake.batch(x, y)
+        self.adopt(intake)
 
     def stream(self, *, threshold: float = THRESHOLD) -> Stream:
         """Learn frame by frame. A weight changes only by steps larger than `threshold`."""
@@ -153,10 +172,12 @@ class Model(Learner):
 
     def predict(self, x: object) -> NDArray[np.float64]:
         """The outputs, `[N, outputs]`. With `softmax` or `sigmoid`, they are probabilities."""
-        outputs = self.engine.predict_all(as_inputs(x, self.network))
-        return answers(self.network, outputs).reshape(-1, *self.network.output.shape)
+        intake = self.intake
+        outputs = self.engine.predict_all(intake.inputs(x))
+        return intake.preparation.answers(outputs).reshape(-1, *self.network.output.shape)
 
-    def evaluate(self, x: object, y: object) -> Score:
+    def evaluate(self, x: object, y: object = None) -> Score:
+        """The score on these samples or, with no `y`, on a loader's."""
         return self.score(self._data(x, y))
 
     def relax(self, x: object, y: object) -> Run:
@@ -181,7 +202,7 @@ class Model(Learner):
         """
         if self.formats is None:
             raise CompileError(f"the target '{self.target.name}' has no registers. Use numba")
-        data = self._data(x) if y is None else self._data(x, y)
+        data = self.intake.batch(x, y)
         return tracing.record(tracing.unoptimised(self.engine, self.setup), data, names)
 
     def gradients(self, x: object, y: object) -> dict[str, NDArray[np.float32]]:
@@ -197,34 +218,23 @@ class Model(Learner):
         """Write the page of `diffpc report`, scored and traced on this data if there is any."""
         from diffpc_compiler.report.page import write_report
 
-        samples = None
-        if x is not None:
-            data = self._data(x) if y is None else self._data(x, y)
-            samples = Samples(data.x, data.y)
-        write_report(path, self, samples, Path(path).stem)
+        write_report(path, self, None if x is None else self.intake.batch(x, y), Path(path).stem)
 
     def emit(self, folder: str | Path) -> None:
         """Write the target's source, with these weights, as a package that runs by itself."""
         engine = self._fixed_point()
         assert isinstance(self.target, FixedPointTarget)
-        write_folder(folder, package_files(self.target, engine))
+        write_folder(folder, package_files(self.target, engine, self.vocabulary))
 
-    def _data(self, x: object, *y: object) -> Batch:
-        inputs = as_inputs(x, self.network)
-        targets = as_targets(y[0], self.network, len(inputs)) if y else None
-        return Batch.of(inputs, targets)
+    def _data(self, x: object, y: object) -> Batch:
+        return labelled(self.intake, x, y)
 
-    def _split(self, data: Batch, validation: Any) -> tuple[Batch, Batch | None]:
-        if isinstance(validation, Samples):
-            validation = validation.x, validation.y
-        if isinstance(validation, tuple | list) and len(validation) == 2:
-            return data, self._data(*validation)
-        if not (validation is None or isinstance(validation, Real)):
-            raise DataError("validation is a fraction to hold out, or a pair (x, y)")
-        if not validation:
-            return data, None
-        rest, held_out = split_indices(Samples(data.x, data.y), float(validation), seed=0)
-        return replace(data, rows=rest), replace(data, rows=held_out)
+    def _train(self, run: ShuffledBatches, *arguments: Any) -> None:
+        try:
+            train(run, *arguments)
+        except KeyboardInterrupt:
+            self.revision += 1  # it may have come between the optimiser's step and `Machine.load`
+            raise
 
     def _batches(self, data: Batch) -> Iterator[Batch]:
         return (data[part] for part in chunks(self.network, len(data)))

@@ -63,7 +63,7 @@ def predicting(case: Case, data: str, scratch: Path) -> Round:
 
 
 def streaming(case: Case, data: str, scratch: Path) -> Round:
-    clips = read_clips(data, new_model(case).network).train
+    clips = read_clips(data, new_model(case)).train
     videos = [[clip.frame(k) for k in range(case.samples // len(clips))] for clip in clips]
 
     def one_round() -> float:

@@ -19,6 +19,7 @@ import numpy as np
 from diffpc_compiler.backend.bundling import bundle
 from diffpc_compiler.backend.fixed_point import FixedPointEngine
 from diffpc_compiler.backend.targets import FixedPointTarget
+from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.frontend import format_network
 from diffpc_compiler.ir import format_table
 from diffpc_compiler.network import Architecture, Layer
@@ -42,7 +43,7 @@ from pathlib import Path
 from diffpc_compiler.runtime.command import run_command
 from diffpc_compiler.runtime.simulation import Simulation, load_weights
 
-from .network import BINDINGS, FORMATS, NETWORK
+from .network import BINDINGS, FORMATS, NETWORK, VOCABULARY
 
 
 def parameters():
@@ -52,11 +53,11 @@ def parameters():
 def load() -> Simulation:
     from .machine import build
 
-    return Simulation(build(), *parameters())
+    return Simulation(build(), *parameters(), VOCABULARY)
 
 
 def main() -> int:
-    return run_command(NETWORK, load)
+    return run_command(load)
 '''
 README = """\
 # A compiled DiffPC network
@@ -73,7 +74,7 @@ python run.py x.npy --labels y.npy      # and print the accuracy
 from simulator import load
 
 with load() as network:
-    outputs = network.predict(x)        # uint8 is read as x / 255
+    outputs = network.predict(x)        # in the units that it was trained on
     states = network.relax(x, y)        # each layer's x_T after one iteration
 ```
 
@@ -84,7 +85,9 @@ class Code(str):
     """Source text that `literal_module` prints as it is."""
 
 
-def package_files(target: FixedPointTarget, engine: FixedPointEngine) -> dict[str, bytes]:
+def package_files(
+    target: FixedPointTarget, engine: FixedPointEngine, vocabulary: Vocabulary
+) -> dict[str, bytes]:
     """Every file of the package, by its relative path."""
     engine.flush()
     network, binder, files = engine.network, engine.binder, target.package(engine.graph)
@@ -93,7 +96,10 @@ def package_files(target: FixedPointTarget, engine: FixedPointEngine) -> dict[st
     layers = (Layer(a.name, a.role, a.shape, biases=a.biases, loss=a.loss) for a in network.layers)
     bindings = dataclasses.replace(binder.bindings, updates={})
     values = {
-        "NETWORK": Architecture(tuple(layers), network.connections, network.input_range),
+        "NETWORK": Architecture(
+            tuple(layers), network.connections, network.input_range, network.has_range
+        ),
+        "VOCABULARY": vocabulary,
         "BINDINGS": bindings,
         "FORMATS": {name: binder.formats[name] for name in (*bindings.fed(), *bindings.read())},
     }

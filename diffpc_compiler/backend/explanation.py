@@ -13,7 +13,6 @@ import numpy as np
 
 from diffpc_compiler.backend.fixed_point import FixedPointEngine
 from diffpc_compiler.backend.reference import ReferenceTarget
-from diffpc_compiler.data import Samples, as_inputs, as_targets
 from diffpc_compiler.ir import (
     INFERENCE,
     PHASES,
@@ -49,7 +48,7 @@ class Activity:
     """The synapses whose plasticity rule ran."""
 
 
-def explain(engine: FixedPointEngine, samples: Samples | None = None) -> Tables:
+def explain(engine: FixedPointEngine, data: Batch | None = None) -> Tables:
     graph = engine.graph
     tables: Tables = {
         "phases": [
@@ -74,7 +73,7 @@ def explain(engine: FixedPointEngine, samples: Samples | None = None) -> Tables:
         ],
         "synapses": list(map(_synapse, graph.synapses())),
     }
-    activity = list(_measure(engine, samples)) if samples else []
+    activity = list(_measure(engine, data)) if data else []
     if activity:
         tables["activity"] = list(map(asdict, activity))
     own = getattr(engine.target, "explain", None)
@@ -125,25 +124,24 @@ def _synapse(synapse: Synapse) -> Row:
     }
 
 
-def _measure(engine: FixedPointEngine, samples: Samples) -> Iterator[Activity]:
+def _measure(engine: FixedPointEngine, data: Batch) -> Iterator[Activity]:
     """All fixed-point targets send the same spikes, so the interpreter counts them for any."""
     network, graph = engine.network, engine.graph
-    x = as_inputs(samples.x, network)
-    y = None if samples.y is None else as_targets(samples.y, network, len(x))
     counter = ReferenceTarget().engine(replace(engine.setup, formats=engine.formats))
     runs: dict[str, tuple[Phase, ...]] = {"prediction": INFERENCE}
-    runs |= {} if y is None else {"iteration": PHASES}
+    runs |= {} if data.y is None else {"iteration": PHASES}
     for run, phases in runs.items():
         sent, updates = Counter[Name](), 0
-        for part in chunks(network, len(x)):
-            counter.run(Batch.of(x, y)[part], phases)
+        for part in chunks(network, len(data)):
+            counter.run(data[part], phases)
             spikes = counter.machine.take_spikes()
             sent.update(spikes.priming)
             sent.update({port: int(counts.sum()) for port, counts in spikes.relaxation.items()})
             updates += _updates(counter) if "learn" in phases else 0
         reached = sum(sent[s.source, s.port] * _reach(graph, s) for s in graph.synapses())
         ticks = sum(graph.stages[phase].ticks for phase in phases)
-        yield Activity(run, len(x), ticks, *(n / len(x) for n in (sent.total(), reached, updates)))
+        means = (n / len(data) for n in (sent.total(), reached, updates))
+        yield Activity(run, len(data), ticks, *means)
 
 
 def _reach(graph: Graph, synapse: Synapse) -> float:

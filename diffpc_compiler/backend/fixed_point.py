@@ -262,7 +262,7 @@ class FixedPointEngine(Engine):
         for name, values in self.parameters.flat.items():
             if not -LARGEST < values.min() <= values.max() < LARGEST:
                 raise RunError(f"'{name}' has grown without bound. Lower learn.lr")
-        peak = self.setup.preparation.peak
+        peak = self.setup.preparation.input.peak
         return choose_formats(
             self.network, self.parameters, peak, self.headroom, self.sizes, settled
         )

@@ -1,11 +1,14 @@
 """Which part of a data set a command trains or measures on."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from diffpc_compiler.data import Dataset, Samples, as_inputs, as_targets, split
+from diffpc_compiler.data import Dataset, Samples, split
+from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.errors import DataError
+from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network
+from diffpc_compiler.runtime import Batch
 
 HELD_OUT = 0.2
 
@@ -15,8 +18,7 @@ class Untrained:
     """A network that has met no data, for `load_for`."""
 
     network: Network
-    classes: tuple[str, ...] | None = None
-    columns: tuple[str, ...] | None = None
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
 
 def test_part(dataset: Dataset) -> Samples:
@@ -26,7 +28,7 @@ def test_part(dataset: Dataset) -> Samples:
     return samples
 
 
-def training_and_test(dataset: Dataset, name: str, network: Network) -> tuple[Samples, Samples]:
+def training_and_test(dataset: Dataset, name: str) -> tuple[Samples, Samples]:
     """Both parts. Without a labelled test part, every command holds out the same samples."""
     training, test = dataset.train, dataset.test
     if training is None:
@@ -37,8 +39,22 @@ def training_and_test(dataset: Dataset, name: str, network: Network) -> tuple[Sa
         part = "labels in its test part" if test else "test part"
         training, test = split(training, HELD_OUT, seed=0)
         print(f"{name} has no {part}, so {len(test):,} samples are held out", file=sys.stderr)
-    try:  # now, and not after the training
-        as_targets(test.y, network, len(as_inputs(test.x, network)))
-    except DataError as error:
-        raise DataError(f"in the test part of {name}, {error}") from None
     return training, test
+
+
+def check_test(model: Model, training: Samples, test: Samples, name: str) -> None:
+    """Refuse now, and not after the training, a test part that the model could not take."""
+    intake = model.naming(model.vocabulary, training.y)
+    intake = model.measuring(intake, intake.unscaled(training.x, training.y))
+    try:
+        intake.labelled(test.x, test.y)
+    except DataError as error:
+        intake.labelled(training.x, training.y)  # whose own fault, if it has one, comes first
+        raise DataError(f"in the test part of {name}, {error}") from None
+
+
+def batch_for(model: Model, samples: Samples) -> Batch:
+    """The samples as the engine takes them. A model that has met no data is scaled to these."""
+    if model.setup.preparation.input.is_open:
+        model.prepare(samples.x, samples.y)
+    return model.intake.batch(samples.x, samples.y)

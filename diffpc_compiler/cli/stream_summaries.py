@@ -3,29 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from diffpc_compiler.data.clips import Clips
-from diffpc_compiler.data.samples import Array
-from diffpc_compiler.learning.sequences import SAMPLE, ClipTrainer, Tally, forgetting, per_frame
+from diffpc_compiler.learning.sequences import ClipTrainer, Tally, forgetting, per_frame
 from diffpc_compiler.network import Network
 from diffpc_compiler.runtime.scores import Score
 
-FEW_EVENTS = 32
-"""Bytes that never exceed this are more likely counts of events than pixels."""
 SPIKES = ("priming", "activity", "error")
 
 
 def notes(network: Network, clips: Clips) -> Iterator[str]:
     """Notes on settings and data that will run, but perhaps not as they were meant."""
-    learn, source = network.settings.learn, clips.train[0].source
+    learn = network.settings.learn
     if learn.kind == "adamw":
         yield f"a stream takes plain gradient steps, not AdamW's, at learn.lr = {learn.lr:g}"
-    if isinstance(source, np.ndarray) and _are_few_events(source):
-        yield (
-            "uint8 is read as x / 255. If these are counts of events, save them as int16 and "
-            "declare the input's range, as in `in [0, 8]`"
-        )
     if not clips.test:
         yield "no frames are held out, so there is no test score"
 
@@ -89,10 +79,6 @@ def describe(summary: dict[str, Any]) -> str:
             lines.append(f"{f'after task {number}':<16}" + "".join(map(_cell, row)))
         lines.append(f"{'forgetting':<16}{_cell(summary['forgetting'])}")
     return "\n".join(lines)
-
-
-def _are_few_events(x: Array) -> bool:
-    return x.dtype == np.uint8 and 0 < int(x[:: -(-len(x) // SAMPLE)].max()) <= FEW_EVENTS
 
 
 def _cell(share: float | None) -> str:

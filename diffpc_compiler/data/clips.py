@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
-from diffpc_compiler.data.conform import as_targets
+from diffpc_compiler.data.conform import target_rows
 from diffpc_compiler.data.image_shapes import Shape
 from diffpc_compiler.data.images import read_image, shape_for
 from diffpc_compiler.data.labels import UNLABELLED
-from diffpc_compiler.data.matching import load_inputs_for, matched
+from diffpc_compiler.data.matching import ModelNames, load_inputs_for, matched
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Array, Dataset, Part, Samples
+from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.network import Network
 
@@ -58,8 +58,7 @@ class Clip:
 class Clips:
     train: list[Clip]
     test: list[Clip]
-    classes: tuple[str, ...] | None = None
-    columns: tuple[str, ...] | None = None
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
     def holding_out(self, count: int | None) -> Clips:
         """With the last `count` frames of each clip as the test part, unless there is one."""
@@ -80,23 +79,33 @@ class Clips:
         return replace(self, train=train, test=list(filter(len, test)))
 
 
-def read_clips(
-    source: str | Path,
-    network: Network,
-    classes: tuple[str, ...] | None = None,
-    columns: tuple[str, ...] | None = None,
-    label: str | None = None,
-) -> Clips:
+def read_clips(source: str | Path, model: ModelNames, label: str | None = None) -> Clips:
     """The clips of a folder of images, or of any other data, matched to a model's own names."""
-    model = SimpleNamespace(network=network, classes=classes, columns=columns)
+    network, names = model.network, model.vocabulary
     with reading(source):
         dataset = load_inputs_for(model, source, label=label, for_stream=True)
         dataset = matched(dataset, model, source)
         if not dataset.train:
             raise DataError("there is only test data; add a training part")
-        train = _cut(dataset, "train", dataset.train, network)
-        test = _cut(dataset, "test", dataset.test, network) if dataset.test else []
-    return Clips(train, test, dataset.classes, dataset.columns)
+        names = replace(names, columns=dataset.columns or names.columns)
+        if dataset.classes:
+            names = replace(names, classes=dataset.classes)
+        elif (y := dataset.train.y) is not None and y.size == len(y):
+            names = names.with_classes_of(y[y != UNLABELLED], network.output, is_new=True)
+            train, test = (p and _numbered(p, names) for p in (dataset.train, dataset.test))
+            dataset = replace(dataset, train=train, test=test, classes=names.classes)
+        parts: dict[Part, Samples | None] = {"train": dataset.train, "test": dataset.test}
+        clips = [_cut(dataset, part, p, network) if p else [] for part, p in parts.items()]
+    return Clips(clips[0], clips[1], names)
+
+
+def _numbered(samples: Samples, names: Vocabulary) -> Samples:
+    """With the places of the classes that its labels name, if they do."""
+    if samples.y is None or not names.classes:
+        return samples
+    y, is_labelled = samples.y.copy(), samples.y != UNLABELLED
+    y[is_labelled] = names.targets(y[is_labelled])
+    return Samples(samples.x, y)
 
 
 def _cut(dataset: Dataset, part: Part, samples: Samples, network: Network) -> list[Clip]:
@@ -143,7 +152,7 @@ def _labels(y: Array | None, count: int, network: Network) -> Array:
     if y is None:
         return np.full(count, UNLABELLED)
     if y.size != count or network.output.size == 1:
-        return as_targets(y, network, count)
+        return target_rows(y, network, count)
     is_missing = y.ravel() == UNLABELLED
-    known = as_targets(np.where(is_missing, 0, y.ravel()), network, count)
+    known = target_rows(np.where(is_missing, 0, y.ravel()), network, count)
     return np.where(is_missing, UNLABELLED, known)

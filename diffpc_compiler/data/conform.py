@@ -1,5 +1,7 @@
 """Turning what a user passes into the arrays that a network runs on."""
 
+import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ ROUNDED_SUM = 0.02
 """How far from 1 the sum of probabilities may be that were written with few digits."""
 WHITE = 255
 """The byte that stands for 1."""
+FEWEST_PIXELS = 16
+"""Fewer values than this are no picture."""
 
 
 def unit_of(x: Array) -> np.float32:
@@ -43,13 +47,25 @@ def as_inputs(x: object, network: Architecture) -> Array:
         if low <= 0 and high >= 1:
             return inputs
     else:
-        inputs = _float32(array).reshape(len(array), -1)
-    _check_range(inputs, network)
+        inputs = as_float32(array).reshape(len(array), -1)
+    check_range(inputs, network)
     return inputs
+
+
+def input_rows(x: object, network: Architecture) -> Array:
+    """`x` as `[N, size]`, channels first, in its own type. Its values are not checked."""
+    array = _channels_first(as_numbers(x, "inputs"), network.input)
+    return contiguous(array, array.dtype).reshape(len(array), -1)
 
 
 def as_targets(y: object, network: Architecture, count: int) -> Array:
     """`y` as int64 `[count]` class numbers or as float32 `[count, outputs]` targets."""
+    rows = target_rows(y, network, count)
+    return rows if rows.ndim == 1 else as_float32(rows)
+
+
+def target_rows(y: object, network: Architecture, count: int) -> Array:
+    """`as_targets`, but real values keep all their digits."""
     if y is None:
         raise DataError("the samples have no labels; give a class number or target for each")
     array, output = as_numbers(y, "labels"), network.output
@@ -58,23 +74,28 @@ def as_targets(y: object, network: Architecture, count: int) -> Array:
             f"there are {count} samples but the labels have shape {list(array.shape)}; "
             "give one label for each sample"
         )
-    sample = _squeezed(array.shape[1:])
-    if sample == () and output.size > 1:
+    if array.size == count and output.size > 1:
         return _class_numbers(array.reshape(count), output)
-    if sample not in (_squeezed(output.shape), (output.size,)):
+    if len(output.shape) == 3 and array.shape[1:] != output.shape == _last_first(array.shape[1:]):
+        array = array.transpose(0, 3, 1, 2)
+    elif not _is_flattened(array.shape[1:], output):
         raise DataError(
             f"the labels have shape {list(array.shape)}, but output '{output.name}' has "
             f"{output.size} neurons; give class numbers [{count}] or targets "
             f"[{count}, {output.size}]"
         )
-    targets = _float32(array).reshape(count, output.size)
+    targets = as_float32(array).reshape(count, output.size)
+    if array.dtype == np.uint8 and output.size >= FEWEST_PIXELS and array.max() > 1:
+        targets *= unit_of(array)
     if not (finite := np.isfinite(targets)).all():
         row = int(finite.all(axis=1).argmin())
         raise DataError(
             f"the target of sample {row} holds {targets[row][~finite[row]][0]}; "
             "replace the value or drop the sample"
         )
-    return _suited(targets, output)
+    if output.loss.name or np.can_cast(array.dtype, np.float32):
+        return _suited(targets, output)
+    return contiguous(array, np.float64).reshape(targets.shape)
 
 
 def _suited(targets: Array, output: Layer) -> Array:
@@ -97,7 +118,7 @@ def _suited(targets: Array, output: Layer) -> Array:
             "softmax, whose probabilities add up to 1; use sigmoid(…) if a sample can have "
             "several labels, or none"
         )
-    return targets if (sums == 1).all() else _float32(targets / sums[:, None])
+    return targets if (sums == 1).all() else as_float32(targets / sums[:, None])
 
 
 def as_numbers(values: Any, what: str) -> Array:
@@ -114,12 +135,27 @@ def as_numbers(values: Any, what: str) -> Array:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DataError(f"the {what} do not form one array of numbers: {error}") from error
+    if array.dtype == object:  # as a table with columns of several types is
+        return _unboxed(array, what, getattr(values, "columns", None))
     if array.dtype.kind not in "biuf":
         raise DataError(f"the {what} must be real numbers, not {array.dtype}; convert them first")
     return array
 
 
-def _float32(array: Array) -> Array:
+def _unboxed(array: Array, what: str, columns: Any) -> Array:
+    numbers = {kind for kind in set(map(type, array.flat)) if issubclass(kind, Real | np.bool_)}
+    for index, value in enumerate(array.flat):
+        if type(value) not in numbers:
+            row, column = divmod(index, array.size // len(array)) if array.ndim else (0, 0)
+            place = f"sample {row}" + ("" if columns is None else f", column {columns[column]!r},")
+            raise DataError(
+                f"the {what} must be real numbers, but {place} holds {value!r:.40}; "
+                "convert it to a number, or drop it"
+            )
+    return array.astype(np.float64)
+
+
+def as_float32(array: Array) -> Array:
     if array.dtype.itemsize <= 4:
         return contiguous(array, np.float32)
     with np.errstate(over="ignore"):  # too large a value becomes inf, which callers refuse
@@ -130,6 +166,18 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length for length in shape if length != 1)
 
 
+def _last_first(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[-1:] + shape[:-1]
+
+
+def _is_flattened(sample: tuple[int, ...], layer: Layer) -> bool:
+    """Whether a sample of this shape has the layer's values, in its order, once it is flat."""
+    declared = _squeezed(layer.shape)
+    return math.prod(sample) == layer.size and (
+        len(declared) <= 1 or _squeezed(sample) in (declared, (layer.size,))
+    )
+
+
 def _channels_first(array: Array, layer: Layer) -> Array:
     """A view of `array` whose samples, flattened, are in the layer's order."""
     if array.size == 0:
@@ -137,12 +185,10 @@ def _channels_first(array: Array, layer: Layer) -> Array:
     sample = array.shape[1:]
     if sample == layer.shape:
         return array
-    declared = _squeezed(layer.shape)
-    if array.ndim > 0 and array.size == len(array) * layer.size:
-        if len(declared) <= 1 or _squeezed(sample) in (declared, (layer.size,)):
-            return array
-        if len(layer.shape) == 3 and sample == (*layer.shape[1:], layer.shape[0]):
-            return array.transpose(0, 3, 1, 2)
+    if array.ndim > 0 and _is_flattened(sample, layer):
+        return array
+    if len(layer.shape) == 3 and _last_first(sample) == layer.shape:
+        return array.transpose(0, 3, 1, 2)
     expected = ", ".join(map(str, layer.shape))
     if array.size == layer.size and array.shape[:1] != (1,):
         remedy = "this is one sample without its batch axis: pass x[None]"
@@ -154,7 +200,17 @@ def _channels_first(array: Array, layer: Layer) -> Array:
     )
 
 
-def _check_range(inputs: Array, network: Architecture) -> None:
+def check_finite(inputs: Array) -> None:
+    if not (finite := np.isfinite(inputs)).all():
+        row, column = divmod(int(finite.argmin()), inputs.shape[1])
+        raise DataError(
+            f"sample {row} holds {inputs[row, column]!s} at position {column}; "
+            "replace the value or drop the sample"
+        )
+
+
+def check_range(inputs: Array, network: Architecture) -> None:
+    """Refuse float32 or uint8 rows that leave the network's `input_range`."""
     low, high = network.input_range
     values = inputs.ravel()
     least, most = values[values.argmin()], values[values.argmax()]  # far quicker on one sample
@@ -166,20 +222,19 @@ def _check_range(inputs: Array, network: Architecture) -> None:
     if floor <= least and most <= ceiling:
         return
 
+    check_finite(inputs)
     inside = (inputs.min(axis=1) / scale >= floor) & (inputs.max(axis=1) / scale <= ceiling)
     row = int(inside.argmin())
     values = inputs[row] / scale
     column = int(((values >= floor) & (values <= ceiling)).argmin())
     found = f"sample {row} holds {values[column]!s} at position {column}"
-    if not np.isfinite(values[column]):
-        raise DataError(f"{found}; replace the value or drop the sample")
     if inputs.dtype == np.uint8:
         remedy = "uint8 is read as x / 255, so pass floats or declare"
     elif least >= 0 and 1 < most <= WHITE:
         remedy = "divide by 255 if these are pixels, or declare"
     else:
         remedy = "rescale the data or declare"
-    span = f"[{np.floor(np.nanmin(inputs) / scale):g}, {np.ceil(np.nanmax(inputs) / scale):g}]"
+    span = f"[{np.floor(least):g}, {np.ceil(most):g}]"
     raise DataError(
         f"{found}, outside the range [{low:g}, {high:g}] of input '{network.input.name}'; "
         f"{remedy} the input `in {span}`"

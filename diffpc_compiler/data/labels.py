@@ -30,7 +30,7 @@ def numbered(parts: Mapping[Part, Samples], classes: tuple[str, ...] | None = No
         classes = class_names(name for names, _ in found.values() for name in names.tolist())
     result = dict(parts)
     for part, (names, codes) in found.items():
-        y = _renumber(codes.reshape(named[part].shape), names.tolist(), classes or ())
+        y = numbers_of(codes.reshape(named[part].shape), names.tolist(), classes or ())
         result[part] = Samples(parts[part].x, y)
     return Dataset(result.get("train"), result.get("test"), classes)
 
@@ -41,13 +41,16 @@ def with_classes(dataset: Dataset, classes: Sequence[str] | None) -> Dataset:
     if classes is None or old is None or old == tuple(classes):
         return dataset
     train, test = (
-        part if part is None or part.y is None else Samples(part.x, _renumber(part.y, old, classes))
+        part
+        if part is None or part.y is None
+        else Samples(part.x, numbers_of(part.y, old, classes))
         for part in (dataset.train, dataset.test)
     )
     return replace(dataset, train=train, test=test, classes=tuple(classes))
 
 
-def _renumber(labels: Array, old: Sequence[str], new: Sequence[str]) -> Array:
+def numbers_of(labels: Array, old: Sequence[str], new: Sequence[str]) -> Array:
+    """For labels that are places in `old`, the places of the same names in `new`."""
     if labels.size != len(labels) or not np.isin(labels, [UNLABELLED, *range(len(old))]).all():
         raise DataError(f"the labels must be one class for each sample, of the {len(old)} named")
     numbers = {composed(name): number for number, name in enumerate(new)}
@@ -58,7 +61,7 @@ def _renumber(labels: Array, old: Sequence[str], new: Sequence[str]) -> Array:
         row = int(unknown.argmax())
         raise DataError(
             f"sample {row} is of class '{old[labels[row]]}', which is not one of "
-            f"{', '.join(new)}; rename it or leave it out"
+            f"{', '.join(new):.400}; rename it or leave it out"
         )
     return result
 

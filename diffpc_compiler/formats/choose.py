@@ -31,6 +31,8 @@ WORD = 24
 """The width that a register has unless it needs more. It is Loihi 2's widest."""
 INPUT_BITS = 8
 """An input is resolved to this many bits of its range, or to the thresholds' grid if finer."""
+STANDARD_PEAK, STANDARD_FRACTION = 16, 6
+"""Inputs that reach no further may be standardised. Most are then small, and need these bits."""
 ROOMY, USUAL = 7, 5
 """States get a range of ±2**ROOMY, or ±2**USUAL where they want the fraction bits."""
 NEEDED, WANTED = 3, 7
@@ -88,6 +90,7 @@ def choose_formats(
     fitting = partial(_fitting, network, chosen, peaks)
     for layer in network.inputs:
         finest = INPUT_BITS - _integer_bits(input_peak * (1 - 2**-30))
+        finest = max(finest, STANDARD_FRACTION) if input_peak <= STANDARD_PEAK else finest
         fraction = fitting(layer, finest) if settings.follows_activity else max(finest, grid)
         layers[layer.name] = _input(network, grid, fraction, input_peak, factor)
     for layer in network.predicted:

@@ -12,7 +12,7 @@ from diffpc_compiler.frontend.overrides import value_of
 from diffpc_compiler.frontend.signatures import Bound, Signature
 from diffpc_compiler.frontend.terms import find_terms, pick_term
 from diffpc_compiler.frontend.values import Interval, Shape, Type
-from diffpc_compiler.network import Connection, Layer, Network
+from diffpc_compiler.network import Connection, Layer
 from diffpc_compiler.support.caching import cached_property
 from diffpc_dsl import Report, SourceError, Span, unparse
 from diffpc_dsl.syntax import Call, Declaration, Name, Override
@@ -67,7 +67,7 @@ def read_declaration(declaration: Declaration, overrides: Sequence[Override]) ->
                 "an input takes no options",
                 "a shape goes in square brackets, as in [28, 28]",
             )
-        signature = Signature(name, _INPUT, defaults={"range": Network.input_range})
+        signature = Signature(name, _INPUT, defaults={"range": None})
         bound: Bound = {"shape": declaration.value}
         bound |= {"range": declaration.range} if declaration.range else {}
     else:

@@ -52,9 +52,11 @@ def elaborate(program: Program, overrides: Overrides = ()) -> Network:
     checks.layers_are_used(definitions, report)
     report.check()
 
+    declared_range = definitions[order[0]].options["range"]
     network = Network(
         *_build(definitions[name] for name in order),
-        input_range=definitions[order[0]].options["range"],
+        input_range=declared_range or Network.input_range,
+        has_range=bool(declared_range),
         places={name: node.span.place for name, node in {**declared, **written}.items()},
     )
     network = replace(network, settings=from_values(complete(network, values)))

@@ -42,8 +42,7 @@ def format_network(network: Network, *, defaults: bool = True) -> str:
 def _declaration(network: Network, layer: Layer, defaults: bool) -> Declaration:
     name = Name(layer.name)
     if layer.role == "input":
-        shown = defaults or network.input_range != Network.input_range
-        bounds = literal(network.input_range) if shown else None
+        bounds = literal(network.input_range) if network.has_range else None
         return Declaration(Name("input"), name, literal(layer.shape), bounds)
 
     if not layer.definition:

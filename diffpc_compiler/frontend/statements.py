@@ -96,7 +96,7 @@ def _schedule(kind: str, first: Mapping[str, Type], decay: Type, *, a: float) ->
 _OPTIMISER: dict[str, Type] = {
     "lr": Real(0, 100, open_low=True),
     "batch": Whole(1, MAX_BATCH),
-    "epochs": Whole(1, MAX_EPOCHS),
+    "epochs": automatic(Whole(1, MAX_EPOCHS)),
     "decay": Choice(("cosine", "linear", "none")),
     "weight_decay": Real(0, 100),
     "momentum": Real(0, 1, open_high=True),
@@ -131,7 +131,10 @@ STATEMENTS: dict[str, Form] = {
     "quantize": Fields(
         Signature("quantize", {"weights": WEIGHT_BITS, "state": Maybe(Whole(8, 60), "auto")})
     ),
-    "prepare": Switches(Signature("prepare", {"standardize": Flag()}), off={"standardize": False}),
+    "prepare": Switches(
+        Signature("prepare", {"auto": Flag(), "standardize": Flag()}),
+        off={"auto": False, "standardize": False},
+    ),
     "augment": Switches(
         Signature(
             "augment", {"shift": Whole(0, MAX_NEURONS), "flip": Flag(), "rotate": Whole(0, 180)}
@@ -168,14 +171,14 @@ Values: TypeAlias = dict[str, Any]
 
 def to_values(settings: Settings) -> dict[str, Values]:
     """The values of each statement, by keyword."""
-    values = asdict(settings)
-    values["prepare"] = {"standardize": values.pop("standardize")}
-    return values
+    return asdict(settings)
 
 
 def from_values(values: Mapping[str, Values]) -> Settings:
-    parts = {k: replace(getattr(Settings, k), **own) for k, own in values.items() if k != "prepare"}
-    return Settings(**parts, **values["prepare"])
+    parts = {k: replace(getattr(Settings, k), **own) for k, own in values.items()}
+    if parts["prepare"].standardize:  # which an override may set beside the default
+        parts["prepare"] = replace(parts["prepare"], auto=False)
+    return Settings(**parts)
 
 
 DEFAULTS = to_values(Settings())

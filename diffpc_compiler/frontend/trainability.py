@@ -45,7 +45,9 @@ def thresholds_suit_the_values(network: Network) -> str | None:
     schedule, thresholds = network.settings.schedule, network.thresholds()
     size = "schedule.c" if schedule.kind == "constant_decay" else "schedule.m"
     for layer in () if network.settings.follows_activity else network.hidden:
-        scale = 1 if network.settings.standardize else max(1, *map(abs, network.input_range))
+        scale = (
+            1 if network.settings.prepare.standardize else max(1, *map(abs, network.input_range))
+        )
         bound = layer.activation.bounds[1]
         if min(thresholds) >= (largest := bound if bound < math.inf else scale):
             return (

@@ -1,11 +1,12 @@
 """Converting a model to rate-coded integrate-and-fire neurons, for inference."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from diffpc_compiler.data.conform import as_float
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, check_new
@@ -59,8 +60,8 @@ def export_nir(
     network, weights, preparation = model.network, model.weights, model.setup.preparation
     check_new(Path(path))
     check_convertible(network)
-    inputs = probes(network, x if test is None else test, samples, seed=1)
-    seen = activities(network, weights, preparation.apply(probes(network, x, PROBES)))
+    inputs = _inputs(model, x if test is None else test, samples, seed=1)
+    seen = activities(network, weights, preparation.input.apply(_inputs(model, x, PROBES)))
     rectified = [layer for layer in network.layers if layer.activation.bounds[0] == 0]
     units = {layer.name: _units(layer, seen[layer.name]) for layer in rectified}
     graph = build_graph(network, weights, preparation, units)
@@ -68,15 +69,28 @@ def export_nir(
     nir.write(file := io.BytesIO(), graph)
 
     written = nir.read(file)
-    batches = np.split(inputs, range(BATCH, len(inputs), BATCH))
+    batches = np.split(inputs + preparation.input.origin, range(BATCH, len(inputs), BATCH))
     found = np.concatenate([simulate(written, batch, steps) for batch in batches])
-    expected = activities(network, weights, preparation.apply(inputs))[network.output.name]
+    outputs = activities(network, weights, preparation.input.apply(inputs))[network.output.name]
+    expected = preparation.output.unscaled(outputs)
     write_atomically(path, file.getvalue())
     return Agreement(
         len(inputs),
         float(np.mean(found.argmax(axis=1) == expected.argmax(axis=1))),
         float(np.linalg.norm(found - expected) / (np.linalg.norm(expected) or 1)),
     )
+
+
+def _inputs(model: Model, x: object | None, count: int, *, seed: int = 0) -> Array:
+    """`probes`, less the origin of the model's scaling."""
+    scaling = model.setup.preparation.input
+    if x is not None:
+        inputs = model.intake.inputs(x)
+        return as_float(
+            inputs[np.sort(np.random.default_rng(seed).permutation(len(inputs))[:count])]
+        )
+    shares = probes(replace(model.network, input_range=(0, 1)), None, count, seed=seed)
+    return scaling.centred(scaling.low + (scaling.high - scaling.low) * shares)
 
 
 def _units(layer: Layer, activity: Array) -> Array:

@@ -50,8 +50,8 @@ def build_graph(
     units: Mapping[str, Array],
 ) -> Any:
     """`units` has a value for each channel of each rectified layer."""
-    builder = _Builder(network, weights, units)
-    builder.input(preparation)
+    builder = _Builder(network, weights, units, preparation)
+    builder.input()
     for layer in network.predicted:
         builder.layer(layer)
     builder.add("output", nir.Output(_shape(network.output)), builder.senders[network.output.name])
@@ -68,7 +68,11 @@ def _is_map(layer: Layer) -> bool:
 
 class _Builder:
     def __init__(
-        self, network: Network, weights: Mapping[str, Array], units: Mapping[str, Array]
+        self,
+        network: Network,
+        weights: Mapping[str, Array],
+        units: Mapping[str, Array],
+        preparation: Preparation,
     ) -> None:
         self.network, self.weights = network, weights
         self.units = {layer.name: np.ones(layer.shape[0]) for layer in network.layers} | {**units}
@@ -77,7 +81,11 @@ class _Builder:
         self.edges: list[tuple[str, str]] = []
         self.senders: dict[str, list[str]] = {}
         """The nodes whose sum is each layer's activity. A linear layer has no neurons."""
-        self._layer = network.input
+        self._layer, self._preparation = network.input, preparation
+        self._is_folded = all(
+            isinstance(c.operator, Dense) and not c.pool for c in network.out_of(network.input.name)
+        )
+        """Whether the input's scaling goes into the weights. Padding would spoil its offset."""
 
     def add(self, kind: str, node: Any, senders: list[str]) -> list[str]:
         name = (
@@ -87,22 +95,29 @@ class _Builder:
         self.edges += [(sender, name) for sender in senders]
         return [name]
 
-    def input(self, preparation: Preparation) -> None:
-        layer = self.network.input
+    def input(self) -> None:
+        layer, scaling = self.network.input, self._preparation.input
         x = self.add("input", nir.Input(_shape(layer)), [])
-        if preparation.standardized:
-            count = _shape(layer)[0]
-            scale, offset = (
-                v[:: layer.size // count] for v in (preparation.scale, preparation.offset)
-            )
+        if self._is_folded:
+            self.units[layer.name] = scaling.scale
+        elif not scaling.is_identity:
             window, eye = self._pointwise(tuple(_shape(layer)))
-            x = self._weighted(x, window, (eye.T * scale).T, offset)
+            scale, intercept = map(self._by_channel, (scaling.scale, scaling.intercept))
+            x = self._weighted(x, window, (eye.T * scale).T, intercept)
         self.senders[layer.name] = x
 
     def layer(self, layer: Layer) -> None:
         self._layer, bias = layer, np.zeros(layer.size)
         for each in layer.biases:
             each.add_to(bias, each.gain * self.weights[each.name])
+        if layer.role == "output" and not (scaling := self._preparation.output).is_identity:
+            self.units[layer.name] = self._by_channel(scaling.scale)
+            bias -= scaling.intercept
+        for c in self.network.into(layer.name):
+            if self._is_folded and c.source == self.network.input.name:
+                bias[c.neurons] += (
+                    c.part(self.weights) @ self._preparation.input.intercept / c.divisor
+                )
         senders: list[str] = []
         for c in self.network.into(layer.name):
             senders += self._connection(c, bias * (not senders))
@@ -142,6 +157,12 @@ class _Builder:
         placed = np.zeros((rows, *weight.shape[1:]))
         placed[c.neurons.start // run : c.neurons.stop // run] = weight
         return self._weighted(x, window, (placed.T / unit).T, bias[::run] / unit)
+
+    def _by_channel(self, values: Array) -> Array:
+        channels = values.reshape(_shape(self._layer)[0], -1)
+        if (channels != channels[:, :1]).any():
+            raise self._refusal("each of its values has a scale of its own. Declare it flat")
+        return channels[:, 0]
 
     def _sums(self, x: list[str], window: Window) -> list[str]:
         if len(window.kernel) == 2 and not any(window.padding):  # Sinabs drops a pool's padding

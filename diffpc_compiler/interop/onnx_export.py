@@ -29,7 +29,7 @@ from diffpc_compiler.network import (
     Tanh,
     Window,
 )
-from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.runtime.scaling import Scaling
 from diffpc_compiler.support.extras import require
 from diffpc_compiler.support.files import write_atomically
 
@@ -38,15 +38,16 @@ OPSET, IR_VERSION = 13, 7
 
 
 def export_onnx(model: Model, path: str | Path) -> None:
-    """Write a new file that holds `model.weights`. It takes inputs before any standardising."""
+    """Write a new file that holds `model.weights`. Its inputs and outputs are in users' units."""
     require("onnx")
     from onnx import TensorProto, helper, numpy_helper
 
     check_new(Path(path))
     network, builder = model.network, _Builder(model.network, model.weights)
-    builder.prepare(model.setup.preparation)
+    builder.scale_input(model.setup.preparation.input)
     for layer in network.predicted:
         builder.layer(layer)
+    builder.unscale_output(model.setup.preparation.output)
     last = network.output.loss.name.capitalize() or "Identity"
     builder.nodes.append((last, [builder.seen[network.output.name]], network.output.name, {}))
     inputs, outputs = [
@@ -78,12 +79,28 @@ class _Builder:
         """The ONNX value that holds each layer's φ(x)."""
         self._scope, self._counts = network.input.name, Counter[str]()
 
-    def prepare(self, preparation: Preparation) -> None:
-        if preparation.standardized:
-            name, shape = self.network.input.name, self.network.input.shape
-            x = self._node("Mul", name, self._constant("scale", preparation.scale.reshape(shape)))
-            x = self._node("Add", x, self._constant("offset", preparation.offset.reshape(shape)))
-            self.seen[name] = self._clip(x, -preparation.peak, preparation.peak)
+    def scale_input(self, scaling: Scaling) -> None:
+        if not scaling.is_identity:
+            x = self._affine(
+                self.network.input, Sub=scaling.origin, Mul=scaling.scale, Add=scaling.offset
+            )
+            self.seen[self.network.input.name] = self._clip(x, -scaling.peak, scaling.peak)
+
+    def unscale_output(self, scaling: Scaling) -> None:
+        if not scaling.is_identity:
+            y = self._affine(
+                self.network.output, Sub=scaling.offset, Div=scaling.scale, Add=scaling.origin
+            )
+            self.seen[self.network.output.name] = y
+
+    def _affine(self, layer: Layer, **steps: NDArray[Any]) -> str:
+        """The layer's values after each operation whose operand is not all 0."""
+        x = self.seen[layer.name]
+        for op, values in steps.items():
+            if values.any():
+                operand = values.astype(np.float32).reshape(layer.shape)
+                x = self._node(op, x, self._constant("scaling", operand))
+        return x
 
     def layer(self, layer: Layer) -> None:
         self._scope = layer.name

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from diffpc_compiler.backend import Engine
 from diffpc_compiler.backend.results import Traffic
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.learning.course import Course
@@ -36,12 +37,12 @@ WORSE, WORSE_AT_THE_END = 1000, 20
 
 
 class ShuffledBatches:
-    """The `Curriculum` of one call of `fit`."""
+    """The `Curriculum` of one call of `fit` or `partial_fit`."""
 
-    def __init__(self, learner: Learner, data: Batch, held_out: Batch | None, epochs: int) -> None:
-        self.learner, self.data, self.held_out = learner, data, held_out
-        settings = learner.network.settings.learn
-        self.course = Course(settings, epochs, -(-len(data) // settings.batch))
+    def __init__(
+        self, learner: Learner, data: Batch, held_out: Batch | None, course: Course
+    ) -> None:
+        self.learner, self.data, self.held_out, self.course = learner, data, held_out, course
         self.epoch = self._next_epoch()
         """The tallies of the epoch under way."""
         self.unscored: list[NDArray[Any]] = []
@@ -51,13 +52,24 @@ class ShuffledBatches:
         """The most batches to give the engine at once. After the first, no result depends on it."""
 
     def learn_epoch(self, should_stop: Callable[[], bool]) -> None:
-        engine, optimizer = self.learner.engine_for_learning(), self.learner.optimizer
-        began, course, data = time.perf_counter(), self.course, self.data
+        engine, began = self.learner.engine_for_learning(), time.perf_counter()
+        engine.take_traffic()
+        self._learn(engine, should_stop)
+        traffic = self.epoch.traffic + engine.take_traffic()
+        seconds = self.epoch.seconds + time.perf_counter() - began
+        self.epoch = replace(self.epoch, traffic=traffic, seconds=seconds)
+
+    def count_unscored(self, done: int, epoch: Epoch) -> int:
+        """How many predictions wait to be scored, if it stops with these tallies after `done`."""
+        return done % self.course.batches * self.course.settings.batch - epoch.train.samples
+
+    def _learn(self, engine: Engine, should_stop: Callable[[], bool]) -> None:
+        optimizer, course, data = self.learner.optimizer, self.course, self.data
+        assert data.y is not None
         keys = sample_keys(self.learner.seed, self.epoch.number - 1, data.rows)
         order = np.argsort(keys)  # no two keys are equal, so every sort agrees
         shuffled, size = Batch(data.x, data.y, data.rows[order], keys[order]), course.settings.batch
         index, watch = course.done % course.batches, max(WATCH, WATCHED_SAMPLES // size)
-        engine.take_traffic()
         while index < course.batches:
             whole = max(1, len(data) // size - index)  # a last, smaller batch is a span by itself
             count = min(self._span, whole, watch - index % watch)
@@ -69,20 +81,17 @@ class ShuffledBatches:
             )
             self._span = 1 + int(count * PATIENCE / (time.perf_counter() - started + 1e-6))
             course.done, index = course.done + count, index + count
-            if index % watch == 0 or index == course.batches or course.done == 1:
+            if index % watch == 0 or index == course.batches or course.elapsed == 1:
                 engine.keep_stable(span[(count - 1) * size :], self._probe)
-                self._score(shuffled[: index * size])
+                self._score(data.y[shuffled.rows[self.epoch.train.samples : index * size]])
             if is_due:
                 self._review()
             if should_stop():
                 break
-        traffic = self.epoch.traffic + engine.take_traffic()
-        seconds = self.epoch.seconds + time.perf_counter() - began
-        self.epoch = replace(self.epoch, traffic=traffic, seconds=seconds)
 
     def end_epoch(self) -> Epoch:
         learner = self.learner
-        if self.course.done == self.course.total:
+        if self._has_ended:
             self._review()
         validation = learner.score(self.held_out) if self.held_out else None
         learner.history.append(replace(self.epoch, validation=validation))
@@ -90,8 +99,13 @@ class ShuffledBatches:
         return learner.history[-1]
 
     def _review(self) -> None:
-        is_late = self.course.done > LATE * self.course.total >= FEWEST_EARLY
+        course = self.course
+        is_late = course.has_end and course.done > LATE * course.total >= FEWEST_EARLY
         self.learner.engine.review(self._probe, is_late=is_late)
+
+    @property
+    def _has_ended(self) -> bool:
+        return self.course.has_end and self.course.done == self.course.total
 
     @cached_property
     def _probe(self) -> Batch:
@@ -99,25 +113,24 @@ class ShuffledBatches:
 
     def _until_review(self) -> int:
         """In batches. Each run counts afresh, as its data may be unlike the last one's."""
-        done, unit = self.course.done, LOCAL_STEP if self.course.settings.kind == "local" else 1
+        done, unit = self.course.elapsed, LOCAL_STEP if self.course.settings.kind == "local" else 1
         early = (due * unit - done for due in EARLY_REVIEWS if due * unit > done)
         return next(early, REVIEW * unit - done % (REVIEW * unit))
 
     def _next_epoch(self) -> Epoch:
         return Epoch(len(self.learner.history) + 1, Score(), Traffic.of(self.learner.network))
 
-    def _score(self, learnt: Batch) -> None:
+    def _score(self, y: NDArray[Any]) -> None:
         """Tally the latest predictions. Stop if they are far worse than the first, and than 0."""
-        assert learnt.y is not None
-        network, outputs = self.learner.network, np.ascontiguousarray(np.concatenate(self.unscored))
-        y = learnt.y[learnt.rows[-len(outputs) :]]
-        recent = Score.of(network, outputs, y)
+        score = self.learner.setup.preparation.score
+        outputs = np.ascontiguousarray(np.concatenate(self.unscored))
+        recent = score(outputs, y)
         self.epoch, self.unscored = replace(self.epoch, train=self.epoch.train + recent), []
         first = self._first_loss = self._first_loss or recent.loss
-        slack = WORSE_AT_THE_END if self.course.done == self.course.total else WORSE
+        slack = WORSE_AT_THE_END if self._has_ended else WORSE
         if not (
             recent.loss <= slack * first < math.inf
-            or recent.loss <= slack * Score.of(network, np.zeros_like(outputs), y).loss
+            or recent.loss <= slack * score(np.zeros_like(outputs), y).loss
         ):
             raise RunError(
                 f"training diverged: the loss rose from {first:.3g} to {recent.loss:.3g}. "

@@ -13,9 +13,12 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.network import Connection, Layer, Network
+from diffpc_compiler.runtime.scaling import Scaling
 
 OUTPUT_GAIN = 1 / 6
 """The output starts small, so that its first errors are of the targets' size."""
+STANDARD_GAIN = 1 / 4
+"""Standardised inputs have about four times the mean square of pixels."""
 
 
 def initial_parameters(network: Network, seed: int) -> Tensors:
@@ -46,6 +49,22 @@ def initial_parameters(network: Network, seed: int) -> Tensors:
     return parameters
 
 
+def rescale_for(network: Network, scaling: Scaling, parameters: Tensors) -> None:
+    """Make initial weights suit inputs that have turned out to need this scaling."""
+    gain = 1 if scaling.peak <= 1 else STANDARD_GAIN
+    if not (scaling.is_identity or network.settings.prepare.standardize):
+        parts = {
+            (c.weight, c.first_input): c for e in network.inputs for c in network.out_of(e.name)
+        }
+        for c in (c for c in parts.values() if c.weight):
+            c.part(parameters)[...] *= math.sqrt(gain / _input_gain(network))
+
+
+def _input_gain(network: Network) -> float:
+    peak = max(map(abs, network.input_range))
+    return STANDARD_GAIN if network.settings.prepare.standardize else min(1, 1 / peak**2)
+
+
 def _is_paired(network: Network, layer: Layer) -> bool:
     """An odd φ loses no sign, so it needs no pairs."""
     above = (network.layer(c.target) for c in network.out_of(layer.name))
@@ -57,8 +76,7 @@ def _gain(network: Network, c: Connection, skips: int) -> float:
     source, target = network.layer(c.source), network.layer(c.target)
     gain = OUTPUT_GAIN if target.role == "output" else 1 / source.activation.passed
     if source.role == "input":
-        peak = max(map(abs, network.input_range))
-        gain *= 1 / 4 if network.settings.standardize else min(1, 1 / peak**2)
+        gain *= _input_gain(network)
     # Terms that feed the same neurons share the variance. Beside a skip they only add to it, so
     # there all of the network's share a half.
     rivals = [each for each in network.into(c.target) if each.offset == c.offset]

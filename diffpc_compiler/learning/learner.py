@@ -1,21 +1,40 @@
 """`Learner`: the state that training changes, apart from how users and files reach it."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend import Engine, FixedPointEngine, Setup, Target
+from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data.storage import gather
+from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import Formats
 from diffpc_compiler.ir import Graph
 from diffpc_compiler.learning.history import Epoch
+from diffpc_compiler.learning.initialization import rescale_for
+from diffpc_compiler.learning.measuring import measured
 from diffpc_compiler.learning.momentum import MomentumOptimizer
 from diffpc_compiler.network import Network
 from diffpc_compiler.runtime import Batch
-from diffpc_compiler.runtime.preparation import standardizing
+from diffpc_compiler.runtime.intake import Intake
+from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.runtime.scores import Score
+
+
+class Weights(dict[str, NDArray[np.float32]]):
+    """Weights by name. They keep the scaling that they learnt under, for `set_weights`."""
+
+    def __init__(self, values: Mapping[str, NDArray[np.float32]], preparation: Preparation) -> None:
+        super().__init__(values)
+        self.preparation = preparation
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle is of a plain dict, which loads anywhere."""
+        return dict, (dict(self),)
 
 
 class Learner:
@@ -23,11 +42,9 @@ class Learner:
 
     def __init__(self, setup: Setup, target: Target, seed: int) -> None:
         self.target, self.seed, self.passes = target, seed, setup.passes
-        self.classes: tuple[str, ...] | None = None
-        """The names of the classes, if the data had any."""
-        self.columns: tuple[str, ...] | None = None
-        """The names of the input's columns, if the data was a table with a header."""
+        self.vocabulary = Vocabulary()
         self.history: list[Epoch] = []
+        self.has_streamed = False
         self.setup, self._engine = setup, target.engine(setup)
         self._optimizer: MomentumOptimizer | None = None
         self.revision = self._reviewed = 0
@@ -39,9 +56,32 @@ class Learner:
         return self._engine.network
 
     @property
-    def weights(self) -> dict[str, NDArray[np.float32]]:
+    def classes(self) -> tuple[str, ...] | None:
+        """The names of the classes, if the data had any."""
+        return self.vocabulary.classes
+
+    @classes.setter
+    def classes(self, names: Iterable[object] | None) -> None:
+        if (classes := None if names is None else tuple(map(str, names))) != self.classes:
+            self.vocabulary = replace(self.vocabulary, classes=classes, has_numerals=False)
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The names of the input's columns, if the data was a table with a header."""
+        return self.vocabulary.columns
+
+    @columns.setter
+    def columns(self, names: Iterable[str] | None) -> None:
+        self.vocabulary = replace(self.vocabulary, columns=None if names is None else tuple(names))
+
+    @property
+    def intake(self) -> Intake:
+        return Intake(self.vocabulary, self.setup.preparation)
+
+    @property
+    def weights(self) -> Weights:
         """Copies of the values that the target really uses, in PyTorch's layouts."""
-        return self.engine.weights()
+        return Weights(self.engine.weights(), self.setup.preparation)
 
     @property
     def engine(self) -> Engine:
@@ -78,7 +118,7 @@ class Learner:
         """How well it predicts data that has been checked: all of it in order, or a part."""
         assert data.y is not None
         x = data.x if len(data) == len(data.x) else gather(data.x, data.rows)
-        return Score.of(self.network, self.engine.predict_all(x), data.y[data.rows])
+        return self.setup.preparation.score(self.engine.predict_all(x), data.y[data.rows])
 
     def close(self) -> None:
         """Stop any processes that the target has started. The model stays usable."""
@@ -89,12 +129,37 @@ class Learner:
             raise CompileError(f"the target '{self.target.name}' has no IR and emits no code")
         return engine
 
-    def standardize(self, data: Batch) -> None:
-        """Take the statistics of `prepare standardize`, unless it has them or needs none."""
-        if self.network.settings.standardize and not self.setup.preparation.standardized:
-            preparation = standardizing(self.network, data.x, data.rows)
+    def naming(self, vocabulary: Vocabulary, y: object) -> Intake:
+        """An intake with these names, and those of the classes that it would learn from `y`."""
+        is_new = not (self.history or self.has_streamed)
+        named = vocabulary.with_classes_of(y, self.network.output, is_new=is_new)
+        return Intake(named, self.setup.preparation)
+
+    def measuring(self, intake: Intake, unscaled: Batch) -> Intake:
+        """That intake, with whatever of its scaling is still open taken from this data."""
+        return Intake(intake.vocabulary, measured(self.network, intake.preparation, unscaled))
+
+    def adopt(self, intake: Intake) -> None:
+        """Take data this way from now on. If its engine cannot be made, nothing has changed."""
+        setup, old, new = self.setup, self.setup.preparation.input, intake.preparation.input
+        setup = replace(setup, preparation=intake.preparation)
+        if new.peak == old.peak and (
+            new.scale is old.scale or (new.is_identity and old.is_identity)
+        ):
+            self.setup = setup
+            self._engine.setup = replace(self._engine.setup, preparation=intake.preparation)
+        else:
             self.engine.flush()
-            self.rebuild(replace(self.setup, preparation=preparation, formats=None, sizes={}))
+            if old.is_open:
+                setup = replace(setup, parameters=self.copied_parameters())
+                rescale_for(self.network, new, setup.parameters)
+            self.rebuild(replace(setup, formats=None, sizes={}), keep_moments=not old.is_open)
+        self.vocabulary = intake.vocabulary
+
+    def copied_parameters(self, changes: Mapping[str, object] | None = None) -> Tensors:
+        parameters = Tensors(self.network.parameter_shapes())
+        parameters.assign({**self.setup.parameters, **(changes or {})})
+        return parameters
 
     def rebuild(self, setup: Setup, *, keep_moments: bool = True) -> None:
         """Go on from another setup. If its engine cannot be made, nothing has changed."""

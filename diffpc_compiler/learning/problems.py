@@ -34,6 +34,8 @@ class Ending:
     epochs: Sequence[Epoch]
     final: Score
     constant: Score
+    is_scaled: bool = False
+    """Whether its targets were measured, so that their size cannot be at fault."""
     cosines: Mapping[str, float] = field(default_factory=dict)
     """Between each hidden layer's last update and backprop's, where the run `may_be_misled`."""
 
@@ -125,7 +127,9 @@ def _why_nothing_was_learnt(run: Ending) -> str | None:
     if collapsed(run):
         return None
     is_regression = run.final.accuracy is None and network.output.loss == SquaredError()
-    if is_regression and run.final.loss > LARGE_LOSS * network.output_size:
+    if is_regression and not run.is_scaled and run.final.loss > LARGE_LOSS * network.output_size:
+        if not network.settings.prepare.is_on:
+            return "Try scaling the targets: --set prepare=auto"
         return "Try scaling the targets to a mean of 0 and a deviation of 1"
     batches = math.ceil(run.constant.samples / network.settings.learn.batch)
     if batches * len(run.epochs) < FEW_STEPS:

@@ -6,47 +6,54 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from diffpc_compiler.data import as_inputs
 from diffpc_compiler.data.clips import Clip, Clips
-from diffpc_compiler.data.conform import as_float
+from diffpc_compiler.data.conform import check_finite
 from diffpc_compiler.data.labels import UNLABELLED
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Array
+from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.learning.course import Course
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.loop import Checkpointer, train
+from diffpc_compiler.learning.measuring import is_measurable
 from diffpc_compiler.learning.stream import THRESHOLD, Frame, Stream
-from diffpc_compiler.network import Network
 from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.intake import Intake
 from diffpc_compiler.runtime.scores import Score
 
 PATIENCE = 10
 """A run stops after this many unusable frames in a row, as the network cannot suit the data."""
-SAMPLE = 256
-"""The frames that are scored together, and about as many set the standardising."""
+SAMPLE, MEASURED_VALUES = 256, 1 << 20
+"""The frames that are scored together. As many set the scaling, or more if they are small."""
 
 
 @dataclass
 class FrameReader:
-    """Reads frames for a network. It skips those that it cannot use, and tells of each once."""
+    """Reads frames for a model. It skips those that it cannot use, and tells of each once."""
 
-    network: Network
+    model: Learner
     tell: Callable[[str], None] = lambda problem: None
     skipped: list[str] = field(default_factory=list)
     _in_a_row: int = 0
 
-    def frames(self, clip: Clip) -> Iterator[tuple[Array, Array | None]]:
-        """Each frame, as `[1, size]`, with its label if it has one."""
+    def frames(self, clip: Clip, *, are_scaled: bool = True) -> Iterator[Batch]:
+        """Each frame, with its label if it has one."""
+        intake = Intake(Vocabulary(), self.model.setup.preparation)  # clips are numbered already
         for index in range(len(clip)):
             try:
                 with reading(clip.place(index)):
-                    frame = as_inputs(clip.frame(index)[None], self.network)
+                    x, y = clip.frame(index)[None], clip.label(index)
+                    frame = (intake.batch if are_scaled else intake.unscaled)(
+                        x, y if y is None else y[None]
+                    )
+                    if not are_scaled:
+                        check_finite(frame.x)
             except DataError as error:
                 self._skip(clip.place(index), error)
             else:
                 self._in_a_row = 0
-                yield frame, clip.label(index)
+                yield frame
 
     def _skip(self, place: str, error: DataError) -> None:
         self._in_a_row += 1
@@ -95,7 +102,7 @@ class ClipTrainer:
     _has_learnt: bool = False
 
     def learn(self, clips: Clips, epochs: int, *, is_last: bool = True) -> None:
-        self._standardize(clips.train)
+        self._measure(clips.train)
         self._is_last = is_last
         self._clips, self._random = clips, np.random.default_rng(self.model.seed)
         settings = replace(self.model.network.settings.learn, warmup=0)
@@ -125,10 +132,10 @@ class ClipTrainer:
         self._stream.rate, self._tally, clips = self.course.rate(), Tally(), self._clips.train
         for number in self._random.permutation(len(clips)) if self.shuffle else range(len(clips)):
             self._stream.reset()
-            for frame, label in self.reader.frames(clips[number]):
+            for frame in self.reader.frames(clips[number]):
                 if should_stop():
                     return
-                self._learn_frame(frame[0], label)
+                self._learn_frame(frame)
             self.course.done += 1
 
     def end_epoch(self) -> Tally:
@@ -140,7 +147,7 @@ class ClipTrainer:
 
     def learn_tasks(self, tasks: Sequence[Clips], epochs: int) -> list[list[float | None]]:
         """One task after another. Row k is the accuracy on every task after learning task k."""
-        self._standardize([clip for task in tasks for clip in task.train])
+        self._measure([clip for task in tasks for clip in task.train])
         rows = []
         for task in tasks:
             self.learn(task, epochs, is_last=task is tasks[-1])
@@ -154,26 +161,28 @@ class ClipTrainer:
         for clip in clips:
             for start in range(0, len(clip), SAMPLE):
                 frames = self.reader.frames(clip[start : start + SAMPLE])
-                if pairs := [(as_float(x), y) for x, y in frames if y is not None]:
-                    x, y = zip(*pairs, strict=True)
-                    total += self.model.score(Batch.of(np.concatenate(x), np.array(y)))
+                if labelled := [frame for frame in frames if frame.y is not None]:
+                    total += self.model.score(Batch.joined(labelled))
         return total if total.samples else None
 
-    def _learn_frame(self, frame: Array, label: Array | None) -> None:
-        outputs, tally = self._stream.step(frame, label), self._tally
+    def _learn_frame(self, frame: Batch) -> None:
+        outputs, tally = self._stream.learn(frame), self._tally
         assert self._stream.last
         tally.add(self._stream.last)
-        if label is not None:
+        if frame.y is not None:
             self._has_learnt = True
-            tally.score += Score.of(self.model.network, outputs.reshape(1, -1), label[None])
+            tally.score += self.model.setup.preparation.score(outputs, frame.y)
 
-    def _standardize(self, clips: Sequence[Clip]) -> None:
+    def _measure(self, clips: Sequence[Clip]) -> None:
         model = self.model
-        if model.network.settings.standardize and not model.setup.preparation.standardized:
-            stride = -(-sum(map(len, clips)) // SAMPLE)
-            chosen = [clip[::stride] for clip in clips[:: -(-len(clips) // SAMPLE)]]
-            if x := [as_float(frame) for clip in chosen for frame, _ in self.reader.frames(clip)]:
-                model.standardize(Batch.of(np.concatenate(x)))
+        if not is_measurable(model.network, model.setup.preparation):
+            return
+        count = max(SAMPLE, MEASURED_VALUES // model.network.input_size)
+        stride = -(-sum(map(len, clips)) // count)
+        chosen = [clip[::stride] for clip in clips[:: -(-len(clips) // count)]]
+        frames = [frame for clip in chosen for frame in self.reader.frames(clip, are_scaled=False)]
+        if frames := [frame for frame in frames if frame.y is not None] or frames:
+            model.adopt(model.measuring(model.intake, Batch.joined(frames)))
 
 
 def split_tasks(clips: Clips, count: int) -> list[Clips]:
@@ -191,7 +200,7 @@ def split_tasks(clips: Clips, count: int) -> list[Clips]:
         return [clip[np.isin(clip.y, [*task, UNLABELLED])] for clip in chosen]
 
     return [
-        Clips(of(task, clips.train), of(task, clips.test), clips.classes)
+        Clips(of(task, clips.train), of(task, clips.test), clips.vocabulary)
         for task in np.array_split(classes, count)
     ]
 

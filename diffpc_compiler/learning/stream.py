@@ -12,18 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointTarget
-from diffpc_compiler.data.conform import as_inputs, as_numbers, as_targets
+from diffpc_compiler.data.conform import as_float, as_numbers
 from diffpc_compiler.equivalence.float_target import FloatTarget
 from diffpc_compiler.errors import CompileError, DataError
 from diffpc_compiler.frontend.trainability import check_trainable
 from diffpc_compiler.learning.learner import Learner
+from diffpc_compiler.learning.measuring import by_range
 from diffpc_compiler.learning.stream_engines import FloatStreamEngine, Sent, SpikingStreamEngine
 from diffpc_compiler.learning.thresholded import ThresholdedSGD
 from diffpc_compiler.runtime import Batch
-from diffpc_compiler.runtime.scores import answers
+from diffpc_compiler.runtime.intake import Intake
 
 THRESHOLD = 1e-5
-ONE_ROW = np.zeros(1, np.int64)
+FAINT, LARGE_TARGET = 1 / 60, 100
+"""A first frame needs scaling if it uses this share of its range, or has a target beyond this."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Stream:
             raise CompileError(
                 f"{network.at('learn')}a stream cannot `learn local`; use `learn sgd`"
             )
-        if settings.standardize and not model.setup.preparation.standardized:
+        if settings.prepare.standardize and not model.setup.preparation.input.is_measured:
             warnings.warn(
                 "frames are not standardised until you call model.prepare(some_frames)",
                 stacklevel=3,
@@ -73,10 +75,22 @@ class Stream:
 
     def step(self, frame: object, label: object = None) -> NDArray[np.float64]:
         """Predict the outputs for one frame. Then, if it has a label or target, learn from it."""
-        began, network = time.perf_counter(), self._network
-        x = as_inputs(as_numbers(frame, "frame's values")[None], network)
-        y = None if label is None else as_targets(as_numbers(label, "labels")[None], network, 1)
-        batch, rate, updates = Batch(x, y, ONE_ROW), _amount("the rate", self.rate), 0
+        model, x = self._model, as_numbers(frame, "frame's values")[None]
+        if isinstance(label, str):
+            intake = model.naming(model.vocabulary, [label])
+            batch = intake.labelled(x, [label])
+        else:
+            intake = model.intake
+            batch = intake.batch(x, None if label is None else as_numbers(label, "labels")[None])
+        model.vocabulary = intake.vocabulary
+        return intake.preparation.answers(self.learn(batch)).reshape(self._network.output.shape)
+
+    def learn(self, batch: Batch) -> NDArray[np.float64]:
+        """`step` in the engine's units, for one sample from the model's intake."""
+        began, network, y = time.perf_counter(), self._network, batch.y
+        rate, updates = _amount("the rate", self.rate), 0
+        if y is not None and not self._model.has_streamed:
+            self._settle(batch)
         engine, optimizer = self._start()
         try:
             engine.iterate(batch)
@@ -94,7 +108,7 @@ class Stream:
         self._is_fresh = y is None or network.settings.infer.carry == "none"
         steps = engine.network.relaxation.cycles if self._relaxes and y is not None else 0
         self.last = Frame(steps, spikes, updates, time.perf_counter() - began)
-        return answers(network, outputs).reshape(network.output.shape)
+        return outputs
 
     def reset(self) -> None:
         """Begin a new sequence: forget the last frame, and keep what was learnt."""
@@ -107,6 +121,21 @@ class Stream:
         running, self._running = self._running, None
         if running:
             running[0].close()
+
+    def _settle(self, first: Batch) -> None:
+        """Fix any open scaling by the declared range, unless this frame shows that it cannot do."""
+        model, preparation = self._model, self._model.setup.preparation
+        assert first.y is not None
+        reach = max(map(abs, self._network.input_range))
+        are_faint = 0 < np.abs(as_float(first.x)).max() <= FAINT * reach
+        are_large = not first.has_classes and np.abs(first.y).max() > LARGE_TARGET
+        if (preparation.input.is_open and are_faint) or (preparation.output.is_open and are_large):
+            raise DataError(
+                "these frames need scaling, and a stream cannot see them ahead; first call "
+                "model.prepare(frames, labels) with some that are typical"
+            )
+        model.adopt(Intake(model.vocabulary, by_range(self._network, preparation)))
+        model.has_streamed = True
 
     def _start(self) -> tuple[SpikingStreamEngine | FloatStreamEngine, ThresholdedSGD]:
         """The engine and the optimiser, which are new if anything else has changed the weights."""

@@ -23,10 +23,10 @@ def judge(learner: Learner, data: Batch, epochs: Sequence[Epoch]) -> tuple[Probl
     The last epoch's tally lags the weights and suffers from dropout, and a spot check is noisy.
     So either only raises a suspicion, which the score on all the data settles.
     """
-    network = learner.network
-    if not (constant := constant_score(network, data)):
+    network, preparation = learner.network, learner.setup.preparation
+    if not (constant := constant_score(preparation, data)):
         return ()
-    tallied = Ending(network, epochs, epochs[-1].train, constant)
+    tallied = Ending(network, epochs, epochs[-1].train, constant, preparation.output.is_measured)
     spot = data[:: -(-len(data) // SPOT_CHECK)]
     with suppress(RunError):  # the run has finished, so an overflow here must not undo it
         if tallied.may_be_misled:

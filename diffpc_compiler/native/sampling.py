@@ -27,7 +27,8 @@ from diffpc_compiler.network import Architecture, Layer
 from diffpc_compiler.network.settings import Augment
 from diffpc_compiler.runtime import Batch, mix
 from diffpc_compiler.runtime.binder import Sampler
-from diffpc_compiler.runtime.preparation import Preparation, prepared
+from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.runtime.scaling import prepared
 
 ROWS = 32
 TURN_BITS = 12
@@ -103,7 +104,7 @@ class KernelSampler(Sampler):
         self, x: NDArray[Any], layer: Layer, out: NDArray[Any], resolution: float
     ) -> Step:
         """A step that writes one input. Its `source` may be set to other arrays of this type."""
-        columns, (low, high) = self.network.columns[layer.name], self.network.input_range
+        columns, scaling = self.network.columns[layer.name], self.preparation.input
         height, width = layer.shape[-2:] if len(layer.shape) > 1 else (math.isqrt(layer.size),) * 2
         angles = np.radians(np.arange(-self._augment.rotate, self._augment.rotate + 1))
         turns = np.stack([np.cos(angles), np.sin(angles)], axis=1).ravel()
@@ -120,11 +121,11 @@ class KernelSampler(Sampler):
             flip=self._augment.flip,
             angles=len(angles),
             turns=np.rint(turns * 2**TURN_BITS).astype(np.int64),
-            background=min(max(0, low), high),
+            background=scaling.background,
             scratch=aligned_zeros((THREADS, 2 * layer.size), np.float32),
-            scale=self.preparation.scale[columns],
-            offset=self.preparation.offset[columns],
-            peak=self.preparation.peak,
+            scale=scaling.scale[columns],
+            offset=scaling.offset[columns],
+            peak=scaling.peak,
             resolution=resolution,
             out=out,
             stride=_stride(out),
@@ -172,7 +173,7 @@ def _stride(rows: NDArray[Any]) -> int:
 
 @inline
 def _prepare(g: Gather, source: Any, unit: Any, row: int) -> None:
-    """`Preparation.apply` for one sample, whose values are `source` times `unit`."""
+    """`Scaling.apply` for one sample, whose values are `source` times `unit`."""
     for i in range(0, g.size, LANES):
         left = g.size - i
         x = cast(load_first(source, i, left), np.float32) * unit

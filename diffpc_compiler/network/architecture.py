@@ -16,6 +16,8 @@ class Architecture:
     layers: tuple[Layer, ...]
     connections: tuple[Connection, ...]
     input_range: tuple[float, float] = (0.0, 1.0)
+    has_range: bool = False
+    """Whether the text declares that range. If not, it holds only until inputs are measured."""
 
     @cached_property
     def inputs(self) -> tuple[Layer, ...]:

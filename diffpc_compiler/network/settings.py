@@ -5,6 +5,8 @@ from typing import Literal
 
 MAX_TICKS = 24
 """The most ticks in a cycle."""
+ENOUGH_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 3000, 10, 100
+"""An automatic run aims at so many steps. More epochs than the most fit a small set's noise."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,20 @@ class Quantize:
 
 
 @dataclass(frozen=True)
+class Prepare:
+    """How the first `fit` scales the data. With neither, it is used as it comes."""
+
+    auto: bool = True
+    """Scale whatever needs it."""
+    standardize: bool = False
+    """Standardise the inputs, even pixels, and scale targets if they need it."""
+
+    @property
+    def is_on(self) -> bool:
+        return self.auto or self.standardize
+
+
+@dataclass(frozen=True)
 class Augment:
     """Random changes to training images: a shift in pixels, a mirror image, a turn in degrees."""
 
@@ -83,7 +99,7 @@ class Learn:
     kind: Literal["adamw", "sgd", "local"] = "adamw"
     lr: float = 2e-3
     batch: int = 64
-    epochs: int = 10
+    epochs: int | None = None
     decay: Literal["cosine", "linear", "none"] = "cosine"
     weight_decay: float = 0.01
     momentum: float = 0.9
@@ -97,6 +113,10 @@ class Learn:
     AdamW's first steps move all of a neuron's weights one way, which can silence a narrow layer.
     """
 
+    def epochs_for(self, batches: int) -> int:
+        """Its `epochs` or, for `auto`, enough to learn from so many batches an epoch."""
+        return self.epochs or max(FEWEST_EPOCHS, min(MOST_EPOCHS, -(-ENOUGH_STEPS // batches)))
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -106,7 +126,7 @@ class Settings:
     prime: Priming = Priming()
     infer: Infer = Infer()
     quantize: Quantize = Quantize()
-    standardize: bool = False
+    prepare: Prepare = Prepare()
     augment: Augment = Augment()
     learn: Learn = Learn()
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.report.charts import Series, chart
 from diffpc_compiler.report.markup import Markup, figure, note, shortened, svg, table, tag
 from diffpc_compiler.report.subject import Subject
-from diffpc_compiler.runtime.scores import Score, answers, classes_of
+from diffpc_compiler.runtime.scores import Score, classes_of
 
 MOST_NAMED, MOST_CELLS = 24, 120
 """More classes than the first get a picture and no table. More than the second share its cells."""
@@ -44,9 +44,9 @@ def predictions(subject: Subject) -> Iterator[Markup]:
         yield note("This needs labelled data: give --data.")
         return
     yield note(f"On {score.samples:,} samples: {score}.")
-    outputs = answers(subject.network, subject.outputs)
+    outputs = subject.preparation.answers(subject.outputs)
     if score.accuracy is None:
-        yield _regression(outputs, y)
+        yield _regression(outputs, subject.preparation.output.unscaled(y))
         return
     count, given = subject.network.output.classes, dict(enumerate(subject.model.classes or ()))
     names = [given.get(index, str(index)) for index in range(count)]

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from importlib import resources
 from pathlib import Path
 
-from diffpc_compiler.data import Samples
 from diffpc_compiler.errors import DataError, DiffPCError
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.report import cores, learning, relaxation, structure
 from diffpc_compiler.report.markup import Markup, shown, tag
 from diffpc_compiler.report.subject import Subject
 from diffpc_compiler.report.summary import parameter_count
+from diffpc_compiler.runtime import Batch
 from diffpc_compiler.support.files import write_atomically
 
 Section = Callable[[Subject], Iterator[Markup]]
@@ -32,9 +32,9 @@ HEAD = """\
 """
 
 
-def write_report(path: str | Path, model: Learner, samples: Samples | None, title: str) -> None:
+def write_report(path: str | Path, model: Learner, data: Batch | None, title: str) -> None:
     check_replaceable(path)
-    write_atomically(path, SIGNATURE + _page(Subject(model, samples), title).encode())
+    write_atomically(path, SIGNATURE + _page(Subject(model, data), title).encode())
 
 
 def check_replaceable(path: str | Path) -> None:

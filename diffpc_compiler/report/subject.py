@@ -1,13 +1,11 @@
 """What a report is about: a model, its data, and what the sections measure on them."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointEngine, ReferenceTarget
-from diffpc_compiler.data import Samples, as_inputs, as_targets
 from diffpc_compiler.equivalence import tracing
 from diffpc_compiler.ir import Graph
 from diffpc_compiler.learning.learner import Learner
@@ -22,16 +20,13 @@ MOST_PROBED, MOST_VALUES = 64, 1 << 23
 @dataclass
 class Subject:
     model: Learner
-    samples: Samples | None
+    data: Batch | None
 
     def __post_init__(self) -> None:
         self.network: Network = self.model.network
-        self.x: NDArray[Any] | None = None
-        self.y: NDArray[Any] | None = None
-        if self.samples:
-            self.x = as_inputs(self.samples.x, self.network)
-            if self.samples.y is not None:
-                self.y = as_targets(self.samples.y, self.network, len(self.x))
+        self.preparation = self.model.setup.preparation
+        self.x = self.data.x if self.data else None
+        self.y = self.data.y if self.data else None
 
     @cached_property
     def outputs(self) -> NDArray[np.float64]:
@@ -40,7 +35,7 @@ class Subject:
 
     @cached_property
     def score(self) -> Score | None:
-        return None if self.y is None else Score.of(self.network, self.outputs, self.y)
+        return None if self.y is None else self.preparation.score(self.outputs, self.y)
 
     @cached_property
     def graph(self) -> Graph:
@@ -59,10 +54,7 @@ class Subject:
         values = relaxation.cycles * relaxation.n * sum(layer.size for layer in network.layers)
         count, x = max(1, min(MOST_PROBED, MOST_VALUES // values)), self.x
         if x is None:
-            noise = np.random.default_rng(0).uniform(
-                *network.input_range, (count, *network.input.shape)
-            )
-            x = as_inputs(noise, network)
+            x = self.preparation.inputs(self.preparation.noise(np.random.default_rng(0), count))
         # Spread over the data, which may be sorted by class.
         rows = np.linspace(0, len(x) - 1, min(count, len(x))).astype(np.int64)
         return Batch(x, np.zeros(len(x), np.int64) if self.y is None else self.y, rows)

@@ -31,7 +31,6 @@ from diffpc_compiler.runtime.machine import (
     storage,
 )
 from diffpc_compiler.runtime.noise import mix, neuron_noise, sample_keys, synapse_noise
-from diffpc_compiler.runtime.scores import answers
 from diffpc_compiler.support.caching import cached_property
 
 __all__ = [
@@ -65,7 +64,6 @@ __all__ = [
     "Update",
     "Updates",
     "Winners",
-    "answers",
     "bias_register",
     "cached_property",
     "check_sum",

@@ -1,11 +1,13 @@
 """Batches: rows of data that has been checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from diffpc_compiler.data.conform import as_float
 from diffpc_compiler.network import Architecture
 
 MOST_SAMPLES, MOST_NEURONS = 256, 1 << 22
@@ -26,12 +28,24 @@ class Batch:
         """All the rows, in order."""
         return cls(x, y, np.arange(len(x), dtype=np.int64))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
+        """A copy of whole batches, end to end. Bytes stay bytes only if all are."""
+        xs, ys = [part.x for part in parts], [part.y for part in parts if part.y is not None]
+        if len({x.dtype == np.uint8 for x in xs}) > 1:
+            xs = list(map(as_float, xs))
+        return cls.of(np.concatenate(xs), np.concatenate(ys) if ys else None)
+
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, part: slice) -> "Batch":
         keys = None if self.keys is None else self.keys[part]
         return Batch(self.x, self.y, self.rows[part], keys)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.y is not None and self.y.ndim == 1
 
     def targets(self, outputs: int) -> NDArray[np.float64]:
         """`[N, outputs]`, in which a class number is one-hot."""

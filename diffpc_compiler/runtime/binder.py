@@ -32,7 +32,7 @@ class Sampler:
 
     def inputs(self, batch: Batch, layer: Layer, out: NDArray[Any], resolution: float) -> None:
         """One input's values, as whole numbers of steps of 1 / resolution."""
-        prepared = self.preparation.apply(batch.x[batch.rows])
+        prepared = self.preparation.input.apply(batch.x[batch.rows])
         out[...] = np.rint(prepared[:, self.network.columns[layer.name]] * resolution)
 
     def gains(self, batch: Batch, layer: Layer, out: NDArray[Any]) -> None:

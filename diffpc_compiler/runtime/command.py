@@ -10,17 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from diffpc_compiler.data.conform import as_targets
 from diffpc_compiler.errors import DataError, DiffPCError
-from diffpc_compiler.network import Architecture
-from diffpc_compiler.runtime.scores import Score
 from diffpc_compiler.runtime.simulation import Simulation
 from diffpc_compiler.support.files import write_atomically
 
 DEMONSTRATION = 4
 
 
-def run_command(network: Architecture, load: Callable[[], Simulation]) -> int:
+def run_command(load: Callable[[], Simulation]) -> int:
     parser = argparse.ArgumentParser(description="Run this compiled DiffPC network.")
     parser.add_argument("inputs", nargs="?", type=Path, help="a .npy file (default: random inputs)")
     parser.add_argument("--labels", type=Path, help="a .npy file to score the outputs against")
@@ -29,17 +26,18 @@ def run_command(network: Architecture, load: Callable[[], Simulation]) -> int:
     try:
         if options.output and options.output.exists():
             raise DataError(f"{options.output} exists; remove it, or choose another name")
-        shape = DEMONSTRATION, *network.input.shape
-        noise = np.random.default_rng(0).uniform(*network.input_range, shape)
-        x = _read(options.inputs) if options.inputs else noise
+        x = _read(options.inputs) if options.inputs else None
         with load() as simulation:
+            vocabulary, preparation = simulation.intake
+            if x is None:
+                x = preparation.noise(np.random.default_rng(0), DEMONSTRATION)
             outputs = simulation.answers(primed := simulation.prime(x))
         if options.output:
             np.save(buffer := io.BytesIO(), outputs)
             write_atomically(options.output, buffer.getvalue())
         if options.labels:
-            y = as_targets(_read(options.labels), network, len(outputs))
-            print(Score.of(network, primed, y))
+            y = preparation.targets(vocabulary.targets(_read(options.labels)), len(outputs))
+            print(preparation.score(primed, y))
         elif not options.output:
             np.savetxt(sys.stdout, outputs.reshape(len(outputs), -1), fmt="%.9g", delimiter=",")
     except DiffPCError as error:

@@ -1,115 +1,92 @@
-"""What happens to an input on its way into the network."""
+"""What happens to data on its way into a network, and to predictions on their way out."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.data.conform import as_float, unit_of
+from diffpc_compiler.data.conform import as_float32, as_inputs, check_range, input_rows, target_rows
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.network import Architecture
-from diffpc_compiler.support.caching import cached_property
+from diffpc_compiler.runtime.scaling import Scaling
+from diffpc_compiler.runtime.scores import Score, answers
 
-DEVIATIONS = 16.0
-"""A standardised value is clipped at this, so that one rare pixel cannot widen every format."""
-CHUNK = 1 << 20
-SCALE, OFFSET = "diffpc/input.scale", "diffpc/input.offset"
+INPUT, OUTPUT = "diffpc/input.", "diffpc/output."
+OPEN_PEAK = 2.0**16
+"""Inputs that have yet to be measured are clipped here, so that any declared range compiles."""
 
 
 @dataclass(frozen=True, eq=False)
 class Preparation:
-    """x · scale + offset for each input neuron, for x within `input_range`."""
+    """The scaling at each end of a network. Engines know only the units between them."""
 
-    scale: NDArray[np.float32]
-    offset: NDArray[np.float32]
-    input_range: tuple[float, float]
-    standardized: bool = False
+    network: Architecture
+    input: Scaling
+    output: Scaling
 
     @classmethod
     def identity(cls, network: Architecture) -> Preparation:
-        ones = np.ones(network.input_size, np.float32)
-        return cls(ones, np.zeros_like(ones), network.input_range)
+        """For weights that were given, which expect the data as it comes."""
+        inputs = Scaling.identity(network.input_size, *network.input_range)
+        return cls(network, inputs, Scaling.identity(network.output_size))
 
     @classmethod
-    def from_arrays(cls, network: Architecture, arrays: Mapping[str, NDArray[Any]]) -> Preparation:
+    def from_arrays(cls, network: Architecture, arrays: Mapping[str, Any]) -> Preparation:
         """The inverse of `arrays`. Other entries are ignored."""
-        if SCALE not in arrays:
-            return cls.identity(network)
-        scale, offset = (np.array(arrays.get(name), np.float32) for name in (SCALE, OFFSET))
-        if not all(
-            a.shape == (network.input_size,) and np.isfinite(a).all() for a in (scale, offset)
-        ):
-            raise DataError(
-                "its standardising does not suit an input of "
-                + " and ".join(str(list(layer.shape)) for layer in network.inputs)
-            )
-        return cls(scale, offset, network.input_range, standardized=True)
+        same = cls.identity(network)
+        inputs, outputs = same.input.restored(INPUT, arrays), same.output.restored(OUTPUT, arrays)
+        return cls(network, inputs, outputs).with_open(input=inputs.is_open, output=outputs.is_open)
 
-    def arrays(self) -> dict[str, NDArray[np.float32]]:
+    def arrays(self) -> dict[str, NDArray[Any]]:
         """What to store beside the weights."""
-        return {SCALE: self.scale, OFFSET: self.offset} if self.standardized else {}
+        same = self.identity(self.network)
+        return self.input.arrays(INPUT, same.input) | self.output.arrays(OUTPUT, same.output)
 
-    @cached_property
-    def peak(self) -> float:
-        """The largest magnitude of a prepared input."""
-        ends = np.multiply.outer(np.array(self.input_range, np.float32), self.scale) + self.offset
-        return min(float(np.abs(ends).max()), DEVIATIONS if self.standardized else np.inf)
+    def with_open(self, *, input: bool, output: bool) -> Preparation:
+        """The same, but for which of its ends may still be measured."""
+        inputs = replace(self.input, is_open=input)
+        if not inputs.is_measured:
+            peak = self.identity(self.network).input.peak
+            inputs = replace(inputs, peak=min(peak, OPEN_PEAK) if input else peak)
+        return Preparation(self.network, inputs, replace(self.output, is_open=output))
 
-    def apply(self, x: NDArray[Any]) -> NDArray[np.float32]:
-        """The prepared values of uint8 or float32 samples."""
-        return np.asarray(prepared(as_float(x), self.scale, self.offset, self.peak))
+    def inputs(self, x: object) -> NDArray[Any]:
+        """Users' inputs, checked, as engines take them: see `as_inputs`."""
+        network, scaling = self.network, self.input
+        if not scaling.is_measured:
+            return as_inputs(x, network)
+        real = scaling.real(input_rows(x, network))
+        if network.has_range and scaling.is_identity:
+            return as_inputs(real, network)
+        if network.has_range:
+            check_range(real if real.dtype == np.uint8 else as_float32(real), network)
+        scaling.check_near(centred := scaling.centred(real))
+        return centred
 
+    def targets(self, y: object, count: int) -> NDArray[Any]:
+        """Class numbers or users' targets, checked, as engines take them: see `as_targets`."""
+        rows = target_rows(y, self.network, count)
+        if rows.ndim == 1 and not self.output.is_identity:
+            raise DataError(
+                "the model has learnt real values, not classes; "
+                f"give targets [{count}, {self.network.output_size}]"
+            )
+        return rows if rows.ndim == 1 else self.output.scaled(rows)
 
-def prepared(x: Any, scale: Any, offset: Any, peak: Any) -> Any:
-    """Preparation's arithmetic, for NumPy's arrays and for the vectors of kernels."""
-    return (x * scale + offset).clip(-peak, peak)
+    def answers(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        """What users get for an engine's predictions: their own units, or probabilities."""
+        return self.output.unscaled(answers(self.network, outputs))
 
+    def score(self, outputs: NDArray[Any], y: NDArray[Any]) -> Score:
+        """`Score.of` an engine's predictions and targets, in users' units."""
+        if self.output.is_identity:
+            return Score.of(self.network, outputs, y)
+        return Score(len(y), float(np.square((outputs - y) / self.output.scale).sum()), None)
 
-def standardizing(network: Architecture, x: NDArray[Any], rows: NDArray[Any]) -> Preparation:
-    """Zero mean and unit variance over these rows of the data.
-
-    An image's statistics are pooled over each channel. So are a flat input's if its range is
-    [0, 1]. With any other range it is a table, and each feature has its own.
-    """
-    scales, offsets = np.empty((2, network.input_size), np.float32)
-    for layer in network.inputs:
-        is_table = len(layer.shape) == 1 and network.input_range != (0, 1)
-        groups = layer.size if is_table else layer.shape[0] if len(layer.shape) == 3 else 1
-        moments, own = (
-            _byte_moments if x.dtype == np.uint8 else _moments,
-            network.columns[layer.name],
-        )
-        mean, variance = moments(x[:, own], rows, groups)
-        deviation = np.sqrt(np.maximum(variance, 0))
-        scale = 1 / np.where(deviation > 0, deviation, 1)
-        scales[own], offsets[own] = np.repeat([scale, -mean * scale], layer.size // groups, axis=1)
-    return Preparation(scales, offsets, network.input_range, standardized=True)
-
-
-def _parts(x: NDArray[Any], rows: NDArray[Any], most: int) -> Iterator[NDArray[Any]]:
-    step = max(1, min(most, CHUNK // x.shape[1]))
-    return (x[rows[start : start + step]] for start in range(0, len(rows), step))
-
-
-def _moments(x: NDArray[Any], rows: NDArray[Any], groups: int) -> tuple[Any, Any]:
-    """Each group's mean and variance. Sums are taken from one of its values, to keep digits."""
-    origin, sums = x[rows[0]].reshape(groups, -1)[:, :1].astype(np.float64), np.zeros((2, groups))
-    for part in _parts(x, rows, CHUNK):
-        values = part.reshape(len(part), groups, -1) - origin
-        sums += values.sum(axis=(0, 2)), np.square(values).sum(axis=(0, 2))
-    mean, square = sums / (len(rows) * x.shape[1] // groups)
-    return mean + origin[:, 0], square - mean**2
-
-
-def _byte_moments(x: NDArray[Any], rows: NDArray[Any], groups: int) -> tuple[Any, Any]:
-    """`_moments` of x / 255, in narrow integers, which is several times faster."""
-    sums = np.zeros((2, x.shape[1]), np.int64)
-    for part in _parts(x, rows, 1 << 16):
-        sums += part.sum(0, np.uint32), np.square(part, dtype=np.uint16).sum(0, np.uint32)
-    mean, square = sums.reshape(2, groups, -1).sum(axis=2) / (len(rows) * x.shape[1] // groups)
-    unit = float(unit_of(x))
-    return mean * unit, (square - mean**2) * unit**2
+    def noise(self, random: np.random.Generator, count: int) -> NDArray[np.float64]:
+        """Uniform inputs in users' units, `[count, size]`, for when there is no data."""
+        return random.uniform(self.input.low, self.input.high, (count, self.network.input_size))

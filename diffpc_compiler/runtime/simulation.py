@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.data.conform import as_inputs, as_targets
+from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.errors import Overflow, RunError
 from diffpc_compiler.formats import Format
 from diffpc_compiler.ir import INFERENCE, PHASES, Bindings, Name, Phase
 from diffpc_compiler.network import Architecture
 from diffpc_compiler.runtime.batches import Batch, chunks
 from diffpc_compiler.runtime.binder import Binder, Integers, Read, Sampler
+from diffpc_compiler.runtime.intake import Intake
 from diffpc_compiler.runtime.machine import Machine
 from diffpc_compiler.runtime.preparation import Preparation
-from diffpc_compiler.runtime.scores import answers
 
 
 def load_weights(
@@ -30,8 +30,18 @@ def load_weights(
 
 
 class Simulation:
-    def __init__(self, machine: Machine, binder: Binder, weights: Mapping[str, Integers]) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        binder: Binder,
+        weights: Mapping[str, Integers],
+        vocabulary: Vocabulary,
+    ) -> None:
         self.machine, self.network, self._binder = machine, binder.network, binder
+        self.intake, self.classes = (
+            Intake(vocabulary, binder.sampler.preparation),
+            vocabulary.classes,
+        )
         machine.load(weights)
         self._predictor = machine.predictor(binder) or self._predict
 
@@ -46,19 +56,18 @@ class Simulation:
         return self.answers(self.prime(x))
 
     def prime(self, x: object) -> NDArray[np.float64]:
-        """What priming predicts, in flat rows and before any `softmax` or `sigmoid`."""
+        """What priming predicts, in flat rows and before any `softmax`, `sigmoid` or scaling."""
         try:
-            return self._predictor(as_inputs(x, self.network))
+            return self._predictor(self.intake.inputs(x))
         except Overflow as error:
             raise _too_narrow(error) from None
 
     def answers(self, primed: NDArray[np.float64]) -> NDArray[np.float64]:
-        return answers(self.network, primed).reshape(-1, *self.network.output.shape)
+        return self.intake.preparation.answers(primed).reshape(-1, *self.network.output.shape)
 
     def relax(self, x: object, y: object) -> dict[str, NDArray[np.float64]]:
         """Each layer's x_T after one iteration towards the labels or targets `y`."""
-        inputs, binder = as_inputs(x, self.network), self._binder
-        runs = self._runs(Batch.of(inputs, as_targets(y, self.network, len(inputs))), PHASES)
+        runs, binder = self._runs(self.intake.labelled(x, y), PHASES), self._binder
         try:
             parts = [binder.real(read, binder.bindings.states) for read in runs]
         except Overflow as error:

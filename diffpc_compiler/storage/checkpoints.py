@@ -89,12 +89,12 @@ class Checkpoints(RunFiles):
     def _take_up(self, progress: Progress, saved: Saved) -> None:
         model, course, run, epoch = self.model, self.course, self.run, progress.epoch
         unscored = saved.tensors.get(UNSCORED, np.zeros((0, model.network.output_size)))
-        learnt = progress.batches % course.batches * model.network.settings.learn.batch
+        waiting = run.count_unscored(progress.batches, epoch)
         if not (
             0 < progress.batches < course.total
             and 0 <= progress.steps < 2**63
             and progress.batches // course.batches <= len(model.history) == epoch.number - 1
-            and unscored.shape == (learnt - epoch.train.samples, model.network.output_size)
+            and unscored.shape == (waiting, model.network.output_size)
         ):
             raise ValueError("its counts disagree")
         timed = zip([*model.history, epoch], progress.seconds, strict=True)

@@ -61,6 +61,11 @@ class Header:
     columns: list[str] | None = None
     sizes: dict[str, Sizes] = field(default_factory=dict)
     """What the float target last measured. Other targets keep that in their formats."""
+    has_numerals: bool = False
+    target_columns: list[str] | None = None
+    """With `classes` and `columns`, these make up its `Vocabulary`."""
+    scaling: dict[str, float] = field(default_factory=dict)
+    """Those of `Preparation.arrays` that are single numbers."""
 
 
 @dataclass(frozen=True)

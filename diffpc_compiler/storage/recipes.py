@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from diffpc_compiler.frontend import format_network, parse_network
 from diffpc_compiler.learning.batches import ShuffledBatches
 from diffpc_compiler.learning.learner import Learner
+from diffpc_compiler.learning.loaded_batches import LoadedBatches
 from diffpc_compiler.runtime import Batch
-from diffpc_compiler.runtime.preparation import OFFSET, SCALE
 from diffpc_compiler.storage.model_file import Saved, crc
 from diffpc_compiler.storage.restoring import snapshot
 from diffpc_dsl import SourceError
@@ -28,7 +28,7 @@ def recipe_of(run: ShuffledBatches) -> dict[str, str]:
         # Fixed-point targets agree bit for bit, so one may finish what another began.
         "arithmetic": "fixed point" if model.formats else own,
         "validation": "none" if held_out is None else _describe(held_out),
-        "data": _describe(run.data),
+        "data": _describe_training(run),
         START: _fingerprint(model, snapshot(model).tensors),
     }
 
@@ -60,11 +60,17 @@ def _respelled(network: str) -> str:
         return network
 
 
-def _describe(data: Batch) -> str:
+def _describe_training(run: ShuffledBatches) -> str:
+    """A loader may shuffle and augment, so only its size is known."""
+    if isinstance(run, LoadedBatches):
+        return f"{run.loader.samples} samples in {run.loader.batches} batches"
+    return _describe(run.data, *run.learner.setup.preparation.arrays().values())
+
+
+def _describe(data: Batch, *scaling: NDArray[Any]) -> str:
     assert data.y is not None
-    return f"{len(data)} samples (CRC {crc([data.x, data.y, data.rows]):08x})"
+    return f"{len(data)} samples (CRC {crc([data.x, data.y, data.rows, *scaling]):08x})"
 
 
 def _fingerprint(model: Learner, tensors: Mapping[str, NDArray[Any]]) -> str:
-    names = [*model.setup.parameters, SCALE, OFFSET]
-    return f"CRC {crc(tensors[name] for name in names if name in tensors):08x}"
+    return f"CRC {crc(tensors[name] for name in model.setup.parameters if name in tensors):08x}"

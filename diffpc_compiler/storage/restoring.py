@@ -7,6 +7,7 @@ from pathlib import Path
 
 from diffpc_compiler.backend import Setup
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
+from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.errors import DataError, DiffPCError
 from diffpc_compiler.formats import MAX_BITS, Format, Formats
 from diffpc_compiler.frontend import parse_network
@@ -17,7 +18,7 @@ from diffpc_compiler.network import Network, Relaxation
 from diffpc_compiler.network.settings import MAX_TICKS
 from diffpc_compiler.passes import Pass, lower, resolve
 from diffpc_compiler.passes.pipeline import LOWERING
-from diffpc_compiler.runtime.preparation import SCALE, Preparation
+from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.storage import state_dict
 from diffpc_compiler.storage.model_file import OURS, Header, Saved, damaged
 
@@ -26,7 +27,7 @@ MOST_FRACTION = 256
 
 def snapshot(learner: Learner) -> Saved:
     """What a model file holds. Its tensors are views, which learning goes on to change."""
-    setup = learner.setup
+    setup, names, scaling = learner.setup, learner.vocabulary, learner.setup.preparation.arrays()
     learner.engine.flush()
     header = Header(
         network=format_network(learner.network),
@@ -34,11 +35,14 @@ def snapshot(learner: Learner) -> Saved:
         passes=[step.spelling for step in learner.passes],
         seed=learner.seed,
         columns=None if learner.columns is None else list(learner.columns),
-        classes=None if learner.classes is None else list(map(str, learner.classes)),
+        classes=None if learner.classes is None else list(learner.classes),
         history=list(learner.history),
         sizes={} if learner.formats else dict(learner.engine.sizes),
+        has_numerals=names.has_numerals,
+        target_columns=None if names.target_columns is None else list(names.target_columns),
+        scaling={name: float(array) for name, array in scaling.items() if not array.ndim},
     )
-    return Saved(header, {**setup.parameters, **setup.preparation.arrays()})
+    return Saved(header, {**setup.parameters, **{n: a for n, a in scaling.items() if a.ndim}})
 
 
 def restore(learner: Learner, saved: Saved, path: Path) -> None:
@@ -51,8 +55,13 @@ def restore(learner: Learner, saved: Saved, path: Path) -> None:
 
 def take_names(learner: Learner, header: Header) -> None:
     """Use a file's names for the classes and columns, where the learner has none."""
-    learner.classes = learner.classes or tuple(header.classes or ()) or None
-    learner.columns = learner.columns or tuple(header.columns or ()) or None
+    own = learner.vocabulary
+    learner.vocabulary = Vocabulary(
+        own.classes or tuple(header.classes or ()) or None,
+        own.has_numerals if own.classes else header.has_numerals,
+        own.columns or tuple(header.columns or ()) or None,
+        own.target_columns or tuple(header.target_columns or ()) or None,
+    )
 
 
 def setup_from_state_dict(network: Network, path: Path, passes: tuple[Pass, ...]) -> Setup:
@@ -69,11 +78,7 @@ def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[P
         parameters.assign({n: t for n, t in saved.tensors.items() if not n.startswith(OURS)})
         if missing := [name for name in parameters if name not in saved.tensors]:
             raise DataError(f"there is no '{missing[0]}'")
-        if SCALE in saved.tensors and not network.settings.standardize:
-            raise DataError(
-                "its weights learnt from standardised inputs; add `prepare standardize`"
-            )
-        preparation = Preparation.from_arrays(network, saved.tensors)
+        preparation = _preparation(network, saved)
     sizes = formats.sizes if formats else saved.header.sizes
     if not all(0 <= size < LARGEST for each in sizes.values() for size in vars(each).values()):
         raise damaged(path, "a measured size is impossible")
@@ -86,6 +91,17 @@ def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[P
     layers = {layer.name: formats.layers[layer.name] for layer in network.layers}
     weights = {name: formats.weights[name] for name in setup.parameters}
     return replace(setup, formats=replace(formats, layers=layers, weights=weights))
+
+
+def _preparation(network: Network, saved: Saved) -> Preparation:
+    """The saved one, as far as it suits this network's `prepare`."""
+    found = Preparation.from_arrays(network, {**saved.tensors, **saved.header.scaling})
+    prepare, same = network.settings.prepare, Preparation.identity(network)
+    if not prepare.is_on and not (found.input.is_identity and found.output.is_identity):
+        raise DataError("its weights learnt from scaled data; remove `prepare none`")
+    if prepare.standardize and found.input.is_identity and found.input.is_measured:
+        return replace(found, input=same.input)
+    return found if prepare.is_on else same
 
 
 @contextmanager

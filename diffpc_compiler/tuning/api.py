@@ -8,14 +8,17 @@ from os import PathLike
 from pathlib import Path
 
 from diffpc_compiler.backend.targets import find_target
-from diffpc_compiler.data import Samples, as_inputs, as_targets, split_indices
+from diffpc_compiler.data import Samples, split_indices
+from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.errors import TuneError
 from diffpc_compiler.frontend import Overrides, read_network
 from diffpc_compiler.frontend.overrides import override_texts
 from diffpc_compiler.frontend.rewrite import rewrite
+from diffpc_compiler.learning.measuring import measured, unmeasured
 from diffpc_compiler.learning.progress import say
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Passes, resolve
+from diffpc_compiler.runtime.intake import Intake
 from diffpc_compiler.support.extras import require
 from diffpc_compiler.support.files import check_folder, write_folder
 from diffpc_compiler.tuning.journal import open_journal
@@ -79,7 +82,7 @@ def tune(
     template = _template(source, [*override_texts(set), *[f"learn.epochs={epochs}"] * bool(epochs)])
     network, rule = template.network({}), SelectionRule(max_ticks, max_bits, tolerance)
     strategy = make_search(template, read_space(search, template), rule, trials, at_once, seed)
-    training, held_back = _samples(network, x, y), test and _samples(network, *test)
+    training, held_back = _samples(network, (x, y), test)
     split_indices(training, validation, seed=0)  # to fail now, and not in every trial
     find_target(target)
     resolve(passes)
@@ -158,6 +161,18 @@ def _template(source: str | PathLike[str], overrides: Sequence[str]) -> NetworkT
     return NetworkTemplate(Path(source).read_bytes().decode(), str(source), tuple(overrides))
 
 
-def _samples(network: Network, x: object, y: object) -> Samples:
-    inputs = as_inputs(x, network)
-    return Samples(inputs, as_targets(y, network, len(inputs)))
+def _samples(
+    network: Network, training: tuple[object, object], test: tuple[object, object] | None
+) -> tuple[Samples, Samples | None]:
+    """Arrays in their own units, for each trial to scale. What no trial could take is refused."""
+    names = Vocabulary().with_columns_of(*training)
+    names = names.with_classes_of(training[1], network.output, is_new=True)
+    fresh = unmeasured(network)
+    scaled = Intake(names, measured(network, fresh, Intake(names, fresh).unscaled(*training)))
+
+    def checked(x: object, y: object) -> Samples:
+        scaled.labelled(x, y)
+        rows = scaled.unscaled(x, y)
+        return Samples(rows.x, rows.y)
+
+    return checked(*training), test and checked(*test)

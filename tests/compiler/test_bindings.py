@@ -14,12 +14,14 @@ from diffpc_compiler.equivalence import compare_with_float, differences, record
 from diffpc_compiler.frontend import parse_network
 from diffpc_compiler.ir import Assign, Bindings, Clamp, Graph, Ref, Send, Update, transform
 from diffpc_compiler.learning.batches import ShuffledBatches
+from diffpc_compiler.learning.course import Course
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.loop import train
+from diffpc_compiler.learning.measuring import measured
 from diffpc_compiler.network import Bias, Connection, Dense, Layer, ReLU
 from diffpc_compiler.passes import Pass, resolve
 from diffpc_compiler.runtime import Batch, sample_keys
-from diffpc_compiler.runtime.preparation import standardizing
+from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.testing import Case, Inputs, Weights
 
 TARGETS = ["reference", "numba", "loihi2"]
@@ -168,7 +170,9 @@ def test_the_engines_take_several_inputs_and_outputs(target):
     y = x[:, [0, 5, 1, 6, 7]] - 0.5
 
     def learner(name):
-        setup = Setup(network, Weights().of(network), standardizing(network, x, rows), resolve())
+        standard = replace(network, settings=parse_network(LOCAL + "prepare standardize").settings)
+        preparation = measured(standard, Preparation.identity(network), Batch.of(x))
+        setup = Setup(network, Weights().of(network), preparation, resolve())
         return Learner(setup, find_target(name), 0)
 
     expected, actual, data = learner("reference"), learner(target), Batch.of(x, y)
@@ -178,7 +182,10 @@ def test_the_engines_take_several_inputs_and_outputs(target):
     assert list(differences.between_targets(run, record(actual.engine, batch))) == []
     first = expected.score(data).loss
     for each in (expected, actual):
-        train(ShuffledBatches(each, data, None, 8), lambda epoch: None)
+        train(
+            ShuffledBatches(each, data, None, Course(network.settings.learn, 8, 1)),
+            lambda epoch: None,
+        )
     np.testing.assert_equal(actual.weights, expected.weights)
     assert actual.score(data) == expected.score(data)
     assert actual.score(data).loss < first / 2

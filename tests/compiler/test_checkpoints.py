@@ -92,6 +92,7 @@ def test_formats_that_had_to_widen_stay_wide(path, interrupt):
     y = np.zeros((30, 3))
     y[0] = 3000  # it comes up once an epoch, so a review after it would forget it
     network = "input x: [1, 4, 4]\noutput y = dense(x, 3)\nlearn adamw(batch=2, epochs=2)"
+    network += "\nprepare none"
     unbroken = train(path.with_name("unbroken"), network, y=y, validation=None)
     assert unbroken.engine.headroom
     with interrupt(29):
@@ -103,7 +104,7 @@ def test_local_biases_too_long_for_a_float_resume_exactly(path, interrupt):
     network = (
         "input x: [1, 4, 4]\noutput y = dense(x, 3)\nquantize weights=16\nlearn local(lr=0.02)"
     )
-    y = np.full((30, 3), 40.0)
+    network, y = network + "\nprepare none", np.full((30, 3), 40.0)
     unbroken = train(path.with_name("unbroken"), network, y=y, epochs=1)
     with interrupt(20):
         train(path, network, y=y, epochs=1)

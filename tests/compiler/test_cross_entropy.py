@@ -17,6 +17,7 @@ from diffpc_compiler.ir import Assign, Format, Program, Reduce, Ref, Register, U
 from diffpc_compiler.learning.baseline import constant_score
 from diffpc_compiler.passes import Pass
 from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.testing import Case, Inputs, Weights
 
 LOSSES = ["softmax", "sigmoid"]
@@ -199,7 +200,9 @@ def test_one_sigmoid_tells_two_named_classes_apart(tmp_path, monkeypatch, capsys
 @pytest.mark.parametrize("loss", LOSSES)
 def test_the_constant_answers_with_each_class_s_share(loss):
     y = np.array([0, 0, 0, 1])
-    score = constant_score(parse_network(text(loss, 2)), Batch.of(np.zeros((4, 6)), y))
+    score = constant_score(
+        Preparation.identity(parse_network(text(loss, 2))), Batch.of(np.zeros((4, 6)), y)
+    )
     assert score.loss == pytest.approx(cross_entropy(loss, np.array([0.75, 0.25]), np.eye(2)[y]))
 
 

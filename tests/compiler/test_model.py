@@ -127,7 +127,7 @@ def changed(array, index, value):
     ],
 )
 def test_bad_data_changes_nothing(x, y, message):
-    model = dpc.compile(NET + "schedule cyclic(n=5, gamma=0.05)")
+    model = dpc.compile(NET + "schedule cyclic(n=5, gamma=0.05)\nprepare none")
     before = model.weights
     with pytest.raises(dpc.DataError, match=message):
         model.fit(x, y)
@@ -193,8 +193,8 @@ def test_overrides_reach_a_network_object_and_saved_standardising_is_kept(tmp_pa
     model = dpc.compile(dpc.compile(NET).network, set={"prepare.standardize": True})
     model.fit(X, Y, epochs=1, validation=DIGITS.test)
     model.save(tmp_path / "m.safetensors")
-    with pytest.raises(dpc.DataError, match="add `prepare standardize`"):
-        dpc.compile(NET, weights=tmp_path / "m.safetensors")
+    same = dpc.compile(NET, weights=tmp_path / "m.safetensors")
+    np.testing.assert_array_equal(same.predict(X), model.predict(X))
 
 
 def test_ctrl_c_between_a_step_and_its_loading_leaves_one_consistent_model(monkeypatch):

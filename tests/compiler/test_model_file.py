@@ -69,7 +69,7 @@ def test_loading_and_saving_again_gives_the_same_bytes(target, tmp_path):
 def test_the_network_is_saved_with_its_defaults_spelt_out(tmp_path):
     dpc.compile(NETWORK, "float").save(tmp_path / "m")
     text = header_of(tmp_path / "m")["network"]
-    assert all(part in text for part in ("in [0, 1]", "bias=true", "gamma=", "weights=", "lr="))
+    assert all(part in text for part in ("prepare auto", "bias=true", "gamma=", "weights=", "lr="))
 
 
 def test_a_field_from_a_later_release_is_ignored(tmp_path):

@@ -1,6 +1,7 @@
 """`diffpc explain`"""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,9 +33,9 @@ def explain(
 
     from diffpc_compiler import api
     from diffpc_compiler.backend import FixedPointEngine, explanation
-    from diffpc_compiler.cli.datasets import test_part
+    from diffpc_compiler.cli.datasets import batch_for, test_part
     from diffpc_compiler.cli.tables import format_tables
-    from diffpc_compiler.data import Samples, load_for
+    from diffpc_compiler.data import load_for
 
     chosen: dict[str, Any] = {"set": overrides or (), "passes": passes} | options.given(
         profile=profile
@@ -44,10 +45,10 @@ def explain(
         raise CompileError(f"the target '{target}' has no registers to explain. Try --target numba")
     counted = None
     if data:
-        whole = test_part(load_for(model, data, label=label, only_test=True))
+        whole = batch_for(model, test_part(load_for(model, data, label=label, only_test=True)))
         # Spread over the data, which may be sorted by class.
-        rows = np.linspace(0, len(whole) - 1, min(samples, len(whole))).astype(int)
-        counted = Samples(whole.x[rows], None if whole.y is None else whole.y[rows])
+        rows = np.linspace(0, len(whole) - 1, min(samples, len(whole))).astype(np.int64)
+        counted = replace(whole, rows=rows)
     tables = explanation.explain(model.engine, counted)
     print(json.dumps({"target": model.target.name} | tables) if as_json else format_tables(tables))
 

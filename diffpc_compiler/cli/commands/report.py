@@ -21,16 +21,18 @@ def report(
 ) -> None:
     """Write one HTML page on a model: its graph, formats, learning, spikes and cores."""
     from diffpc_compiler import api
+    from diffpc_compiler.cli.datasets import batch_for, test_part
     from diffpc_compiler.data import load_for
     from diffpc_compiler.report.page import check_replaceable, write_report
 
     check_replaceable(output)
     with api.compile_or_load(file, target, set=overrides or (), passes=passes) as model:
-        samples = None
+        batch = None
         if data:
             dataset = load_for(model, data, label=label, only_test=True)
-            model.classes, samples = model.classes or dataset.classes, dataset.test or dataset.train
-        write_report(output, model, samples, file.name)
+            model.classes = model.classes or dataset.classes
+            batch = batch_for(model, test_part(dataset))
+        write_report(output, model, batch, file.name)
     options.tell(f"wrote {output}")
 
 

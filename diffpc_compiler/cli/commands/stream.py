@@ -10,6 +10,7 @@ from diffpc_compiler.cli import options
 from diffpc_compiler.cli.options import tell
 from diffpc_compiler.errors import DataError, DiffPCError
 from diffpc_compiler.frontend import read_network
+from diffpc_compiler.network.settings import FEWEST_EPOCHS
 
 
 def stream(
@@ -53,13 +54,13 @@ def stream(
     files = StreamCheckpoints(model, output) if output else None
     if files and (note := files.start()):
         tell(note)
-    clips = read_clips(data, network, model.classes, model.columns, label).holding_out(hold_out)
-    model.classes, model.columns = clips.classes or model.classes, clips.columns or model.columns
+    clips = read_clips(data, model, label).holding_out(hold_out)
+    model.vocabulary = clips.vocabulary
     for note in summaries.notes(network, clips):
         tell(f"note: {note}")
-    trainer = ClipTrainer(model, FrameReader(network, tell), threshold, shuffle, checkpoints=files)
+    trainer = ClipTrainer(model, FrameReader(model, tell), threshold, shuffle, checkpoints=files)
     trainer.on_epoch = lambda tally: tell(summaries.describe_epoch(len(trainer.tallies), tally))
-    epochs, matrix = epochs or network.settings.learn.epochs, None
+    epochs, matrix = epochs or network.settings.learn.epochs or FEWEST_EPOCHS, None
 
     with model:
         with advice_on_stopping(output, "--weights {}", DiffPCError):

@@ -42,7 +42,7 @@ def train(
     if resume and not output:
         raise DataError("--resume needs -o, the file that the run was saving to")
     from diffpc_compiler import api
-    from diffpc_compiler.cli.datasets import training_and_test
+    from diffpc_compiler.cli.datasets import check_test, training_and_test
     from diffpc_compiler.cli.outputs import advice_on_stopping, tell_saved
     from diffpc_compiler.cli.summaries import describe_training, summarize_training
     from diffpc_compiler.data import load_for
@@ -53,9 +53,10 @@ def train(
     chosen = options.given(rule=rule)
     model = api.compile(network, target, seed=seed, passes=passes, weights=weights, **chosen)
     dataset = load_for(model, data, label=label)
-    training, test = training_and_test(dataset, data, network)
+    training, test = training_and_test(dataset, data)
     model.classes = dataset.classes or model.classes
     model.columns = dataset.columns or model.columns
+    check_test(model, training, test, data)
     with model, warnings.catch_warnings():
         warnings.simplefilter("ignore", TrainingWarning)  # they are printed last, as errors
         with advice_on_stopping(output, "--resume"):

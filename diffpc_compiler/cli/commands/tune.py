@@ -76,7 +76,7 @@ def tune(
     from diffpc_compiler.tuning import api
 
     dataset = load_for(Untrained(network), data, label=label)
-    training, test = training_and_test(dataset, data, network)
+    training, test = training_and_test(dataset, data)
     folder = output or Path(f"{file.stem}.tuning")
     try:
         study = api.tune(

@@ -15,6 +15,7 @@ from diffpc_compiler.errors import CompileError, DataError, DiffPCError
 
 if TYPE_CHECKING:
     from diffpc_compiler.backend import FixedPointTarget, Setup
+    from diffpc_compiler.data import Samples
     from diffpc_compiler.equivalence.verification import Verification
     from diffpc_compiler.model import Model
     from diffpc_compiler.network import Network
@@ -47,22 +48,24 @@ def verify(
 
     from diffpc_compiler import api
     from diffpc_compiler.equivalence.verification import JUDGED_SAMPLES, bad_updates, verify_network
-    from diffpc_compiler.runtime import Batch
 
     def load(*changes: str) -> Model:
         shared: dict[str, Any] = {"set": [*(overrides or ()), *changes], "passes": passes}
         return api.compile_or_load(file, "reference", seed=seed, weights=weights, **shared)
 
     def cures(changes: list[str]) -> bool:
-        return not bad_updates(_setup(load(*changes), x, y), batch)
+        return not bad_updates(_setup(load(*changes), part), batch)
 
     model, random = load(), np.random.default_rng(seed)
     named = [name for names in target or () for name in names.split(",")]
     targets = list(_targets(named))
     count = max(samples, JUDGED_SAMPLES)
-    x, y = _read(model, data, label) if data else _random(model, count, random)
-    batch = Batch(x, y, random.permutation(len(x))[:samples])
-    result = verify_network(_setup(model, x, y), batch, targets)
+    part = _read(model, data, label) if data else _random(model, count, random)
+    setup = _setup(model, part)
+    batch = replace(
+        model.intake.labelled(part.x, part.y), rows=random.permutation(len(part))[:samples]
+    )
+    result = verify_network(setup, batch, targets)
     remedy = _remedy(model.network, cures) if result.bad_updates else None
     is_skipped = any(agreement.verdict == "skipped" for agreement in result.targets.values())
     passed = result.passed and not (named and is_skipped)
@@ -72,14 +75,14 @@ def verify(
         raise Exit(1)
 
 
-def _setup(model: Model, x: Any, y: Any) -> Setup:
+def _setup(model: Model, part: Samples) -> Setup:
     """A saved model keeps its formats. Any other gets those that training would soon choose."""
     from diffpc_compiler.learning.probes import probe_of
-    from diffpc_compiler.runtime import Batch
 
-    model.prepare(x)
+    model.prepare(part.x, part.y)
     if not model.setup.formats:
-        model.engine.review(probe_of(Batch.of(x, y), model.network), is_late=True)
+        probe = probe_of(model.intake.labelled(part.x, part.y), model.network)
+        model.engine.review(probe, is_late=True)
     return replace(model.setup, formats=model.formats)
 
 
@@ -120,24 +123,29 @@ def _targets(named: list[str]) -> Iterator[FixedPointTarget]:
             raise CompileError(f"'{name}' is not a fixed-point target. Leave it out of --target")
 
 
-def _read(model: Model, data: str, label: str | None) -> tuple[Any, Any]:
-    from diffpc_compiler.data import as_inputs, as_targets, load_for
+def _read(model: Model, data: str, label: str | None) -> Samples:
+    from diffpc_compiler.data import load_for
 
     dataset = load_for(model, data, label=label)
     part = dataset.train or dataset.test
     if part is None or part.y is None:
         raise DataError(f"{data} has no labels to relax towards. Add some, or leave out --data")
-    x = as_inputs(part.x, model.network)
-    return x, as_targets(part.y, model.network, len(x))
+    return part
 
 
-def _random(model: Model, count: int, random: Any) -> tuple[Any, Any]:
-    """Uniform inputs, with class numbers or, for one output, valid targets within ±1."""
-    network, outputs = model.network, model.network.output.size
-    x = random.uniform(*network.input_range, (count, network.input.size)).astype("float32")
-    low = max(-1, network.output.loss.bounds[0])
-    y = random.integers(outputs, size=count) if outputs > 1 else random.uniform(low, 1, (count, 1))
-    return x, y
+def _random(model: Model, count: int, random: Any) -> Samples:
+    """Uniform inputs, with classes or, for regression, valid targets within ±1 once scaled."""
+    import numpy as np
+
+    from diffpc_compiler.data import Samples
+
+    preparation, output = model.setup.preparation, model.network.output
+    x = preparation.noise(random, count)
+    if output.size > 1 and preparation.output.is_identity:
+        classes = np.array(model.classes or range(output.size))
+        return Samples(x, classes[random.integers(len(classes), size=count)])
+    y = random.uniform(max(-1, output.loss.bounds[0]), 1, (count, output.size))
+    return Samples(x, preparation.output.unscaled(y))
 
 
 def _describe(result: Verification, remedy: list[str] | None) -> str:

@@ -13,7 +13,6 @@ from diffpc_compiler.runtime import (
     Binder,
     CompileError,
     RunError,
-    answers,
     sample_keys,
 )
 from diffpc_loihi2.runtime.lava_api import (
@@ -120,7 +119,7 @@ class GatewayModel(SequencerModel):
                 yield from self._idle() if self._error else self.adapt(key, 2**RATE_BITS)
 
     def _sample(self) -> dict[str, Words]:
-        wiring = self._graph.wiring
+        wiring, preparation = self._graph.wiring, self._binder.sampler.preparation
         registers = {
             (each.layer, name): np.zeros((1, each.size), np.int64)
             for each in wiring.populations
@@ -129,7 +128,9 @@ class GatewayModel(SequencerModel):
         try:
             if not (np.isfinite(self._x).all() and np.isfinite(self._y).all()):
                 raise RunError("an input or a target is not a finite number")
-            batch = Batch.of(self._x[None].astype(np.float32), self._y[None])
+            batch = Batch.of(
+                preparation.input.centred(self._x[None]), preparation.output.scaled(self._y[None])
+            )
             self._binder.feed(registers, batch, PHASES)
         except RunError as error:
             self._error = error
@@ -140,7 +141,7 @@ class GatewayModel(SequencerModel):
         primed = self._binder.predictions(
             lambda layer, register: populations[layer].read(reports[layer], register)
         )
-        (self._prediction,) = answers(self._graph.network, primed[None])
+        (self._prediction,) = self._binder.sampler.preparation.answers(primed[None])
         self._error = self._error or self._graph.wiring.first_error(reports)
         if self._error:  # raising it would hang whatever this is wired to
             print(f"error at step {self.time_step}: {self._error}", file=sys.stderr, flush=True)

@@ -17,21 +17,6 @@ from diffpc_compiler import cli
 DIGITS = str(Path(__file__).parents[3] / "examples/digits.dpc")
 
 
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def command(*arguments, main=cli.diffpc):
-        monkeypatch.setattr(sys, "argv", ["diffpc", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        code = stop.value.code
-        return (1, out, err + code) if isinstance(code, str) else (code, out, err)
-
-    return command
-
-
 def test_the_readme_s_job_and_then_eval_and_predict(run):
     code, out, err = run("train", DIGITS, "--data", "digits", "-o", "m.safetensors", "--json")
     trained = json.loads(out)
@@ -151,7 +136,10 @@ def test_compile_prints_the_ir_after_a_pass_and_takes_a_pipeline(run):
         (["check", "m.safetensors"], "is a model"),
         (["predict", "m.safetensors", "--data", "digits", "-o", "p.npz"], "must end in .csv"),
         (["compile", DIGITS, "--passes", "+broken.py:P"], "broken.py:2: SyntaxError"),
-        (["train", DIGITS, "--data", "bad_test.npz", "--set", "image.range=[0,16]"], "x / 255"),
+        (
+            ["train", DIGITS, "--data", "digits", "--set", "image.range=[0,0.5]"],
+            "outside the range",
+        ),
     ],
 )
 def test_a_mistake_gets_a_message_and_loses_nothing(run, arguments, message):

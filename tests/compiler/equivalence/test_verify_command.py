@@ -145,7 +145,7 @@ def test_coarse_thresholds_fail_it(verify: Verify, arguments: str, hint: str) ->
 
 
 def test_activity_finer_than_the_thresholds_fails_it(verify: Verify) -> None:
-    Path("net.dpc").write_text(SHALLOW + "schedule cyclic(n=5, gamma=0.05)")
+    Path("net.dpc").write_text(SHALLOW + "schedule cyclic(n=5, gamma=0.05)\nprepare none")
     random = np.random.default_rng(0)
     np.savez("faint.npz", x=random.uniform(0, 0.01, (40, 64)), y=np.arange(40) % 10)
     follow_the_hint(verify, "--data", "faint.npz", cause="the activity of 'a', about")
@@ -160,7 +160,7 @@ def test_it_gives_no_hint_that_does_not_work(verify: Verify) -> None:
 
 @pytest.mark.parametrize("samples", ["1", "16", "40"])
 def test_fitted_samples_do_not_fail_it(verify: Verify, samples: str) -> None:
-    Path("net.dpc").write_text(SHALLOW + "schedule cyclic(n=5, gamma=0.05)")
+    Path("net.dpc").write_text(SHALLOW + "schedule cyclic(n=5, gamma=0.05)\nprepare none")
     x = np.random.default_rng(0).uniform(0, 1, (50, 64)).astype(np.float32)
     np.savez("fitted.npz", x=x, y=dpc.compile("net.dpc", "reference").predict(x) + 0.005)
     code, text = verify("--data", "fitted.npz", "--samples", samples)

@@ -71,7 +71,7 @@ def test_the_long_form_outlives_a_change_of_defaults(monkeypatch):
         "schedule": {"kind": "cyclic_decay", "n": 23, "error_scale": 0.5},
         "prime": {"kind": "ternary"},
         "quantize": {"weights": 3, "state": 9},
-        "prepare": {"standardize": True},
+        "prepare": {"auto": False, "standardize": True},
         "augment": {"shift": 1, "flip": True},
         "learn": {"batch": 7, "clip": 3.0},
     }.items():

@@ -115,7 +115,7 @@ def test_predictions_stay_exact_as_the_weights_learn():
                 fresh = FixedPointEngine(model.target, replace(model.setup, formats=engine.formats))
                 for name, integers in engine.integers.items():
                     fresh.integers[name][...] = integers
-                expected = answers(model.network, fresh.predict(model._data(frame[None])))
+                expected = answers(model.network, fresh.predict(model.intake.batch(frame[None])))
                 if not np.array_equal(stream.step(frame, label).ravel(), expected[0]):
                     return f"frame {k} differs from a fresh run"
         except RunError as error:

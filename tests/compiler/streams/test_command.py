@@ -11,6 +11,7 @@ from PIL import Image
 
 import diffpc_compiler as dpc
 from diffpc_compiler import cli
+from diffpc_compiler.cli.datasets import Untrained
 from diffpc_compiler.data.clips import read_clips
 from diffpc_compiler.frontend import parse_network
 from diffpc_compiler.learning.stream import Stream
@@ -73,8 +74,8 @@ def run(tmp_path, monkeypatch, capsys):
     ],
 )
 def test_images_come_in_natural_order_and_the_last_ninth_is_held_out(tmp_path, path):
-    clips = read_clips(film(tmp_path, path), NETWORK).holding_out(None)
-    assert clips.classes == NAMES
+    clips = read_clips(film(tmp_path, path), Untrained(NETWORK)).holding_out(None)
+    assert clips.vocabulary.classes == NAMES
     for part, angles in (clips.train, range(16)), (clips.test, (16, 17)):
         for number, clip in enumerate(part):
             assert [clip.frame(k)[3, 3] for k in range(len(clip))] == list(angles)
@@ -88,7 +89,7 @@ def test_each_folder_of_a_class_is_a_clip_and_a_test_folder_is_the_test_part(tmp
         "test/{name}/{angle}.png",
     ):
         film(tmp_path, path, 2)
-    clips = read_clips(tmp_path, NETWORK).holding_out(None)
+    clips = read_clips(tmp_path, Untrained(NETWORK)).holding_out(None)
     assert [clip.y[0] for clip in clips.train] == [0, 0, 1, 1, 2, 2, 3, 3]
     assert [len(clip) for clip in clips.test] == [2] * 4
 
@@ -102,7 +103,7 @@ def test_sequence_numbers_cut_arrays_into_clips(tmp_path):
     for name, array in arrays.items():
         np.save(tmp_path / "loose" / name, array)
     for source in "all.npz", "loose":
-        clips = read_clips(tmp_path / source, NETWORK)
+        clips = read_clips(tmp_path / source, Untrained(NETWORK))
         assert layout(clips.train) == [([1, 1, -1, 1], [0, 1, 2, 4]), ([2], [3])]
         assert layout(clips.test) == [([1], [0]), ([1], [1])]
         assert clips.train[0].label(2) is None
@@ -116,7 +117,7 @@ def test_clips_also_end_with_a_shard_a_class_or_a_row_of_recordings(tmp_path):
     np.savez(tmp_path / "classes.npz", x=[*x, *x], y=[0, 0, 1, 1])
     np.savez(tmp_path / "recordings.npz", x=[x, x], y=[0, 1])
     for source in "shards", "classes.npz", "recordings.npz":
-        clips = read_clips(tmp_path / source, NETWORK).train
+        clips = read_clips(tmp_path / source, Untrained(NETWORK)).train
         assert [clip.rows.tolist() for clip in clips] == [[0, 1], [2, 3]]
 
 
@@ -161,9 +162,9 @@ def test_binned_events_are_learnt(run, tmp_path):
     text = TEXT.replace("[4, 4]", "[2, 4, 4] in [0, 8]") + "prepare standardize"
     for name, dtype in ("counts", np.int16), ("bytes", np.uint8):
         np.savez(tmp_path / name, x=counts.astype(dtype), y=y, sequence=np.arange(8).repeat(9))
-    report = run(tmp_path / "counts.npz", "--json", "--set", "learn.lr=0.01", text=text)[1]
-    assert report["test_accuracy"] == 1
-    assert "counts of events" in run(tmp_path / "bytes.npz", text=text)[2]
+        for each in text, TEXT.replace("[4, 4]", "[2, 4, 4]"):
+            report = run(tmp_path / f"{name}.npz", "--json", "--set", "learn.lr=0.01", text=each)[1]
+            assert report["test_accuracy"] == 1
 
 
 def test_an_unreadable_frame_is_named_and_the_rest_are_learnt(run, tmp_path):
@@ -196,7 +197,7 @@ def test_many_unreadable_frames_stop_the_run_and_what_was_learnt_is_saved(run, t
 @pytest.fixture
 def press(monkeypatch):
     """Press Ctrl-C during this frame. It gives the weights after each frame that is learnt."""
-    step, handler = Stream.step, signal.signal(signal.SIGINT, signal.default_int_handler)
+    step, handler = Stream.learn, signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def arm(frame):
         calls, learnt = count(1), []
@@ -208,7 +209,7 @@ def press(monkeypatch):
             learnt.append(stream._model.setup.parameters["y.weight"].copy())
             return outputs
 
-        monkeypatch.setattr(Stream, "step", pressing)
+        monkeypatch.setattr(Stream, "learn", pressing)
         return learnt
 
     yield arm
@@ -288,9 +289,9 @@ def test_a_class_named_by_a_number_is_that_output(tmp_path):
         Image.fromarray(view(0, 0)).save(tmp_path / "images" / name / "0.png")
     np.savez(tmp_path / "a.npz", x=np.zeros((3, 4, 4)), y=[0, 1, -1], classes=["1", "3"])
     for source, labels in ("images", [1, 3]), ("a.npz", [1, 3, -1]):
-        clips = read_clips(tmp_path / source, NETWORK)
+        clips = read_clips(tmp_path / source, Untrained(NETWORK))
         assert [clip.y[0] for clip in clips.train] == labels
-        assert clips.classes == ("0", "1", "2", "3")
+        assert clips.vocabulary.classes == ("0", "1", "2", "3")
 
 
 def test_images_have_no_label_column(run, tmp_path):

@@ -169,7 +169,7 @@ def test_weights_that_outgrow_their_format_get_a_wider_one(bits):
 
 @pytest.mark.parametrize("target", ["numba", "reference"])
 def test_a_state_that_overflows_is_widened_or_refused(target):
-    text = "input x: 2\noutput y = dense(x, 1)\nlearn sgd(lr=1e-5)\n"
+    text = "input x: 2\noutput y = dense(x, 1)\nlearn sgd(lr=1e-5)\nprepare none\n"
     stream = dpc.compile(text, target).stream()
     stream.step([1, 0.5], [0])
     stream.step([0.5, 1], [1000])

@@ -170,7 +170,8 @@ def test_rare_targets_are_learnt_though_the_probed_rows_have_none(output):
 def test_a_second_fit_follows_data_of_another_scale():
     x = np.random.default_rng(0).random((256, 2))
     model = dpc.compile(
-        "input x: 2\nlayer h = tanh(dense(x, 16))\noutput y = dense(h, 1)\nlearn adamw(lr=0.03)"
+        "input x: 2\nlayer h = tanh(dense(x, 16))\noutput y = dense(h, 1)\nlearn adamw(lr=0.03)",
+        set={"prepare": "none"},
     )
     model.fit(x, 0.1 * x[:, :1], epochs=70)
     assert model.fit(x, 3 * np.cos(6 * x[:, 1:]), epochs=150)[-1].train.loss < 0.1

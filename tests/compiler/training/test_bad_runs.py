@@ -81,7 +81,7 @@ def test_a_collapse_is_saved_and_reported_again_on_resuming_and_its_hint_helps(t
 
 @pytest.mark.parametrize("owner", ["schedule", "y"])
 def test_a_layer_under_coarse_thresholds_is_named_and_its_hint_helps(train, owner):
-    job = SMALL, DIGITS.x, DIGITS.y, "--set", f"{owner}.error_scale=64"
+    job = SMALL, DIGITS.x, DIGITS.y, "--set", f"{owner}.error_scale=64", "--epochs", "10"
     problem = only(bad := train(*job), "no_error")
     assert (problem["layer"], "layer 'h'" in problem["message"]) == ("h", True)
     good = train(*job, *options_in(problem))
@@ -91,6 +91,7 @@ def test_a_layer_under_coarse_thresholds_is_named_and_its_hint_helps(train, owne
 
 def test_errors_too_small_to_spike_are_reported_and_the_hint_helps(train):
     job = LINE, X, 0.05 * SLOPE, "--set", "schedule=cyclic(n=5,cycles=15,gamma=0.05)"
+    job += "--set", "prepare=none", "--epochs", "10"
     problem = only(bad := train(*job), "no_error")
     good = train(*job, *options_in(problem))
     assert not good["problems"]
@@ -110,10 +111,10 @@ def test_a_rate_that_misleads_is_reported_and_the_hint_helps(train):
 
 @pytest.mark.parametrize("y", [1e5 * SLOPE, 1e3 + SLOPE], ids=["wide", "far"])
 def test_large_targets_are_reported_and_the_hint_helps(train, y):
-    assert "a mean of 0" in only(train(LINE, X, y), "no_better_than_constant")["hint"]
-    good = train(LINE, X, (y - y.mean()) / y.std())
+    job = LINE, X, y, "--set", "prepare=none", "--epochs", "10"
+    good = train(*job, *options_in(only(train(*job), "no_better_than_constant")))
     assert not good["problems"]
-    assert good["test_loss"] < 0.05
+    assert good["test_loss"] < 0.05 * y.var()
 
 
 def test_a_run_too_short_to_learn_is_reported_and_the_hint_helps(train):
@@ -198,9 +199,13 @@ def test_what_counts_as_a_collapse(tmp_path, samples, accuracies, kinds):
 def test_the_constant_is_scored_on_the_rows_in_use_a_part_at_a_time(monkeypatch):
     monkeypatch.setattr(baseline, "MOST_VALUES", 70)
     rows = np.arange(100, 600)
-    values = baseline.constant_score(dpc.compile(LINE, "float").network, Batch(X, SLOPE, rows))
+    values = baseline.constant_score(
+        dpc.compile(LINE, "float").setup.preparation, Batch(X, SLOPE, rows)
+    )
     assert values.loss == pytest.approx(SLOPE[rows].var() / 2)
-    classes = baseline.constant_score(dpc.compile(SMALL, "float").network, Batch(X, DIGITS.y, rows))
+    classes = baseline.constant_score(
+        dpc.compile(SMALL, "float").setup.preparation, Batch(X, DIGITS.y, rows)
+    )
     assert classes.correct == np.bincount(DIGITS.y[rows]).max()
 
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from diffpc_compiler.frontend import parse_network
+from diffpc_compiler.learning.measuring import measured
 from diffpc_compiler.native import KernelSampler
 from diffpc_compiler.runtime import Batch, sample_keys
-from diffpc_compiler.runtime.preparation import Preparation, standardizing
+from diffpc_compiler.runtime.preparation import Preparation
 
 RANDOM = np.random.default_rng(0)
 
@@ -64,12 +65,12 @@ def test_a_sample_s_chances_depend_on_it_and_the_epoch_alone():
     ("shape", "groups"), [("[3, 4, 5]", 3), ("[6, 10]", 1), ("[60]", 1), ("[60] in [0, 99]", 60)]
 )
 def test_standardising_pools_images_by_channel_and_keeps_a_table_s_features_apart(shape, groups):
-    net, rows = network(shape), np.arange(0, 300, 2)
+    net, rows = network(shape, "prepare standardize"), np.arange(0, 300, 2)
     x = (RANDOM.random((300, 60)) * np.linspace(0.1, 1, 60)).astype(np.float32)
-    preparation = standardizing(net, x, rows)
+    preparation = measured(net, Preparation.identity(net), Batch(x, None, rows))
     prepared = fed(net, x, rows, preparation)
-    np.testing.assert_array_equal(prepared, preparation.apply(x[rows]))
-    assert len(set(preparation.scale)) == groups
+    np.testing.assert_array_equal(prepared, preparation.input.apply(x[rows]))
+    assert len(set(preparation.input.scale)) == groups
     by_group = prepared.reshape(len(rows), groups, -1)
     np.testing.assert_allclose(by_group.mean(axis=(0, 2)), 0, atol=1e-5)
     np.testing.assert_allclose(by_group.std(axis=(0, 2)), 1, atol=1e-5)
