@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, ClassVar
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
+from diffpc_compiler.backend.parts import Outcome, part_size, parts_of
 from diffpc_compiler.backend.results import Run, Traffic
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.errors import Diverged, RunError
@@ -64,7 +65,9 @@ class Engine(ABC):
             setup.network, setup.preparation, setup.network.settings.augment
         )
         self.sizes = setup.formats.sizes if setup.formats else setup.sizes
-        self._lives = 0
+        self.part_size = part_size(setup.network)
+        """A batch of more samples than this runs in parts."""
+        self._lives, self._parts = 0, Outcome()
 
     @abstractmethod
     def weights(self) -> dict[str, NDArray[np.float32]]:
@@ -95,9 +98,31 @@ class Engine(ABC):
     def gradients(self, batch: Batch) -> Tensors:
         """What the optimiser would get from this batch."""
         gradients = Tensors(self.network.parameter_shapes())
-        self.iterate(batch)
-        self.sum_updates(batch, -1.0, gradients, {})
+        if len(batch) > self.part_size:
+            self.sum_parts(self._iterate_parts(batch), len(batch), -1.0, gradients)
+        else:
+            self.iterate(batch)
+            self.sum_updates(batch, -1.0, gradients, {})
         return gradients
+
+    def _iterate_parts(self, batch: Batch) -> Iterator[Batch]:
+        """Give each part just after it has been iterated."""
+        self._parts = Outcome()
+        for part in parts_of(batch, self.part_size):
+            self.iterate(part)
+            self._parts.predictions.append(self.predicted())
+            self._parts.energies.append(self.energies(part))
+            yield part
+
+    def sum_parts(self, parts: Iterable[Batch], samples: int, gain: float, out: Gradients) -> None:
+        """`sum_updates` for a batch of this many samples, whose parts run as they are drawn."""
+        totals = Tensors(self.network.parameter_shapes(), np.float64)
+        for part in parts:
+            self.sum_updates(part, gain * len(part) / samples, out, {})
+            for name, total in totals.items():
+                total += out[name]
+        for name, total in totals.items():
+            out[name][...] = total
 
     @abstractmethod
     def energies(self, batch: Batch) -> tuple[float, float]:
@@ -128,10 +153,19 @@ class Engine(ABC):
     def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
         """Take one step."""
         self.sum_updates(batch, optimizer.gain(rate), optimizer.gradients, optimizer.products)
+        self.step(optimizer, rate)
+
+    def step(self, optimizer: Optimizer, rate: float) -> None:
+        """Change the weights by the gradients that the optimiser has been given."""
         optimizer.step(rate)
 
     def learn(self, batch: Batch, optimizer: Optimizer, rate: float) -> NDArray[np.float64]:
         """Iterate and update, and return what priming predicted."""
+        if len(batch) > self.part_size:
+            parts = self._iterate_parts(batch)
+            self.sum_parts(parts, len(batch), optimizer.gain(rate), optimizer.gradients)
+            self.step(optimizer, rate)
+            return np.concatenate(self._parts.predictions)
         self.iterate(batch)
         predictions = self.predicted()
         self.update(batch, optimizer, rate)
@@ -150,11 +184,14 @@ class Engine(ABC):
 
     def check_convergence(self, batch: Batch) -> None:
         """Raise `RunError` if the batch just relaxed shows that no good can come of going on."""
+        parts = self._parts if len(batch) > self.part_size else None
         if batch.keys is not None and len(batch) >= ENOUGH:
-            self._check_alive(batch)
+            self._check_alive(
+                batch, np.concatenate(parts.predictions) if parts else self.predicted()
+            )
         if self.network.settings.infer.predictions == "fixed":
             return  # errors then flow one way, so nothing can oscillate, and they may be large
-        before, after = self.energies(batch)
+        before, after = np.sum(parts.energies, axis=0) if parts else self.energies(batch)
         if not after <= DIVERGED * before:
             owner, slower = self._slower()
             nudge = self.network.settings.infer.nudge
@@ -183,10 +220,10 @@ class Engine(ABC):
             return True
         return False
 
-    def _check_alive(self, batch: Batch) -> None:
+    def _check_alive(self, batch: Batch, outputs: NDArray[np.float64]) -> None:
         """A divergence between two checks can silence a layer, which then never learns again."""
         assert batch.y is not None
-        outputs, y = self.predicted(), batch.y[batch.rows]
+        y = batch.y[batch.rows]
         if (outputs != outputs[0]).any():
             self._lives = LIVES
         elif self._lives and (y != y[0]).any():
@@ -225,10 +262,17 @@ class Engine(ABC):
         """The sizes in a relaxation of these samples, if any automatic setting follows them."""
         if not self.network.settings.is_measured:
             return {}
-        run, layers = self.relax(probe), self.network.predicted
+        runs = [(r.states, r.errors) for r in map(self.relax, parts_of(probe, self.part_size))]
         return {
-            e.name: sizes_of(self.network, e, run.states[e.name], run.errors[e.name])
-            for e in layers
+            e.name: sizes_of(
+                self.network,
+                e,
+                *(
+                    np.concatenate([part[e.name] for part in kind])
+                    for kind in zip(*runs, strict=True)
+                ),
+            )
+            for e in self.network.predicted
         }
 
     def close(self) -> None:  # noqa: B027

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.backend.engine import Engine, Setup
 from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
 from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
+from diffpc_compiler.backend.sums import ExactSums
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
 from diffpc_compiler.errors import Overflow, RunError
 from diffpc_compiler.formats import Format, Formats, Sizes
@@ -127,6 +128,16 @@ class FixedPointEngine(Engine):
             factor = gain * self._unit_updates[c]
             np.multiply(post, factor, out=product.post, casting="same_kind")
 
+    def sum_parts(self, parts: Iterable[Batch], samples: int, gain: float, out: Gradients) -> None:
+        """The sums are exact, so the bits are those of the batch run whole.
+
+        A part may widen a format. That changes no fraction, so the earlier parts' sums hold.
+        """
+        sums = ExactSums(self.network, self.graph.bindings.updates, samples)
+        for _ in parts:
+            sums.add(self.machine, self.binder.formats)
+        sums.write(self.factors(gain, samples), out)
+
     def factors(self, gain: float, samples: int, but: Collection[Connection] = ()) -> Factors:
         """What turns each sum of integer products into `gain` times a mean update."""
         if self._factors[0] != (asked := (gain, samples, len(but))):
@@ -134,9 +145,9 @@ class FixedPointEngine(Engine):
             self._factors = asked, {k: gain * step / samples for k, step in steps if k not in but}
         return self._factors[1]
 
-    def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
+    def step(self, optimizer: Optimizer, rate: float) -> None:
         self._follow(optimizer)
-        super().update(batch, optimizer, rate)
+        super().step(optimizer, rate)
         self._reload()
 
     def _reload(self) -> None:
@@ -147,9 +158,9 @@ class FixedPointEngine(Engine):
         self, span: Batch, optimizer: KernelOptimizer, rates: Sequence[float]
     ) -> list[NDArray[np.float64]]:
         self._follow(optimizer)
-        if self._trainer is None:
-            return super().learn_span(span, optimizer, rates)
         size, outputs = len(span) // len(rates), np.zeros((0, self.network.output_size))
+        if self._trainer is None or size > self.part_size:
+            return super().learn_span(span, optimizer, rates)
         with suppress(Overflow):  # of a target, before anything is learnt
             outputs = self._trainer.learn(span, rates)
         self.traffic.samples += len(outputs)

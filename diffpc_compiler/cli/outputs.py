@@ -15,9 +15,10 @@ def advice_on_stopping(
     output: Path | None, option: str, *errors: type[Exception]
 ) -> Iterator[None]:
     """After Ctrl-C or one of the `errors`, name the option that goes on from the checkpoint."""
+    stops: tuple[type[BaseException], ...] = KeyboardInterrupt, *errors
     try:
         yield
-    except (KeyboardInterrupt, *errors) as stop:
+    except stops as stop:
         if output and (checkpoint := checkpoint_path(output)).exists():
             tell(f"to go on, run the same command with {option.format(checkpoint)}")
         if isinstance(stop, KeyboardInterrupt):

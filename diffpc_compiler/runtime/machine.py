@@ -14,6 +14,8 @@ from diffpc_compiler.runtime.binder import Binder, Integers
 
 Updates: TypeAlias = Mapping[Connection | Bias, Update]
 Factors: TypeAlias = Mapping[Connection | Bias, float]
+Totals: TypeAlias = Mapping[Connection | Bias, NDArray[np.int64]]
+"""For each update, an array of its whole tensor's shape, in column order."""
 Predict: TypeAlias = Callable[[NDArray[Any]], NDArray[np.float64]]
 """From inputs as `as_inputs` gives them to outputs."""
 
@@ -89,17 +91,19 @@ class Machine(ABC):
         Each sum is exact, then rounded to float32, then multiplied by its factor in float32.
         Connections that share a weight add theirs up in order. Those with no factor are left out.
         """
-        for key in factors:
-            if isinstance(key, Connection) and key.weight:
-                out[key.weight][...] = 0
-        for key, factor in factors.items():
-            post = self.read(*updates[key].post).astype(np.int64)
-            if isinstance(key, Bias):
-                out[key.name][...] = key.collect(post).astype(np.float32) * np.float32(factor)
-            else:
-                seen = self.seen(key, updates[key].pre_register)
-                sums = exactly(key.operator.outer, post[:, key.neurons], seen, post.size)
-                key.part(out)[...] += sums.astype(np.float32) * np.float32(factor)
+        write_sums(lambda key: self._sum(key, updates[key]), factors, out)
+
+    def add_updates(self, updates: Updates, totals: Totals) -> None:
+        """Add the same sums, as integers, to the totals of a batch that is run in parts."""
+        for key, total in totals.items():
+            own_part(key, total)[...] += self._sum(key, updates[key])
+
+    def _sum(self, key: Connection | Bias, update: Update) -> NDArray[np.int64]:
+        post = self.read(*update.post).astype(np.int64)
+        if isinstance(key, Bias):
+            return key.collect(post)
+        seen = self.seen(key, update.pre_register)
+        return exactly(key.operator.outer, post[:, key.neurons], seen, post.size)
 
     def seen(self, connection: Connection, register: str) -> Integers:
         """A register of the source as the connection's weights see it, which is after any pool."""
@@ -128,6 +132,26 @@ class Machine(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release whatever it holds. It is not used again."""
+
+
+def own_part(key: Connection | Bias, tensor: NDArray[Any]) -> NDArray[Any]:
+    """A view of what the update changes in its tensor."""
+    return tensor if isinstance(key, Bias) else key.part({key.weight or "": tensor})
+
+
+def write_sums(
+    sums: Callable[[Connection | Bias], Integers], factors: Factors, out: Mapping[str, NDArray[Any]]
+) -> None:
+    """Round and scale exact sums, as `Machine.sum_updates` says."""
+    for key in factors:
+        if isinstance(key, Connection) and key.weight:
+            out[key.weight][...] = 0
+    for key, factor in factors.items():
+        scaled = sums(key).astype(np.float32) * np.float32(factor)
+        if isinstance(key, Bias):
+            out[key.name][...] = scaled
+        else:
+            key.part(out)[...] += scaled
 
 
 def check_sum(bound: int) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 from diffpc_compiler.native import THREADS, Kernel, Pointer, Step, Struct, aligned_zeros
 from diffpc_compiler.native.simd import LANES, cast, load, splat, store
 from diffpc_compiler.runtime import Bias
-from diffpc_numba.learning.updates import UpdateSteps
+from diffpc_numba.learning.updates import UpdateSteps, destination
 from diffpc_numba.runtime.links import Array, Places
 
 
@@ -19,6 +19,8 @@ class BiasUpdate(Struct):
     channels: int
     repeat: int
     out: Pointer[np.float32]
+    totals: Pointer[np.int64]
+    is_exact: int
     factor: float
 
 
@@ -32,7 +34,7 @@ def bias_summing(bias: Bias, places: Places, post: Array, out: Array) -> UpdateS
         places=places[bias.neurons],
         channels=bias.channels,
         repeat=bias.repeat,
-        out=out,
+        **destination(out),
     )
     return UpdateSteps(update, [Step(_sum_samples, update)], [Step(_sum_channels, update)])
 
@@ -58,6 +60,9 @@ def _sum_channels(u: BiasUpdate, start: int, stop: int, tick: int, thread: int) 
         total = 0
         for k in range(channel * u.repeat, (channel + 1) * u.repeat):
             total += u.sums[u.places[k]]
-        u.out[channel] = np.float32(total) * u.factor
+        if u.is_exact:
+            u.totals[channel] += total
+        else:
+            u.out[channel] = np.float32(total) * u.factor
     for i in range(0, u.stride, LANES):
         store(u.sums, i, splat(0, np.int64))

@@ -16,7 +16,7 @@ from diffpc_compiler.native import (
     padded,
 )
 from diffpc_compiler.native.simd import HALF, LANES, Vector, cast, load, splat, store
-from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate
+from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate, destination
 from diffpc_numba.runtime.conv.kernels import DOUBLE, PIECE, TILE, lanes_for, scalar_digit, sum_tile
 from diffpc_numba.runtime.conv.link import BLOCK, ConvLink
 from diffpc_numba.runtime.conv.tables import forward
@@ -54,6 +54,8 @@ class Correlation(Struct):
     weights: Pointer[np.int32]
     """The index in `out` of each of a thread's sums."""
     out: Pointer[np.float32]
+    totals: Pointer[np.int64]
+    is_exact: int
     factor: float
     accumulates: int
 
@@ -97,8 +99,8 @@ class ConvUpdate(WeightUpdate[ConvLink]):
             sums=aligned_zeros((THREADS, weights.size), np.int64),
             threads=THREADS,
             weights=weights.reshape(conv.groups, rows, blocks, lanes).swapaxes(1, 2).copy(),
-            out=out,
             accumulates=accumulates,
+            **destination(out),
         )
         writing = in_parallel(Step(write_update, update), BLOCK, weights.size)
         return UpdateSteps(update, [Step(correlate, update)], [writing])
@@ -173,6 +175,10 @@ def write_update(u: Correlation, start: int, stop: int, tick: int, thread: int) 
         for at in range(k, u.threads * u.sums_stride, u.sums_stride):
             total += u.sums[at]
             u.sums[at] = 0
-        if u.weights[k] != NOWHERE:
+        if u.weights[k] == NOWHERE:
+            continue
+        if u.is_exact:
+            u.totals[u.weights[k]] += total
+        else:
             gradient = np.float32(total) * u.factor
             u.out[u.weights[k]] = gradient + u.out[u.weights[k]] if u.accumulates else gradient

@@ -37,7 +37,7 @@ from diffpc_compiler.native.simd import (
     store,
     store_first,
 )
-from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate
+from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate, destination
 from diffpc_numba.runtime.dense.kernels import Packing, pack
 from diffpc_numba.runtime.dense.link import DenseLink
 from diffpc_numba.runtime.dense.panels import (
@@ -87,6 +87,8 @@ class SumArguments(Struct):
     """Scratch memory for transposing: 16 × 16 entries of each plane, for each thread."""
     inputs: Pointer[np.int32]
     out: Pointer[np.float32]
+    totals: Pointer[np.int64]
+    is_exact: int
     window: int
     """The size of each thread's own part of `out` in a fused step, and otherwise 0."""
     factor: float
@@ -105,7 +107,7 @@ def new_operand(register: Array, size: int) -> Operand:
 
 class DenseUpdate(WeightUpdate[DenseLink]):
     def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> UpdateSteps:
-        return self._summing(pre, post, [], out=out, accumulates=accumulates)
+        return self._summing(pre, post, [], accumulates=accumulates, **destination(out))
 
     def fused_step(
         self, pre: Array, post: Array, stepping: Callable[[Array], Step], weight: Array
@@ -242,6 +244,10 @@ def _list_samples(u: SumArguments, start: int, stop: int, thread: int) -> None:
 
 @inline
 def _write(u: SumArguments, at: int, sums: Vector, count: int) -> None:
+    if u.is_exact:
+        total = load_first(u.totals, at, count, sums) + cast(sums, np.int64)
+        store_first(u.totals, at, total, count)
+        return
     gradient = cast(sums, np.float32) * u.factor
     if u.accumulates:
         gradient += load_first(u.out, at, count, sums)

@@ -10,9 +10,17 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.backend import Integers
 from diffpc_compiler.native import Step, in_order, in_parallel, launch
-from diffpc_compiler.runtime import Architecture, Connection, Factors, Updates, check_sum
+from diffpc_compiler.runtime import (
+    Architecture,
+    Bias,
+    Connection,
+    Factors,
+    Totals,
+    Updates,
+    check_sum,
+)
 from diffpc_numba.learning.plasticity import PlasticWeights, Rules
-from diffpc_numba.learning.sums import UpdateSums, weight_update
+from diffpc_numba.learning.sums import UpdateSums, tensors_of, weight_update
 from diffpc_numba.runtime.links import Link
 from diffpc_numba.runtime.plans import Wiring
 from diffpc_numba.runtime.schedule.pipeline import PipelinedSimulator
@@ -29,7 +37,7 @@ class LearningSimulator(PipelinedSimulator):
 
     def _allocate(self, rows: int) -> None:
         self._summed: tuple[int, object] = 0, None
-        """The number of sums and the `out` for which `sum_updates` last built its steps."""
+        """The number of sums and the `out` for which steps were last built."""
         super()._allocate(rows)
 
     def reload(self, weights: Mapping[str, Integers], changed: Mapping[str, NDArray[Any]]) -> None:
@@ -51,15 +59,26 @@ class LearningSimulator(PipelinedSimulator):
         self, updates: Updates, factors: Factors, out: Mapping[str, NDArray[Any]]
     ) -> None:
         if len(factors) != self._summed[0] or out is not self._summed[1]:
-            self._sums = sums = UpdateSums(self, updates, factors, out)
-            self._summing = in_order([in_parallel(sums.per_sample, self.tile), sums.per_batch])
-            self._unproved = self.may_overflow(updates, self._rows)
-            self._summed = len(factors), out
+            self._build_sums(updates, tensors_of(factors, out), out)
         for c in self._unproved:
             pre, post = self.seen(c, updates[c].pre_register), self.read(*updates[c].post)
             check_sum(int(np.abs(pre).max()) * int(np.abs(post).max()) * post.size)
         self._sums.scale(factors, self._count)
         launch(self._summing, self._count)
+
+    def add_updates(self, updates: Updates, totals: Totals) -> None:
+        if totals is not self._summed[1]:
+            self._build_sums(updates, totals, totals)
+        self._sums.scale(dict.fromkeys(totals, 1.0), self._count)
+        launch(self._summing, self._count)
+
+    def _build_sums(
+        self, updates: Updates, tensors: Mapping[Connection | Bias, NDArray[Any]], owner: object
+    ) -> None:
+        self._sums = sums = UpdateSums(self, updates, tensors)
+        self._summing = in_order([in_parallel(sums.per_sample, self.tile), sums.per_batch])
+        self._unproved = self.may_overflow(updates, self._rows)
+        self._summed = len(tensors), owner
 
     def may_overflow(self, updates: Updates, samples: int) -> list[Connection]:
         """The connections whose formats alone do not prove that their update fits 64 bits."""

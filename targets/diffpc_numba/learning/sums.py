@@ -23,14 +23,13 @@ UPDATES: dict[type[Link], type[WeightUpdate[Any]]] = {DenseLink: DenseUpdate, Co
 
 
 class UpdateSums:
-    """The steps that sum each `wanted` update into `out`. Steps in `own` replace a connection's."""
+    """The steps that sum each update into its tensor in `out`, unless it has steps in `own`."""
 
     def __init__(
         self,
         simulator: Simulator,
         updates: Updates,
-        wanted: Factors,
-        out: Mapping[str, Array],
+        out: Mapping[Connection | Bias, Array],
         own: Mapping[Connection, UpdateSteps] | None = None,
     ) -> None:
         self._summings: dict[Connection | Bias, UpdateSteps] = {}
@@ -40,19 +39,17 @@ class UpdateSums:
             c = projection.link.connection
             if own and c in own:
                 self._summings[c] = own[c]
-            elif c in wanted and c.weight:
-                assert out[c.weight].flags.f_contiguous
-                is_shared = simulator.network.is_shared(c)
+            elif c in out and c.weight:
+                assert out[c].flags.f_contiguous
+                is_shared = simulator.network.is_shared(c) and out[c].dtype == np.float32
                 self._summings[c] = weight_update(projection.link).summing(
-                    *operands_of(projection, layers, updates[c]),
-                    out[c.weight],
-                    accumulates=is_shared,
+                    *operands_of(projection, layers, updates[c]), out[c], accumulates=is_shared
                 )
-                shared |= {c.weight: out[c.weight]} if is_shared else {}
+                shared |= {c.weight: out[c]} if is_shared else {}
         for memory in layers.values():
             for bias in memory.layer.biases:
                 post = memory.registers[updates[bias].post[1]]
-                self._summings[bias] = bias_summing(bias, memory.places, post, out[bias.name])
+                self._summings[bias] = bias_summing(bias, memory.places, post, out[bias])
         clearing = [in_parallel(Step(_clear, Sum(out=a)), BLOCK, a.size) for a in shared.values()]
         summings = self._summings.values()
         self.per_sample = in_order([step for each in summings for step in each.per_sample])
@@ -65,6 +62,10 @@ class UpdateSums:
             for key, summing in self._summings.items():
                 summing.arguments.set(factor=factors[key], samples=samples)
             self._scale = factors, samples
+
+
+def tensors_of(wanted: Factors, out: Mapping[str, Array]) -> dict[Connection | Bias, Array]:
+    return {key: out[key.name if isinstance(key, Bias) else key.weight or ""] for key in wanted}
 
 
 def operands_of(

@@ -24,7 +24,7 @@ from diffpc_compiler.native import (
 )
 from diffpc_compiler.runtime import Batch
 from diffpc_numba.learning.simulator import LearningSimulator
-from diffpc_numba.learning.sums import UpdateSums, operands_of, weight_update
+from diffpc_numba.learning.sums import UpdateSums, operands_of, tensors_of, weight_update
 from diffpc_numba.runtime.schedule.pipeline import Pipeline, write_integers
 
 
@@ -105,7 +105,8 @@ class NumbaTrainer(Trainer):
                 rows, update = partial(optimizer.stepping_rows, name), weight_update(each.link)
                 if steps := update.fused_step(pre, post, rows, engine.integers[name]):
                     fused[c] = steps
-        sums = UpdateSums(simulator, updates, engine.update_steps, optimizer.gradients, fused)
+        gradients = tensors_of(engine.update_steps, optimizer.gradients)
+        sums = UpdateSums(simulator, updates, gradients, fused)
         done = {connection.weight for connection in fused}
         stepping = optimizer.stepping(name for name in engine.integers if name not in done)
         rest = [each for each in projections if each.link.connection not in fused]

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from diffpc_compiler.native import Step, Struct
 from diffpc_numba.runtime.links import Array, Link
 
@@ -19,6 +21,11 @@ class UpdateSteps(NamedTuple):
     per_sample: list[Step]
     """Steps for each tile of rows, just after it has run. Row r holds sample `tick + r`."""
     per_batch: list[Step]
+
+
+def destination(out: Array) -> dict[str, Array | bool]:
+    """The fields that send a kernel's sums to `out`. Integers are added to, with no rounding."""
+    return {"totals": out, "is_exact": True} if out.dtype == np.int64 else {"out": out}
 
 
 @dataclass
