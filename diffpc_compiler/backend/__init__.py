@@ -4,6 +4,7 @@ from diffpc_compiler.backend.emit import Code, literal_module, load_module
 from diffpc_compiler.backend.engine import Engine, Setup, Target
 from diffpc_compiler.backend.explanation import Activity, Row, Tables
 from diffpc_compiler.backend.fixed_point import FixedPointEngine, Trainer
+from diffpc_compiler.backend.footprint import Footprint
 from diffpc_compiler.backend.local import plastic_rate
 from diffpc_compiler.backend.optimizer import KernelOptimizer
 from diffpc_compiler.backend.reference import ReferenceTarget
@@ -31,6 +32,7 @@ __all__ = [
     "Engine",
     "FixedPointEngine",
     "FixedPointTarget",
+    "Footprint",
     "Integers",
     "KernelOptimizer",
     "Machine",

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from diffpc_compiler.backend.footprint import GRADIENT, OPTIMIZER, TOTAL, Footprint, require_memory
 from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
 from diffpc_compiler.backend.parts import Outcome, part_size, parts_of
 from diffpc_compiler.backend.results import Run, Traffic
@@ -49,6 +50,7 @@ class Target(ABC):
     """A way to run a network. Its constructor's keywords are its options."""
 
     name: ClassVar[str]
+    footprint: ClassVar[Footprint] = Footprint()
 
     @abstractmethod
     def engine(self, setup: Setup) -> Engine: ...
@@ -58,6 +60,7 @@ class Engine(ABC):
     """Runs batches. Arrays hold real values, `[N, size]`."""
 
     formats: Formats | None = None
+    footprint = Footprint()
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.network, self.parameters = setup, setup.network, setup.parameters
@@ -68,6 +71,8 @@ class Engine(ABC):
         self.part_size = part_size(setup.network)
         """A batch of more samples than this runs in parts."""
         self._lives, self._parts = 0, Outcome()
+        self._has_room_for = 0
+        """The most samples that have passed `check_memory`."""
 
     @abstractmethod
     def weights(self) -> dict[str, NDArray[np.float32]]:
@@ -97,6 +102,7 @@ class Engine(ABC):
 
     def gradients(self, batch: Batch) -> Tensors:
         """What the optimiser would get from this batch."""
+        self.check_memory(len(batch), GRADIENT)
         gradients = Tensors(self.network.parameter_shapes())
         if len(batch) > self.part_size:
             self.sum_parts(self._iterate_parts(batch), len(batch), -1.0, gradients)
@@ -104,6 +110,15 @@ class Engine(ABC):
             self.iterate(batch)
             self.sum_updates(batch, -1.0, gradients, {})
         return gradients
+
+    def check_memory(self, samples: int, weight: int = 0) -> None:
+        """Refuse a batch that cannot fit, beside this many bytes for each weight, not yet used."""
+        if samples > self._has_room_for:
+            rows, totals = min(samples, self.part_size), TOTAL * (samples > self.part_size)
+            more = rows - min(self._has_room_for, self.part_size)
+            purpose, neuron = f"run {rows:,} samples at once", more * self.footprint.neuron
+            require_memory(self.network, purpose, weight=weight + totals, neuron=neuron)
+            self._has_room_for = samples
 
     def _iterate_parts(self, batch: Batch) -> Iterator[Batch]:
         """Give each part just after it has been iterated."""
@@ -176,6 +191,12 @@ class Engine(ABC):
     ) -> list[NDArray[np.float64]]:
         """`learn` one batch for each rate. They are of one size, and make up the span."""
         size = len(span) // len(rates)
+        self.check_memory(size, 0 if optimizer.steps else OPTIMIZER)
+        return self._learn_span(span, size, optimizer, rates)
+
+    def _learn_span(
+        self, span: Batch, size: int, optimizer: KernelOptimizer, rates: Sequence[float]
+    ) -> list[NDArray[np.float64]]:
         return [self.learn(span[k * size :][:size], optimizer, r) for k, r in enumerate(rates)]
 
     @abstractmethod
@@ -262,6 +283,7 @@ class Engine(ABC):
         """The sizes in a relaxation of these samples, if any automatic setting follows them."""
         if not self.network.settings.is_measured:
             return {}
+        self.check_memory(min(len(probe), self.part_size))
         runs = [(r.states, r.errors) for r in map(self.relax, parts_of(probe, self.part_size))]
         return {
             e.name: sizes_of(

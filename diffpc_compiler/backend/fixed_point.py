@@ -4,12 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend.engine import Engine, Setup
+from diffpc_compiler.backend.footprint import Footprint
 from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
 from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
 from diffpc_compiler.backend.sums import ExactSums
@@ -40,6 +41,8 @@ class Trainer(ABC):
 class Backend(Protocol):
     """What an engine uses of its `FixedPointTarget`."""
 
+    footprint: ClassVar[Footprint]
+
     def machine(self, graph: Graph) -> Machine: ...
     def check(self, graph: Graph) -> None: ...
     def trainer(self, engine: "FixedPointEngine", optimizer: KernelOptimizer) -> Trainer | None: ...
@@ -51,7 +54,7 @@ class FixedPointEngine(Engine):
 
     def __init__(self, target: Backend, setup: Setup) -> None:
         super().__init__(setup)
-        self.target = target
+        self.target, self.footprint = target, target.footprint
         shapes = setup.network.parameter_shapes()
         weights = setup.network.weight_shapes()
         self.integers = Tensors(shapes, {n: np.int16 if n in weights else np.int64 for n in shapes})
@@ -154,23 +157,21 @@ class FixedPointEngine(Engine):
         """Give the machine the integers that a step has changed."""
         self.machine.load(self.integers)
 
-    def learn_span(
-        self, span: Batch, optimizer: KernelOptimizer, rates: Sequence[float]
+    def _learn_span(
+        self, span: Batch, size: int, optimizer: KernelOptimizer, rates: Sequence[float]
     ) -> list[NDArray[np.float64]]:
         self._follow(optimizer)
-        size, outputs = len(span) // len(rates), np.zeros((0, self.network.output_size))
         if self._trainer is None or size > self.part_size:
-            return super().learn_span(span, optimizer, rates)
+            return super()._learn_span(span, size, optimizer, rates)
+        outputs = np.zeros((0, self.network.output_size))
         with suppress(Overflow):  # of a target, before anything is learnt
             outputs = self._trainer.learn(span, rates)
         self.traffic.samples += len(outputs)
         if len(outputs) == len(span):
             return [outputs]
         self.close()  # the machine may hold sums from the failed batch, which `run` now deals with
-        return [
-            outputs,
-            *super().learn_span(span[len(outputs) :], optimizer, rates[len(outputs) // size :]),
-        ]
+        rest, rates = span[len(outputs) :], rates[len(outputs) // size :]
+        return [outputs, *super()._learn_span(rest, size, optimizer, rates)]
 
     def _follow(self, optimizer: Optimizer) -> None:
         """Have the optimiser keep the integers up to date, until the formats change."""

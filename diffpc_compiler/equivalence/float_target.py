@@ -6,7 +6,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.backend import Engine, Setup, Target
+from diffpc_compiler.backend import Engine, Footprint, Setup, Target
 from diffpc_compiler.backend.optimizer import Gradients, Products
 from diffpc_compiler.backend.results import Run
 from diffpc_compiler.backend.tensors import Tensors
@@ -16,10 +16,12 @@ from diffpc_compiler.formats.curvature import choose_relaxation
 from diffpc_compiler.runtime import Batch
 from diffpc_compiler.support.plugins import unknown
 
+FOOTPRINT = Footprint(weight=8)
+
 
 @dataclass(frozen=True)
 class FloatTarget(Target):
-    name = "float"
+    name, footprint = "float", FOOTPRINT
     rule: Rule = "lagged"
 
     def engine(self, setup: Setup) -> Engine:
@@ -31,6 +33,7 @@ class FloatTarget(Target):
 class FloatEngine(Engine):
     """Trains in float32, and predicts and relaxes in float64."""
 
+    footprint = FOOTPRINT
     _relaxed: tuple[FloatNetwork, Arrays, Arrays]
     """The last iteration's network, the states that its update sees, and its errors."""
 

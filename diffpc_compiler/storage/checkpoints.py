@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend import Engine, FixedPointEngine
+from diffpc_compiler.backend.footprint import MASTER, MOMENTS
 from diffpc_compiler.backend.local import LocalEngine
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.formats.choose import FAMILIES
@@ -26,6 +27,7 @@ class Checkpoints(RunFiles):
     """The `Checkpointer` of one call of `fit`."""
 
     recipe: dict[str, str]
+    saved_bytes = MASTER + MOMENTS
 
     def __init__(self, run: ShuffledBatches, output: Path) -> None:
         super().__init__(run.learner, output, recipe_of(run))

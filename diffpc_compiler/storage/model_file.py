@@ -18,6 +18,7 @@ from diffpc_compiler.formats import Formats, Sizes
 from diffpc_compiler.learning.history import Epoch
 from diffpc_compiler.network import Relaxation
 from diffpc_compiler.support.files import write_atomically
+from diffpc_compiler.support.memory import shortage
 from diffpc_compiler.support.schema import decode
 
 VERSION = 2
@@ -171,6 +172,8 @@ def _open(path: str | Path, *, tensors: bool = True) -> tuple[dict[str, str], di
         if not Path(path).is_file():
             raise DataError(f"{path}: no such file")
         Path(path).open("rb").close()  # safetensors calls every failure to open a missing file
+        if tensors and (short := shortage(Path(path).stat().st_size, "be read")):
+            raise DataError(f"{path} {short}")
         with safe_open(path, "np") as file:
             names = file.keys() if tensors else []
             return file.metadata() or {}, {name: file.get_tensor(name) for name in names}

@@ -12,6 +12,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from diffpc_compiler.backend.footprint import COPIES, MASTER, require_memory
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.storage import model_file
@@ -44,10 +45,14 @@ def check_output(output: str | Path) -> None:
 class RunFiles:
     """The part of a `Checkpointer` that batches and streams share."""
 
+    saved_bytes = MASTER
+    """What a checkpoint holds of each weight."""
+
     def __init__(self, model: Learner, output: Path, recipe: dict[str, str] | None = None) -> None:
         self.model, self.recipe = model, recipe
         self.output, self.path = output, checkpoint_path(output)
         check_output(output)
+        require_memory(model.network, "be saved", weight=COPIES * self.saved_bytes)
         remove_abandoned(self.path.parent)
 
     def start(self) -> str | None:

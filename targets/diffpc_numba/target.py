@@ -6,6 +6,7 @@ from diffpc_compiler.backend import (
     Code,
     FixedPointEngine,
     FixedPointTarget,
+    Footprint,
     KernelOptimizer,
     Machine,
     Trainer,
@@ -42,6 +43,7 @@ It needs Python 3.10 or later, and `pip install numba`.
 
 class NumbaTarget(FixedPointTarget):
     name = "numba"
+    footprint = Footprint(weight=4, neuron=70)
 
     def check(self, graph: Graph) -> None:
         check_kinds(self.name, graph.network, LINKS, POOLS)

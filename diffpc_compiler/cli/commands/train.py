@@ -42,6 +42,7 @@ def train(
     if resume and not output:
         raise DataError("--resume needs -o, the file that the run was saving to")
     from diffpc_compiler import api
+    from diffpc_compiler.backend.targets import find_target
     from diffpc_compiler.cli.datasets import training_and_test
     from diffpc_compiler.cli.outputs import advice_on_stopping, tell_saved
     from diffpc_compiler.cli.summaries import describe_training, summarize_training
@@ -50,8 +51,9 @@ def train(
 
     if output:
         check_output(output)
-    chosen = options.given(rule=rule)
-    model = api.compile(network, target, seed=seed, passes=passes, weights=weights, **chosen)
+    chosen = find_target(target, **options.given(rule=rule))
+    chosen.footprint.check_model(network, trains=True, saves=bool(output))
+    model = api.compile(network, chosen, seed=seed, passes=passes, weights=weights)
     dataset = load_for(model, data, label=label)
     training, test = training_and_test(dataset, data, network)
     model.classes = dataset.classes or model.classes
