@@ -42,7 +42,8 @@ def compile(
         network = read_network(source, overrides=set)
     if not isinstance(seed, Integral) or seed < 0:
         raise CompileError(f"the seed must be a whole number, 0 or more, not {seed!r}")
-    saved = None
+    target, saved = find_target(target, **options), None
+    target.footprint.check_model(network)
     if weights is None:
         parameters = initial_parameters(network, seed)
         setup = Setup(network, parameters, Preparation.identity(network), resolve(passes))
@@ -53,7 +54,7 @@ def compile(
         setup = setup_from_model(network, Path(weights), saved, resolve(passes))
     else:
         setup = setup_from_state_dict(network, Path(weights), resolve(passes))
-    model = Model(setup, find_target(target, **options), int(seed))
+    model = Model(setup, target, int(seed))
     if saved:
         take_names(model, saved.header)
     return model
@@ -81,8 +82,10 @@ def load(
                 "Give the passes to use (--passes), or none (--passes '') for the default ones"
             )
         passes = header.passes
+    target = find_target(target, **options)
+    target.footprint.check_model(network)
     setup = setup_from_model(network, Path(path), saved, resolve(passes))
-    model = Model(setup, find_target(target, **options), header.seed)
+    model = Model(setup, target, header.seed)
     take_names(model, header)
     model.history = header.history
     return model
