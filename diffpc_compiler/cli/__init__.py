@@ -12,6 +12,7 @@ import typer
 
 from diffpc_compiler.cli import commands
 from diffpc_compiler.errors import DiffPCError
+from diffpc_compiler.support.console import spell_out_symbols
 from diffpc_dsl import SourceError
 
 
@@ -24,6 +25,7 @@ def diffpc_compile() -> None:
 
 
 def _run(*modules: str) -> None:
+    spell_out_symbols()
     app = typer.Typer(
         help="Compile, train and run spiking networks that learn by Difference Predictive Coding.",
         add_completion=False,

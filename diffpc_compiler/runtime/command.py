@@ -15,12 +15,14 @@ from diffpc_compiler.errors import DataError, DiffPCError
 from diffpc_compiler.network import Architecture
 from diffpc_compiler.runtime.scores import Score
 from diffpc_compiler.runtime.simulation import Simulation
+from diffpc_compiler.support.console import spell_out_symbols
 from diffpc_compiler.support.files import write_atomically
 
 DEMONSTRATION = 4
 
 
 def run_command(network: Architecture, load: Callable[[], Simulation]) -> int:
+    spell_out_symbols()
     parser = argparse.ArgumentParser(description="Run this compiled DiffPC network.")
     parser.add_argument("inputs", nargs="?", type=Path, help="a .npy file (default: random inputs)")
     parser.add_argument("--labels", type=Path, help="a .npy file to score the outputs against")
