@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import diffpc_compiler as dpc
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.ir import PHASES
 from diffpc_compiler.testing import Case
+from diffpc_loihi2.runtime.supervisor import allow_more_files
 
 NET = "input x: 3\nlayer h = relu(dense(x, 4))\noutput y = dense(h, 2)\n"
 X = np.full((1, 3), 0.5)
@@ -190,3 +192,25 @@ for limits in [(24, 256), (40, 40), (24, 24), (12, 12), (6, 6)]:
     first, *rest = result.stdout.splitlines()
     assert (first, result.stderr) == ("(1, 2)", "")
     assert ["ulimit -n" in line for line in rest] == [True] * 4, rest
+
+
+@pytest.mark.parametrize(
+    ("soft", "hard", "most", "reached"),
+    [
+        (256, resource.RLIM_INFINITY, 24_576, 10_240),  # as on macOS
+        (20_000, resource.RLIM_INFINITY, 24_576, 20_000),
+        (1024, 4096, 4096, 4096),
+    ],
+)
+def test_the_limit_on_open_files_rises_as_far_as_it_may(monkeypatch, soft, hard, most, reached):
+    limits = [soft, hard]
+
+    def set_limits(kind, wanted):
+        if not 0 <= wanted[0] <= most:
+            raise ValueError("current limit exceeds maximum limit")
+        limits[:] = wanted
+
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: tuple(limits))
+    monkeypatch.setattr(resource, "setrlimit", set_limits)
+    allow_more_files()
+    assert limits == [reached, hard]

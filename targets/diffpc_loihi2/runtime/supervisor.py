@@ -32,6 +32,24 @@ SHUTDOWN_TIMEOUT = 2.0
 """The seconds that a supervisor gets to end its processes."""
 CHANNEL_SIZE = 4
 """The capacity of a channel. Lava's default of 64 would keep 128 copies of each weight matrix."""
+OPEN_FILES = (1 << 20, 1 << 16, 10_240)
+"""Limits to fall back on. The last is macOS's `OPEN_MAX`."""
+
+
+def allow_more_files() -> None:
+    """Raise the limit on open files as far as it goes, since each of Lava's channels takes some.
+
+    macOS says that its hard limit is infinite, but refuses that as a soft one.
+    """
+    import resource  # here, so that the module can be imported where there is no fork
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return
+    for limit in hard, *(each for each in OPEN_FILES if each > soft):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return
 
 
 class Session:
@@ -153,8 +171,6 @@ class _Supervisor:
             os._exit(1)  # a fork must not return into the host's code
 
     def _detach(self) -> None:
-        import resource  # here, so that the module can be imported where there is no fork
-
         os.setpgid(0, 0)  # Ctrl-C is for the host alone
         gc.freeze()  # so that the host's finalisers never run here
         signal.set_wakeup_fd(-1)
@@ -162,9 +178,7 @@ class _Supervisor:
             signal.signal(number, signal.SIG_DFL)
         sys.stdout = sys.stderr = io.StringIO()  # the host's may be locked by another thread
         warnings.simplefilter("ignore")
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        allow_more_files()
         if sys.platform == "linux":
             # Each message wakes a thread that then waits for the GIL. This avoids preemption.
             with suppress(OSError):
