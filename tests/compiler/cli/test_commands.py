@@ -169,3 +169,12 @@ def test_a_mistake_gets_a_message_and_loses_nothing(run, arguments, message):
     assert out == ""
     assert message in err
     assert Path("typo.dpc").read_text() == typo
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [(("train", DIGITS), "Missing option"), (("check",), "Missing argument")]
+)
+def test_what_is_missing_from_a_command_is_named(run, words, message):
+    code, _, err = run(*words)
+    assert code == 2
+    assert message in err
