@@ -31,7 +31,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DIFFPC_CACHE") or Path(__file__).parent / "__pycache__")
 '''
 README = """\
-It needs Python 3.10 or later, and `pip install numba`.
+It needs Python 3.10 or later, and `pip install --prefer-binary numba`.
 
 | File | What it holds |
 |---|---|

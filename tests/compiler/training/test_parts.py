@@ -60,6 +60,13 @@ def test_the_bits_do_not_depend_on_the_size_of_a_part(text, cut):
         assert (model.history, model.formats) == (whole.history, whole.formats)
 
 
+def test_lava_runs_parts_too(cut):
+    whole = dpc.compile(CONV, "reference", set={"quantize.weights": 8})
+    cut(2)
+    with dpc.compile(whole.network, "loihi2") as model:
+        assert_equal(model.gradients(X[:5], Y[:5]), whole.gradients(X[:5], Y[:5]))
+
+
 def test_a_late_part_may_widen_a_format(cut):
     text, y = (
         "input x: [2, 4, 4]\noutput y = dense(x, 3)\nlearn adamw(batch=150)",
