@@ -17,7 +17,7 @@ def first_column(heading):
 
 
 def test_every_file_that_it_names_exists():
-    roots = [ROOT / name for name in ("diffpc_compiler", "targets", "targets/diffpc_numba")]
+    roots = [ROOT / name for name in ("", "diffpc_compiler", "targets", "targets/diffpc_numba")]
     paths = re.findall(r"[\w/]+\.py\b", PAGE)
     assert len(paths) > 15
     assert [path for path in paths if not any((root / path).is_file() for root in roots)] == []
