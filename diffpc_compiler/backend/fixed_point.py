@@ -2,16 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend.engine import Engine, Setup
+from diffpc_compiler.backend.footprint import Footprint
 from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
 from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
+from diffpc_compiler.backend.sums import ExactSums
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
 from diffpc_compiler.errors import Overflow, RunError
 from diffpc_compiler.formats import Format, Formats, Sizes
@@ -39,6 +41,8 @@ class Trainer(ABC):
 class Backend(Protocol):
     """What an engine uses of its `FixedPointTarget`."""
 
+    footprint: ClassVar[Footprint]
+
     def machine(self, graph: Graph) -> Machine: ...
     def check(self, graph: Graph) -> None: ...
     def trainer(self, engine: "FixedPointEngine", optimizer: KernelOptimizer) -> Trainer | None: ...
@@ -50,7 +54,7 @@ class FixedPointEngine(Engine):
 
     def __init__(self, target: Backend, setup: Setup) -> None:
         super().__init__(setup)
-        self.target = target
+        self.target, self.footprint = target, target.footprint
         shapes = setup.network.parameter_shapes()
         weights = setup.network.weight_shapes()
         self.integers = Tensors(shapes, {n: np.int16 if n in weights else np.int64 for n in shapes})
@@ -127,6 +131,16 @@ class FixedPointEngine(Engine):
             factor = gain * self._unit_updates[c]
             np.multiply(post, factor, out=product.post, casting="same_kind")
 
+    def sum_parts(self, parts: Iterable[Batch], samples: int, gain: float, out: Gradients) -> None:
+        """The sums are exact, so the bits are those of the batch run whole.
+
+        A part may widen a format. That changes no fraction, so the earlier parts' sums hold.
+        """
+        sums = ExactSums(self.network, self.graph.bindings.updates, samples)
+        for _ in parts:
+            sums.add(self.machine, self.binder.formats)
+        sums.write(self.factors(gain, samples), out)
+
     def factors(self, gain: float, samples: int, but: Collection[Connection] = ()) -> Factors:
         """What turns each sum of integer products into `gain` times a mean update."""
         if self._factors[0] != (asked := (gain, samples, len(but))):
@@ -134,32 +148,30 @@ class FixedPointEngine(Engine):
             self._factors = asked, {k: gain * step / samples for k, step in steps if k not in but}
         return self._factors[1]
 
-    def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
+    def step(self, optimizer: Optimizer, rate: float) -> None:
         self._follow(optimizer)
-        super().update(batch, optimizer, rate)
+        super().step(optimizer, rate)
         self._reload()
 
     def _reload(self) -> None:
         """Give the machine the integers that a step has changed."""
         self.machine.load(self.integers)
 
-    def learn_span(
-        self, span: Batch, optimizer: KernelOptimizer, rates: Sequence[float]
+    def _learn_span(
+        self, span: Batch, size: int, optimizer: KernelOptimizer, rates: Sequence[float]
     ) -> list[NDArray[np.float64]]:
         self._follow(optimizer)
-        if self._trainer is None:
-            return super().learn_span(span, optimizer, rates)
-        size, outputs = len(span) // len(rates), np.zeros((0, self.network.output_size))
+        if self._trainer is None or size > self.part_size:
+            return super()._learn_span(span, size, optimizer, rates)
+        outputs = np.zeros((0, self.network.output_size))
         with suppress(Overflow):  # of a target, before anything is learnt
             outputs = self._trainer.learn(span, rates)
         self.traffic.samples += len(outputs)
         if len(outputs) == len(span):
             return [outputs]
         self.close()  # the machine may hold sums from the failed batch, which `run` now deals with
-        return [
-            outputs,
-            *super().learn_span(span[len(outputs) :], optimizer, rates[len(outputs) // size :]),
-        ]
+        rest, rates = span[len(outputs) :], rates[len(outputs) // size :]
+        return [outputs, *super()._learn_span(rest, size, optimizer, rates)]
 
     def _follow(self, optimizer: Optimizer) -> None:
         """Have the optimiser keep the integers up to date, until the formats change."""

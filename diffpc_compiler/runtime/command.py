@@ -12,12 +12,14 @@ import numpy as np
 
 from diffpc_compiler.errors import DataError, DiffPCError
 from diffpc_compiler.runtime.simulation import Simulation
+from diffpc_compiler.support.console import spell_out_symbols
 from diffpc_compiler.support.files import write_atomically
 
 DEMONSTRATION = 4
 
 
 def run_command(load: Callable[[], Simulation]) -> int:
+    spell_out_symbols()
     parser = argparse.ArgumentParser(description="Run this compiled DiffPC network.")
     parser.add_argument("inputs", nargs="?", type=Path, help="a .npy file (default: random inputs)")
     parser.add_argument("--labels", type=Path, help="a .npy file to score the outputs against")

@@ -6,6 +6,7 @@ from diffpc_compiler.backend import (
     Code,
     FixedPointEngine,
     FixedPointTarget,
+    Footprint,
     KernelOptimizer,
     Machine,
     Trainer,
@@ -30,7 +31,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DIFFPC_CACHE") or Path(__file__).parent / "__pycache__")
 '''
 README = """\
-It needs Python 3.10 or later, and `pip install numba`.
+It needs Python 3.10 or later, and `pip install --prefer-binary numba`.
 
 | File | What it holds |
 |---|---|
@@ -42,6 +43,7 @@ It needs Python 3.10 or later, and `pip install numba`.
 
 class NumbaTarget(FixedPointTarget):
     name = "numba"
+    footprint = Footprint(weight=4, neuron=70)
 
     def check(self, graph: Graph) -> None:
         check_kinds(self.name, graph.network, LINKS, POOLS)

@@ -50,7 +50,7 @@ CASES = {
 
 
 def fit(*changes):
-    return dpc.compile(NET, set=changes).fit(DIGITS.x, DIGITS.y)[-1]
+    return dpc.compile(NET, set=changes).fit(DIGITS.x, DIGITS.y, epochs=10)[-1]
 
 
 @pytest.mark.parametrize(
