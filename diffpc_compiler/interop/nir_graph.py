@@ -102,7 +102,7 @@ class _Builder:
             self.units[layer.name] = scaling.scale
         elif not scaling.is_identity:
             window, eye = self._pointwise(tuple(_shape(layer)))
-            scale, intercept = map(self._by_channel, (scaling.scale, scaling.intercept))
+            scale, intercept = self._by_channel(scaling.scale), self._by_channel(scaling.intercept)
             x = self._weighted(x, window, (eye.T * scale).T, intercept)
         self.senders[layer.name] = x
 

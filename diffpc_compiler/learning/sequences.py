@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -180,7 +181,10 @@ class ClipTrainer:
         count = max(SAMPLE, MEASURED_VALUES // model.network.input_size)
         stride = -(-sum(map(len, clips)) // count)
         chosen = [clip[::stride] for clip in clips[:: -(-len(clips) // count)]]
-        frames = [frame for clip in chosen for frame in self.reader.frames(clip, are_scaled=False)]
+        frames = list[Batch]()
+        for clip in chosen:
+            with suppress(DataError):  # learning will meet it, and tell of it
+                frames += FrameReader(model).frames(clip, are_scaled=False)
         if frames := [frame for frame in frames if frame.y is not None] or frames:
             model.adopt(model.measuring(model.intake, Batch.joined(frames)))
 

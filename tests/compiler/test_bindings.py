@@ -183,7 +183,7 @@ def test_the_engines_take_several_inputs_and_outputs(target):
     first = expected.score(data).loss
     for each in (expected, actual):
         train(
-            ShuffledBatches(each, data, None, Course(network.settings.learn, 8, 1)),
+            ShuffledBatches(each, data, None, Course(network.settings.learn, 8, 2)),
             lambda epoch: None,
         )
     np.testing.assert_equal(actual.weights, expected.weights)
