@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.backend import FixedPointTarget, Setup
 from diffpc_compiler.backend.emit import package_files
 from diffpc_compiler.backend.results import Run
+from diffpc_compiler.data.loaders import inputs_of, is_loader
 from diffpc_compiler.equivalence import tracing
 from diffpc_compiler.errors import CompileError, DataError, TrainingWarning
 from diffpc_compiler.learning.batches import ShuffledBatches
@@ -89,12 +90,13 @@ class Model(Learner):
         preparation = self.setup.preparation
         if isinstance(weights, Weights) and weights.keys() == parameters.keys():
             preparation = inherited(network, preparation, weights.preparation)
-        given = [c for c in network.connections if c.weight in weights]
-        roles = {network.layer(name).role for c in given for name in (c.source, c.target)}
-        preparation = preparation.with_open(
-            input=preparation.input.is_open and "input" not in roles,
-            output=preparation.output.is_open and "output" not in roles,
-        )
+        else:
+            given = [c for c in network.connections if c.weight in weights]
+            roles = {network.layer(name).role for c in given for name in (c.source, c.target)}
+            preparation = preparation.with_open(
+                input=preparation.input.is_open and "input" not in roles,
+                output=preparation.output.is_open and "output" not in roles,
+            )
         setup = Setup(self.setup.network, parameters, preparation, self.passes)
         self.rebuild(setup, keep_moments=False)
         self._first = None
@@ -172,6 +174,8 @@ class Model(Learner):
 
     def predict(self, x: object) -> NDArray[np.float64]:
         """The outputs, `[N, outputs]`. With `softmax` or `sigmoid`, they are probabilities."""
+        if type(x) is not np.ndarray and not isinstance(x, Sequence) and is_loader(x):
+            return np.concatenate([self.predict(inputs) for inputs in inputs_of(x)])
         intake = self.intake
         outputs = self.engine.predict_all(intake.inputs(x))
         return intake.preparation.answers(outputs).reshape(-1, *self.network.output.shape)

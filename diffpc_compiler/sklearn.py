@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,7 +24,7 @@ from diffpc_compiler.model import Model
 from diffpc_compiler.runtime.scores import classes_of
 
 ACTIVATIONS = ("relu", "relu6", "leaky_relu", "hardtanh", "tanh", "sigmoid", "gelu")
-TYPES = (np.float64, np.float32, np.uint8)
+TYPES = (np.float64, np.float32)
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -87,9 +88,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        return api.compile(
-            self.network or self._dense(output), self.target, seed=int(seed), set=changes
-        )
+        text = self.network or self._dense(output)
+        model = api.compile(text, self.target, seed=int(seed), set=changes)
+        model.columns = getattr(self, "feature_names_in_", None)
+        return model
 
     def _dense(self, output: str) -> str:
         if self.activation not in ACTIVATIONS:
@@ -129,7 +131,7 @@ class DiffPCClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         x, y = self._checked(X, y, reset=True)
         check_classification_targets(y)
         self._begin(unique_labels(y))
-        self.model_.fit(x, self._numbers(y), progress=False)
+        self.model_.fit(x, self._names(y), progress=False)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> DiffPCClassifier:
@@ -141,7 +143,7 @@ class DiffPCClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise DataError("classes must be passed on the first call to partial_fit")
         if is_first:
             self._begin(unique_labels(classes))
-        self.model_.partial_fit(x, self._numbers(y))
+        self.model_.partial_fit(x, self._names(y))
         return self
 
     def predict(self, X: Any) -> Any:
@@ -167,13 +169,14 @@ class DiffPCClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
                 f"there are {len(classes)} classes, but output '{model.network.output.name}' has "
                 f"size {model.network.output.size}; give it one neuron for each class"
             )
-        model.classes = classes.tolist()
+        names, are_whole = tuple(map(str, classes)), classes.dtype.kind in "iu"
+        model.vocabulary = replace(model.vocabulary, classes=names, has_numerals=are_whole)
         self.model_, self.classes_ = model, classes
 
-    def _numbers(self, y: NDArray[Any]) -> NDArray[np.int64]:
+    def _names(self, y: NDArray[Any]) -> NDArray[np.str_]:
         if not (is_known := np.isin(y, self.classes_)).all():
             raise DataError(f"the label {y[is_known.argmin()]} is not among the classes")
-        return np.asarray(np.searchsorted(self.classes_, y), np.int64)
+        return np.asarray(np.array(self.model_.classes)[np.searchsorted(self.classes_, y)])
 
 
 class DiffPCRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]

@@ -127,7 +127,7 @@ def as_numbers(values: Any, what: str) -> Array:
         return values
     if hasattr(values, "detach"):  # a torch tensor, which may track gradients or be on a GPU
         values = values.detach().cpu()
-        if values.is_floating_point():
+        if values.is_floating_point() and values.element_size() < 4:
             values = values.float()  # NumPy has no bfloat16
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
         raise DataError(f"the {what} have masked values; fill them or drop those samples")

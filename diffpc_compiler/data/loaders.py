@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -18,11 +18,13 @@ MOST_SAMPLED = 1 << 27
 """The bytes of a loader's batches that stand for all of it."""
 
 
-def is_loader(source: object) -> bool:
+def is_loader(source: object) -> TypeGuard[Iterable[Any]]:
     """Whether this holds batches, rather than samples or one pair `(x, y)`."""
     if isinstance(source, Sequence):
         return bool(source) and _is_pair(source[0]) and _is_batch(source[0][0])
-    return isinstance(source, Iterable) and not hasattr(source, "shape")
+    return isinstance(source, Iterable) and not (
+        hasattr(source, "shape") or hasattr(source, "__array__")
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +88,12 @@ def pairs(source: Iterable[Any]) -> Iterator[tuple[object, object]]:
         yield batch[0], batch[1]
     if not number:
         raise DataError("there are no batches; give an iterable that starts again on each pass")
+
+
+def inputs_of(source: Iterable[Any]) -> Iterator[object]:
+    """One pass over batches that may have no labels."""
+    batches = (each if isinstance(each, tuple | list) else [each] for each in source)
+    return (x for x, _ in pairs((batch[0], None) for batch in batches))
 
 
 def _is_pair(batch: object) -> bool:

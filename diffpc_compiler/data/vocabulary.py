@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -107,9 +107,12 @@ def column_order(found: Sequence[str], wanted: Sequence[str]) -> list[int]:
     return [places[name] for name in wanted]
 
 
-def _columns(table: object) -> tuple[str, ...] | None:
-    names = getattr(table, "columns", None)
+def column_names(names: Iterable[object] | None) -> tuple[str, ...] | None:
     return None if names is None else tuple(str(name).strip().casefold() for name in names)
+
+
+def _columns(table: object) -> tuple[str, ...] | None:
+    return column_names(getattr(table, "columns", None))
 
 
 def _in_order(table: Any, wanted: tuple[str, ...] | None) -> object:

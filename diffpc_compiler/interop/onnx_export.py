@@ -94,10 +94,10 @@ class _Builder:
             self.seen[self.network.output.name] = y
 
     def _affine(self, layer: Layer, **steps: NDArray[Any]) -> str:
-        """The layer's values after each operation whose operand is not all 0."""
+        """The layer's values after each operation, less any sum with 0."""
         x = self.seen[layer.name]
         for op, values in steps.items():
-            if values.any():
+            if values.any() or op == "Mul":
                 operand = values.astype(np.float32).reshape(layer.shape)
                 x = self._node(op, x, self._constant("scaling", operand))
         return x

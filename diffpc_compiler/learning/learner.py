@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.backend import Engine, FixedPointEngine, Setup, Target
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data.storage import gather
-from diffpc_compiler.data.vocabulary import Vocabulary
+from diffpc_compiler.data.vocabulary import Vocabulary, column_names
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import Formats
 from diffpc_compiler.ir import Graph
@@ -32,9 +32,11 @@ class Weights(dict[str, NDArray[np.float32]]):
         super().__init__(values)
         self.preparation = preparation
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle is of a plain dict, which loads anywhere."""
-        return dict, (dict(self),)
+    def copy(self) -> "Weights":
+        return Weights(self, self.preparation)
+
+    def __or__(self, changes: Any) -> Any:
+        return Weights({**self, **changes}, self.preparation)
 
 
 class Learner:
@@ -72,16 +74,19 @@ class Learner:
 
     @columns.setter
     def columns(self, names: Iterable[str] | None) -> None:
-        self.vocabulary = replace(self.vocabulary, columns=None if names is None else tuple(names))
+        self.vocabulary = replace(self.vocabulary, columns=column_names(names))
 
     @property
     def intake(self) -> Intake:
         return Intake(self.vocabulary, self.setup.preparation)
 
     @property
-    def weights(self) -> Weights:
+    def weights(self) -> dict[str, NDArray[np.float32]]:
         """Copies of the values that the target really uses, in PyTorch's layouts."""
-        return Weights(self.engine.weights(), self.setup.preparation)
+        weights, preparation = self.engine.weights(), self.setup.preparation
+        ends = preparation.input, preparation.output
+        is_plain = all(end.is_identity and not end.is_open for end in ends)
+        return weights if is_plain else Weights(weights, preparation)
 
     @property
     def engine(self) -> Engine:
@@ -150,10 +155,10 @@ class Learner:
             self._engine.setup = replace(self._engine.setup, preparation=intake.preparation)
         else:
             self.engine.flush()
-            if old.is_open:
+            if is_first := old.is_open and not old.is_measured:
                 setup = replace(setup, parameters=self.copied_parameters())
                 rescale_for(self.network, new, setup.parameters)
-            self.rebuild(replace(setup, formats=None, sizes={}), keep_moments=not old.is_open)
+            self.rebuild(replace(setup, formats=None, sizes={}), keep_moments=not is_first)
         self.vocabulary = intake.vocabulary
 
     def copied_parameters(self, changes: Mapping[str, object] | None = None) -> Tensors:

@@ -5,17 +5,16 @@ spikes, and are only stretched to [0, 1]. No choice but that of leaving data alo
 units, so neither does what is learnt.
 """
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.data.conform import FAR_ABOVE_ONE, FEWEST_PIXELS, WHITE
+from diffpc_compiler.data.conform import FAR_ABOVE_ONE, WHITE
+from diffpc_compiler.learning.pictures import SPARSE, count_channels, is_scanned
 from diffpc_compiler.learning.survey import Reals, Survey
-from diffpc_compiler.network import Conv, Layer, Network
-from diffpc_compiler.network.settings import Augment
+from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.runtime import Batch
 from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.runtime.scaling import DEVIATIONS, PLAIN, SPIKES, VECTORS, Scaling
@@ -24,15 +23,12 @@ LEAST_SPAN, LEAST_CONTRAST = 1 / 3, 1 / 16
 """Pixels that use less of [0, 1] than this, or whose contrast is less, are too faint to keep."""
 FULL_CONTRAST = 0.15
 """A picture's contrast is this share of its span or more. Values with long tails have less."""
-SPARSE, SMOOTH = 2 / 3, 0.3
-"""A row may be a picture if at most this share is lit, or if neighbours so correlate."""
-FAINT, RARELY, LITTLE = 1 / 4, 0.1, 0.02
-"""Pixels of so small a share of a picture's span are rarely lit, and little of all that is lit."""
-LEAST_SIDE = 7
 TARGET_CONTRAST = 1 / 8, 2
 """Targets with a contrast between these, and a mean within ±1, are learnt well as they are."""
+OFF_CENTRE = 3
+"""A table's feature needs centring if its mean is more than this many times its contrast."""
 FEW_SAMPLES = 16
-"""Fewer are no evidence against values that are at least not large."""
+"""Fewer are no evidence against a declared range, and a scaling taken from them stays open."""
 JITTER, TINY = 1e-14, 1e-30
 """A column is constant if it varies by less than this share of its size, or by less than this."""
 
@@ -44,21 +40,24 @@ def unmeasured(network: Network) -> Preparation:
 
 
 def is_measurable(network: Network, preparation: Preparation) -> bool:
-    """Whether `measured` would look at any data."""
-    return _wants_inputs(network, preparation.input) or preparation.output.is_open
+    """Whether `measured` may take either end afresh."""
+    return _wants_inputs(network, preparation.input, FEW_SAMPLES) or preparation.output.is_open
 
 
 def measured(network: Network, preparation: Preparation, data: Batch) -> Preparation:
     """The preparation, with each end that is still open taken from this `Intake.unscaled` data."""
-    prepare, inputs, outputs = network.settings.prepare, preparation.input, preparation.output
-    if _wants_inputs(network, inputs):
-        inputs = _of_inputs(network, data)
-    if data.y is not None and outputs.is_open:
-        if not data.has_classes:
-            may_stay = prepare.standardize or inputs.is_identity
-            surveys = _surveys(network, network.outputs, data.y, data.rows)
-            outputs = _joined([_of_output(*each, may_stay=may_stay) for each in surveys])
+    inputs, outputs, is_few = preparation.input, preparation.output, len(data) < FEW_SAMPLES
+    if _wants_inputs(network, inputs, len(data)):
+        inputs = replace(_of_inputs(network, data), is_open=is_few)
+    elif not inputs.scale.all():
+        inputs = _woken(network, inputs, Survey(inputs.real(data.x), data.rows))
+    if data.has_classes and outputs.is_open and outputs.is_identity:
         outputs = replace(outputs, is_open=False)
+    elif data.y is not None and not data.has_classes and _is_due(outputs, len(data)):
+        may_stay = network.settings.prepare.standardize or inputs.is_identity
+        surveys = _surveys(network, network.outputs, data.y, data.rows)
+        outputs = _joined([_of_output(network, *each, may_stay=may_stay) for each in surveys])
+        outputs = replace(outputs, is_open=is_few or not np.ptp(data.y, axis=0).any())
     return replace(preparation, input=inputs, output=outputs)
 
 
@@ -67,29 +66,57 @@ def by_range(network: Network, preparation: Preparation) -> Preparation:
     closed = preparation.with_open(input=False, output=False)
     inputs, reach = closed.input, closed.input.peak
     suits = LEAST_SPAN <= reach <= FAR_ABOVE_ONE
-    if preparation.input.is_open and network.settings.prepare.auto and not suits:
+    if (
+        preparation.input.is_open
+        and not inputs.is_measured
+        and network.settings.prepare.auto
+        and not suits
+    ):
         inputs = replace(inputs, scale=inputs.scale / reach, peak=1, is_measured=True)
     return replace(closed, input=inputs)
 
 
 def inherited(network: Network, own: Preparation, other: Preparation) -> Preparation:
     """The preparation for weights that learnt under the other one, unless the text rules it out."""
-    prepare = network.settings.prepare
+    prepare, closed = network.settings.prepare, own.with_open(input=False, output=False)
     shapes = [(each.network.input_size, each.network.output_size) for each in (own, other)]
     if shapes[0] != shapes[1] or not prepare.is_on:
-        return own
+        return closed
     suits = other.input.is_measured and not (prepare.standardize and other.input.is_identity)
-    output = other.output if other.output.is_measured else own.output
-    return Preparation(own.network, other.input if suits else own.input, output)
+    inputs = other.input if suits else own.input if other.input.is_open else closed.input
+    outputs = own.output if other.output.is_open else closed.output
+    return Preparation(own.network, inputs, other.output if other.output.is_measured else outputs)
 
 
-def _wants_inputs(network: Network, inputs: Scaling) -> bool:
-    return inputs.is_open or (network.settings.prepare.standardize and not inputs.is_measured)
+def _wants_inputs(network: Network, inputs: Scaling, samples: int) -> bool:
+    standardize = network.settings.prepare.standardize
+    return _is_due(inputs, samples) or (standardize and not inputs.is_measured)
+
+
+def _is_due(scaling: Scaling, samples: int) -> bool:
+    """One that was taken from a few samples waits for more than a few."""
+    return scaling.is_open and (samples >= FEW_SAMPLES or not scaling.is_measured)
+
+
+def _woken(network: Network, scaling: Scaling, survey: Survey) -> Scaling:
+    """With a scale for each input that was constant until now. That constant still maps to 0."""
+    size = len(scaling.scale)
+    groups = network.input.shape[0] if is_scanned(network, network.input) else size
+    found = [*survey.extent(groups), *survey.moments(groups)]
+    low, high, mean, deviation = np.repeat(found, size // groups, axis=1)
+    spread = np.hypot(deviation, mean - scaling.origin)
+    if not (wakes := (scaling.scale == 0) & _varies(spread, scaling.origin)).any():
+        return scaling
+    scale = np.divide(1, spread, out=scaling.scale.copy(), where=wakes, casting="same_kind")
+    low, high = np.minimum(low, scaling.low), np.maximum(high, scaling.high)
+    return replace(scaling, scale=scale, low=low, high=high)
 
 
 def _of_inputs(network: Network, data: Batch) -> Scaling:
     top = network.input_range[1]
-    white = PLAIN if top >= FAR_ABOVE_ONE else SPIKES if top >= 1 else WHITE
+    white = PLAIN if top >= FAR_ABOVE_ONE else SPIKES
+    if network.has_range and white == SPIKES and data.x.dtype == np.uint8 and data.x.max() > top:
+        white = WHITE
     x = replace(Scaling.identity(0), white=white).real(data.x)
     surveys = _surveys(network, network.inputs, x, data.rows)
     if white == SPIKES and not all(survey.is_binary for _, survey in surveys):
@@ -104,90 +131,55 @@ def _standardized(network: Network, layer: Layer, survey: Survey) -> Scaling:
     bounds = network.input_range if network.has_range or _is_unit(survey) else None
     channels = layer.shape[0] if len(layer.shape) == 3 else 1
     groups = layer.size if len(layer.shape) == 1 and bounds != (0, 1) else channels
-    scaling = _standard(survey, groups if bounds else _groups(network, layer, survey) or layer.size)
-    if not bounds or (np.abs(scaling.origin * scaling.scale) > DEVIATIONS).any():
+    scaling = _standard(
+        survey, groups if bounds else count_channels(network, layer, survey) or layer.size
+    )
+    if not (bounds and scaling.scale.all()) or (np.abs(scaling.intercept) > DEVIATIONS).any():
         return scaling
     # Near 0, kernels can take off the mean themselves, so bytes stay bytes.
-    offset = (-scaling.origin * scaling.scale).astype(np.float32)
+    offset = scaling.intercept.astype(np.float32)
     same = Scaling.identity(layer.size, *bounds)
     return replace(same, scale=scaling.scale, offset=offset).tightened()
 
 
 def _of_input(network: Network, layer: Layer, survey: Survey) -> Scaling:
-    groups = _groups(network, layer, survey)
+    groups = count_channels(network, layer, survey)
     same = Scaling.identity(layer.size, *network.input_range)
     if network.has_range and same.peak <= FAR_ABOVE_ONE:
-        contrast = _contrast_where_varying(survey, groups or layer.size)
-        if len(survey.rows) < FEW_SAMPLES or (contrast >= LEAST_CONTRAST * max(1, same.peak)).all():
+        contrast, means = _where_varying(survey, groups or layer.size)
+        is_clear = (contrast >= LEAST_CONTRAST * max(1, same.peak)).all()
+        is_centred = len(layer.shape) > 2 or (np.abs(means) <= OFF_CENTRE * contrast).all()
+        if len(survey.rows) < FEW_SAMPLES or (is_clear and is_centred):
             return same
-    return _of_picture(layer, survey, groups) if groups else _standard(survey, layer.size)
+    return _of_picture(network, layer, survey, groups) if groups else _standard(survey, layer.size)
 
 
-def _of_output(layer: Layer, survey: Survey, *, may_stay: bool) -> Scaling:
+def _of_output(network: Network, layer: Layer, survey: Survey, *, may_stay: bool) -> Scaling:
     """Probabilities stay as they are. So do other targets that suit, if they `may_stay`."""
     if layer.loss.name or survey.is_binary:
         return Scaling.identity(layer.size)
-    if groups := _channels(layer) or int(_is_picture(layer, survey)):
-        picture = _of_picture(layer, survey, groups)
-        if picture.is_identity:
-            return picture
-    (least, most), means = TARGET_CONTRAST, survey.sample.mean(axis=0)
-    contrast = _contrast_where_varying(survey, groups or layer.size)
+    groups, (least, most) = count_channels(network, layer, survey), TARGET_CONTRAST
+    contrast, means = _where_varying(survey, groups or layer.size)[0], survey.sample.mean(axis=0)
     suits = (np.abs(means) <= 1).all() and ((least <= contrast) & (contrast <= most)).all()
     is_unproven = len(survey.rows) < FEW_SAMPLES and np.abs(survey.sample).max() <= 2 * most
     if may_stay and (suits or is_unproven):
         return Scaling.identity(layer.size)
-    return picture if groups else _standard(survey, layer.size)
+    own = _of_picture(network, layer, survey, groups) if groups else _standard(survey, layer.size)
+    # A constant must be predicted too, so its size stands in for its spread.
+    sizes = np.where(np.abs(own.origin) > TINY, np.abs(own.origin), 1)
+    return replace(own, scale=np.where(own.scale > 0, own.scale, 1 / sizes).astype(np.float32))
 
 
-def _groups(network: Network, layer: Layer, survey: Survey) -> int:
-    """How many channels a picture or a signal has, each with one scale. A table has none."""
-    if len(layer.shape) > 1 and survey.is_bytes and _is_kept(survey, 1).all():
-        return 1
-    if any(c.pool or isinstance(c.operator, Conv) for c in network.out_of(layer.name)):
-        return layer.shape[0]
-    return _channels(layer) or int(
-        network.settings.augment != Augment() or _is_picture(layer, survey)
-    )
-
-
-def _channels(layer: Layer) -> int:
-    """Those of a shape that can only be a picture's, and otherwise 0."""
-    return layer.shape[0] if len(layer.shape) == 3 and layer.shape[0] <= layer.shape[2] else 0
-
-
-def _is_picture(layer: Layer, survey: Survey) -> bool:
-    """Whether the values are of one kind, and either sparse or like their neighbours."""
-    if len(layer.shape) > 1 and _is_kept(survey, 1).all():
-        return True
-    if layer.size < FEWEST_PIXELS:
-        return False
-    (low, high), (floor, top) = survey.extent(layer.size), survey.extent(1)
-    lit, spans = survey.lit(layer.size), high - low
-    has_form = survey.smoothness() >= SMOOTH or survey.lit(1) <= SPARSE
-    if _is_square(layer) and has_form:  # a few pictures leave much of their background faint
-        return bool(lit[spans < FAINT**2 * (top - floor)].sum() <= lit.sum() / 4)
-    faint = lit[spans < FAINT * (top - floor)]
-    is_alike = (faint <= RARELY).all() and faint.sum() <= LITTLE * lit.sum()
-    return bool(is_alike and (has_form or survey.is_bytes))
-
-
-def _is_square(layer: Layer) -> bool:
-    """Whether it has as many values as a square picture, grey or colour."""
-    sides = (math.sqrt(layer.size / channels) for channels in (1, 3))
-    return any(side.is_integer() and side >= LEAST_SIDE for side in sides)
-
-
-def _of_picture(layer: Layer, survey: Survey, groups: int) -> Scaling:
-    """Each channel is left alone, stretched to [0, 1], or standardised."""
+def _of_picture(network: Network, layer: Layer, survey: Survey, groups: int) -> Scaling:
+    """Each channel is left alone or stretched to [0, 1], unless some must be standardised."""
+    is_signal = len(layer.shape) == 2 and is_scanned(network, layer) and not survey.is_bytes
+    if is_signal and (survey.lit(groups) > SPARSE).any():
+        return _standard(survey, groups)
     if (is_kept := _is_kept(survey, groups)).all():
         return Scaling.identity(layer.size)
     low, high = survey.extent(groups)
     low, high = np.where(is_kept, 0, low), np.where(is_kept, 1, high)
-    has_pixels = len(layer.shape) >= 3 or _is_square(layer) or survey.is_bytes
-    has_background = has_pixels | (survey.lit(groups) <= SPARSE)
-    is_full = survey.contrast(groups) >= FULL_CONTRAST * (high - low)
-    if (is_kept | (has_background & is_full)).all():
+    if (is_kept | (survey.contrast(groups) >= FULL_CONTRAST * (high - low))).all():
         return _affine(layer.size, low, high - low, low, high, 1)
     return _standard(survey, groups)
 
@@ -204,9 +196,15 @@ def _is_unit(survey: Survey) -> bool:
     return bool(low >= 0 and high <= 1)
 
 
-def _contrast_where_varying(survey: Survey, groups: int) -> Reals:
-    spans = np.ptp(survey.sample.reshape(len(survey.sample), groups, -1), axis=(0, 2))
-    return np.asarray(survey.contrast(groups)[spans > 0])
+def _where_varying(survey: Survey, groups: int) -> tuple[Reals, Reals]:
+    """The contrast and the mean of each group that is not constant."""
+    values = survey.sample.reshape(len(survey.sample), groups, -1)
+    varies = np.ptp(values, axis=(0, 2)) > 0
+    return survey.contrast(groups)[varies], values.mean(axis=(0, 2))[varies]
+
+
+def _varies(spread: Reals, origin: Reals) -> NDArray[np.bool_]:
+    return np.asarray(spread > np.maximum(JITTER * np.abs(origin), TINY))
 
 
 def _standard(survey: Survey, groups: int) -> Scaling:
@@ -216,10 +214,8 @@ def _standard(survey: Survey, groups: int) -> Scaling:
 def _affine(
     size: int, origin: Reals, spread: Reals, low: Reals, high: Reals, peak: float
 ) -> Scaling:
-    """(x − origin) / spread in each group. A constant has no spread, so its size stands in."""
-    magnitude = np.abs(origin)
-    varies = spread > np.maximum(JITTER * magnitude, TINY)
-    scale = 1 / np.where(varies, spread, np.where(magnitude > TINY, magnitude, 1))
+    """(x − origin) / spread in each group. A constant teaches nothing, so it gets a scale of 0."""
+    scale = 1 / np.where(_varies(spread, origin), spread, np.inf)
     origin, scale, low, high = np.repeat([origin, scale, low, high], size // len(origin), axis=1)
     return Scaling(origin, scale.astype(np.float32), np.zeros(size, np.float32), low, high, peak)
 

@@ -39,7 +39,7 @@ def whole_run(
     """The run of `fit`, on arrays or, with no `y`, on a loader."""
     loader = None
     if y is None and not is_loader(x):
-        raise DataError(NO_LABELS)
+        raise DataError(f"{NO_LABELS}, or wrap a data set of pairs in a DataLoader")
     if y is None:
         loader = Loader.read(x, learner.network, learner.vocabulary)
         intake, x, y = learner.naming(loader.vocabulary, loader.labels), loader.x, loader.y
@@ -55,10 +55,8 @@ def whole_run(
         unscaled = replace(unscaled, rows=rows)
     intake = learner.measuring(intake, unscaled)
     data = intake.scaled(unscaled)
-    if unscaled.y is not None and not (targets := intake.preparation.output).is_identity:
-        targets.check_near(targets.centred(unscaled.y), "targets")
     held_out = _held_out(intake, validation) if held_rows is None else replace(data, rows=held_rows)
-    _begin(learner, intake, data)
+    _begin(learner, intake, unscaled, data)
     learn = learner.network.settings.learn
     batches = loader.batches if loader else -(-len(data) // learn.batch)
     course = Course(learn, learn.epochs_for(batches) if epochs is None else epochs, batches)
@@ -80,7 +78,7 @@ def partial_run(
         seen = Batch.joined([first.unscaled, unscaled])
         intake = Intake(intake.vocabulary, first.preparation)
     before, intake = intake.preparation, learner.measuring(intake, seen)
-    _begin(learner, intake, data := intake.scaled(unscaled))
+    _begin(learner, intake, unscaled, data := intake.scaled(unscaled))
     learn = learner.network.settings.learn
     course = Course(learn, 1, -(-len(data) // learn.batch), earlier=learner.optimizer.steps)
     is_early = len(seen) < SETTLED and is_measurable(learner.network, before)
@@ -96,7 +94,9 @@ def labelled(intake: Intake, x: object, y: object) -> Batch:
     return intake.labelled(x, y)
 
 
-def _begin(learner: Learner, intake: Intake, data: Batch) -> None:
+def _begin(learner: Learner, intake: Intake, unscaled: Batch, data: Batch) -> None:
+    if unscaled.y is not None and not (targets := intake.preparation.output).is_identity:
+        targets.check_near(targets.centred(unscaled.y), "targets")
     check_trainable(learner.network)
     check_targets(learner.network, data.y)
     learner.adopt(intake)

@@ -75,7 +75,8 @@ class Stream:
 
     def step(self, frame: object, label: object = None) -> NDArray[np.float64]:
         """Predict the outputs for one frame. Then, if it has a label or target, learn from it."""
-        model, x = self._model, as_numbers(frame, "frame's values")[None]
+        model, as_table = self._model, getattr(frame, "to_frame", None)  # a Series has names
+        x = as_table().T if as_table else as_numbers(frame, "frame's values")[None]
         if isinstance(label, str):
             intake = model.naming(model.vocabulary, [label])
             batch = intake.labelled(x, [label])
@@ -129,7 +130,8 @@ class Stream:
         reach = max(map(abs, self._network.input_range))
         are_faint = 0 < np.abs(as_float(first.x)).max() <= FAINT * reach
         are_large = not first.has_classes and np.abs(first.y).max() > LARGE_TARGET
-        if (preparation.input.is_open and are_faint) or (preparation.output.is_open and are_large):
+        ends = (preparation.input, are_faint), (preparation.output, are_large)
+        if any(end.is_open and not end.is_measured and is_odd for end, is_odd in ends):
             raise DataError(
                 "these frames need scaling, and a stream cannot see them ahead; first call "
                 "model.prepare(frames, labels) with some that are typical"

@@ -57,10 +57,18 @@ class Survey:
         variance, lit = self._grouped(self.sample, groups).var(axis=(0, 2)), self.lit(groups)
         return np.asarray(np.sqrt(variance / np.where(lit > 0, lit, 1)))
 
-    def smoothness(self) -> float:
-        """The correlation between neighbouring columns."""
+    def correlation(self, lag: int) -> float:
+        """That between columns this far apart."""
         moves = self.sample - self.sample.mean(axis=0)
-        return float((moves[:, 1:] * moves[:, :-1]).sum() / (np.square(moves).sum() or 1))
+        return float((moves[:, lag:] * moves[:, :-lag]).sum() / (np.square(moves).sum() or 1))
+
+    def channels(self, count: int) -> Iterator["Survey"]:
+        """A survey of each run of columns, which shares the work of this one."""
+        width, (low, high) = self.x.shape[1] // count, self._extent
+        for at in (slice(k * width, (k + 1) * width) for k in range(count)):
+            part = Survey(self.x[:, at], self.rows)
+            vars(part).update(sample=self.sample[:, at], _extent=(low[at], high[at]))
+            yield part
 
     def moments(self, groups: int) -> tuple[Reals, Reals]:
         """The mean and the deviation."""

@@ -39,6 +39,8 @@ class Preparation:
         """The inverse of `arrays`. Other entries are ignored."""
         same = cls.identity(network)
         inputs, outputs = same.input.restored(INPUT, arrays), same.output.restored(OUTPUT, arrays)
+        if not outputs.scale.all():
+            raise DataError("its targets have a scale of 0")
         return cls(network, inputs, outputs).with_open(input=inputs.is_open, output=outputs.is_open)
 
     def arrays(self) -> dict[str, NDArray[Any]]:

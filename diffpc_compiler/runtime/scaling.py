@@ -17,7 +17,11 @@ from diffpc_compiler.support.caching import cached_property
 DEVIATIONS = 16.0
 """A standardised value is clipped at this, so that one rare pixel cannot widen every format."""
 PLAIN, SPIKES = 1, 0
-"""`white` where bytes are plain numbers, and where they are so only if all are 0 or 1."""
+"""`white` where bytes are plain numbers, and where they are so only if all are few."""
+FEW_EVENTS = 32
+"""Bytes that never exceed this count events, and are no pixels."""
+FEW_ROWS = 8
+"""Fewer rows than this may all be outliers."""
 CHUNK = 1 << 18
 VECTORS, SCALARS = ("origin", "scale", "offset", "low", "high"), ("peak", "white", "is_open")
 
@@ -41,7 +45,7 @@ class Scaling:
     white: float = WHITE
     """The byte that stands for 1."""
     is_open: bool = False
-    """Whether no weight depends on it yet, so that it may still be measured."""
+    """Whether it may still be measured, as no weight depends on it or only a few samples set it."""
     is_measured: bool = False
 
     @classmethod
@@ -73,7 +77,7 @@ class Scaling:
         found = replace(self, **vectors, **scalars, is_measured=bool(vectors) or "peak" in scalars)
         if not (
             all(v.shape == self.scale.shape and np.isfinite(v).all() for v in vectors.values())
-            and (found.scale > 0).all()
+            and (found.scale >= 0).all()
             and 0 < found.peak < np.inf
         ):
             raise DataError(f"its scaling does not suit {len(self.scale)} {prefix[7:-1]}s")
@@ -104,7 +108,11 @@ class Scaling:
 
     def real(self, x: NDArray[Any]) -> NDArray[Any]:
         """Rows in which uint8 means x / 255, whatever it meant in these."""
-        if x.dtype != np.uint8 or self.white == WHITE or (self.white == SPIKES and x.max() > 1):
+        if (
+            x.dtype != np.uint8
+            or self.white == WHITE
+            or (self.white == SPIKES and x.max() > FEW_EVENTS)
+        ):
             return x
         return as_float32(x)
 
@@ -133,7 +141,7 @@ class Scaling:
     def check_near(self, centred: NDArray[Any], what: str = "inputs") -> None:
         """Refuse samples if most are far from those measured, as they must be in other units.
 
-        An outlier among others is only clipped.
+        An outlier among other samples, or among other values, is only clipped.
         """
         floors, ceilings, floor, ceiling = self._limits
         values = centred.ravel()
@@ -150,10 +158,14 @@ class Scaling:
         if near.all():
             return
         check_finite(centred)
-        if 2 * near.sum() >= len(near):
-            return
         row = int(near.argmin())
-        column = int(is_near(centred[row]).argmin())
+        is_far = ~is_near(centred[row])
+        is_outlier = len(near) < FEW_ROWS and (
+            2 * is_far.sum() <= np.count_nonzero(centred[row]) + 1
+        )
+        if self.is_open or is_outlier or 2 * near.sum() >= len(near):
+            return
+        column = int(is_far.argmax())
         value, low, high = as_float(centred[row])[column] + self.origin[column], self.low, self.high
         is_bytes = low.min() >= 0 and high.max() <= 1 < value <= WHITE
         raise DataError(
@@ -166,7 +178,7 @@ class Scaling:
     @cached_property
     def _limits(self) -> tuple[NDArray[Any], NDArray[Any], float, float]:
         """The least and the most that each centred input may be, and that all of them may."""
-        margin = self.peak / self.scale.astype(float)
+        margin = self.peak / self.scale.astype(float).clip(1e-36)
         floors, ceilings = self.low - self.origin - margin, self.high - self.origin + margin
         return floors, ceilings, floors.max(), ceilings.min()
 

@@ -87,6 +87,12 @@ def test_columns_are_matched_by_name(table, tmp_path):
         np.testing.assert_array_equal(model.predict(same), expected)
 
 
+def test_a_stream_matches_a_series_by_name():
+    model, row = fitted(X, Y), X.iloc[100]
+    with model.stream() as stream:
+        np.testing.assert_array_equal(stream.step(row[::-1]), model.predict(X[100:101])[0])
+
+
 def test_other_columns_are_refused():
     with pytest.raises(dpc.DataError, match="'ash' differs"):
         fitted(X, Y).predict(X.rename(columns={"ash": "soot"}))

@@ -52,6 +52,12 @@ def test_columns_are_matched_by_name_and_a_pickle_predicts_alike():
     )
 
 
+def test_its_model_knows_the_names_too():
+    classifier = DiffPCClassifier().fit(X, Y + 1)
+    some = X[Y < 2][X.columns[::-1]], Y[Y < 2] + 1
+    assert classifier.model_.evaluate(*some).accuracy == classifier.score(*some) > 0.95
+
+
 def test_a_network_of_one_s_own():
     digits = load("digits")
     text = "input x: [1, 8, 8]\nlayer h = relu(conv(x, 8, 3))\noutput y = dense(h, 10)"

@@ -95,19 +95,47 @@ def test_each_channel_of_a_picture_has_its_own_scale():
     )
 
 
-@pytest.mark.parametrize("others", ["one-hot", "uniform", "large"])
-def test_one_small_feature_is_not_lost_among_many(others):
-    rest = (
-        np.eye(60)[RANDOM.integers(60, size=900)]
-        if others == "one-hot"
-        else RANDOM.random((900, 60))
-    )
+OTHERS = {
+    "one-hot": lambda width: np.eye(width)[RANDOM.integers(width, size=900)],
+    "uniform": lambda width: RANDOM.random((900, width)),
+    "large": lambda width: RANDOM.random((900, width)) * 1e4,
+    "series": lambda width: RANDOM.normal(size=(900, width)).cumsum(axis=1),
+}
+
+
+@pytest.mark.parametrize("others", OTHERS)
+@pytest.mark.parametrize("shape", [[61], [64], [8, 8], [1, 4, 3]], ids=str)
+def test_one_small_feature_is_not_lost_among_many(others, shape):
     telling = RANDOM.random(900)
-    x = np.column_stack([rest * (1e4 if others == "large" else 1), telling / 1000])
-    last = fitted(dense(61, 2), x, (telling > 0.5).astype(int), epochs=30, validation=0.2).history[
-        -1
-    ]
-    assert last.validation.accuracy > 0.85
+    x = np.column_stack([OTHERS[others](np.prod(shape) - 1), telling / 1000])
+    model = fitted(dense(shape, 2), x, (telling > 0.5).astype(int), epochs=30, validation=0.2)
+    assert model.history[-1].validation.accuracy > 0.85
+
+
+@pytest.mark.parametrize("shape", ["64", "64 in [0, 1]"])
+def test_smooth_signals_on_a_baseline_are_centred(shape):
+    height, peak = RANDOM.random(600), np.exp(-np.square(np.arange(64) - 30) / 8)
+    x = RANDOM.normal(0.5, 0.1, (600, 1)) + 0.04 * height[:, None] * peak
+    model = fitted(dense(shape, 1), x, height)
+    assert model.evaluate(x, height).loss < 0.1 * height.var() / 2
+
+
+def test_a_constant_column_is_ignored_until_it_varies():
+    still, moving = (np.column_stack([X[:, :5], last]) for last in (np.zeros(600), 1e3 * X[:, 5]))
+    model = fitted(dense(6, 1), still, X[:, 0], epochs=20)
+    expected = model.predict(still)
+    np.testing.assert_array_equal(model.predict(moving), expected)
+    model.fit(moving, X[:, 5], epochs=0)
+    np.testing.assert_allclose(model.predict(still), expected, atol=0.02)
+    assert model.fit(moving, X[:, 5])[-1].train.loss < 0.05 * X[:, 5].var() / 2
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_first_fit_on_a_sample_or_two_does_not_fix_the_scale(rows, tmp_path):
+    fitted(dense(6, 1), X[:rows], Y[:rows], epochs=1).save(tmp_path / "m.safetensors")
+    model = dpc.load(tmp_path / "m.safetensors")
+    assert np.isfinite(model.predict(X)).all()
+    assert model.fit(X, Y)[-1].train.loss < 0.2 * Y.var() / 2
 
 
 def test_each_target_has_its_own_scale():
@@ -144,10 +172,12 @@ def test_values_outside_what_training_saw():
     outlier = X[:10].copy()
     outlier[0, 2] = 1e12
     np.testing.assert_array_equal(model.predict(outlier)[1:], model.predict(X[1:10]))
+    np.testing.assert_array_equal(model.predict(outlier[:1]), model.predict(outlier)[:1])
     with pytest.raises(dpc.DataError, match=r"sample 0 holds \S+ at position 0, far outside"):
         model.predict(X * 1000)
-    with pytest.raises(dpc.DataError, match="give the targets in the units"):
-        model.fit(X, 5e3 * X[:, 3])
+    for learn in model.fit, model.partial_fit:
+        with pytest.raises(dpc.DataError, match="give the targets in the units"):
+            learn(X, 5e3 * X[:, 3])
     outlier[4, 1] = np.nan
     with pytest.raises(dpc.DataError, match="sample 4 holds nan at position 1"):
         model.predict(outlier)
@@ -155,7 +185,7 @@ def test_values_outside_what_training_saw():
     pixels, test = fitted(dense(64, 10), DIGITS.train.x, DIGITS.train.y, epochs=8), DIGITS.test
     assert pixels.evaluate(test.x + RANDOM.normal(0, 0.1, test.x.shape), test.y).accuracy > 0.85
     with pytest.raises(dpc.DataError, match="divide by 255"):
-        pixels.predict(test.x * 255)
+        pixels.predict(test.x[:1] * 255)
 
 
 @pytest.mark.parametrize("shape", ["64", "64 in [0, 1]"])
@@ -167,6 +197,9 @@ def test_spikes_are_the_same_in_any_type(shape, kind):
     )
     np.testing.assert_equal(other.weights, floats.weights)
     np.testing.assert_array_equal(floats.predict(spikes.astype(kind)), other.predict(spikes))
+    if shape == "64":
+        counts = spikes.astype(kind) + (np.arange(len(y)) == 0)[:, None, None].astype(np.uint8)
+        np.testing.assert_array_equal(other.predict(counts)[1:], other.predict(spikes)[1:])
 
 
 def test_a_model_of_grey_levels_takes_them_as_bytes_too():
@@ -197,13 +230,18 @@ def test_the_scaling_goes_wherever_the_weights_go(tmp_path):
         dpc.compile(dense(6, 1), weights=file),
     ):
         np.testing.assert_array_equal(same.predict(x), expected)
-    given.set_weights(model.weights)
+    given.set_weights(pickle.loads(pickle.dumps(copy.deepcopy(model.weights))).copy() | {})
     np.testing.assert_allclose(given.predict(x), expected, rtol=0, atol=0.05 * y.std())
-    assert type(pickle.loads(pickle.dumps(model.weights))) is dict
     model.fit(x[:50], y[:50], epochs=0)
     np.testing.assert_array_equal(model.predict(x), expected)
     with pytest.raises(dpc.DataError, match="remove `prepare none`"):
         dpc.compile(dense(6, 1, "prepare none"), weights=file)
+
+
+def test_another_model_s_initial_weights_leave_the_scale_open():
+    model = dpc.compile(dense(6, 1), "float", seed=1)
+    model.set_weights(dpc.compile(dense(6, 1)).weights)
+    assert model.fit(X, Y * 1e4)[-1].train.loss < 0.2 * (Y * 1e4).var() / 2
 
 
 def test_weights_that_were_given_keep_their_meaning():

@@ -49,6 +49,7 @@ def test_a_loader_learns_as_arrays_do(learn):
     assert accuracy(ours) > max(0.9, accuracy(arrays) - 0.02)
     assert history[-1].validation == ours.evaluate(held_out)
     assert history[-1].validation.accuracy == accuracy(ours)
+    np.testing.assert_array_equal(ours.predict(iter(held_out)), ours.predict(DIGITS.test.x))
     assert {epoch.train.samples for epoch in history} == {1440}
     assert history[-1].train.accuracy > 0.9
 
