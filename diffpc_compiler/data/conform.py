@@ -9,7 +9,7 @@ import numpy as np
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.data.storage import contiguous
 from diffpc_compiler.errors import DataError
-from diffpc_compiler.network import Architecture, Layer, SoftmaxCrossEntropy
+from diffpc_compiler.network import Architecture, Conv, Layer, SoftmaxCrossEntropy
 
 FAR_ABOVE_ONE = 8
 ROUNDED_SUM = 0.02
@@ -35,7 +35,7 @@ def as_inputs(x: object, network: Architecture) -> Array:
 
     The result may share memory with `x`, and may be read-only.
     """
-    array = _channels_first(as_numbers(x, "inputs"), network.input)
+    array = _channels_first(as_numbers(x, "inputs"), network)
     if array.dtype == np.uint8:
         inputs = contiguous(array, np.uint8).reshape(len(array), -1)
         low, high = network.input_range
@@ -54,7 +54,7 @@ def as_inputs(x: object, network: Architecture) -> Array:
 
 def input_rows(x: object, network: Architecture) -> Array:
     """`x` as `[N, size]`, channels first, in its own type. Its values are not checked."""
-    array = _channels_first(as_numbers(x, "inputs"), network.input)
+    array = _channels_first(as_numbers(x, "inputs"), network)
     return contiguous(array, array.dtype).reshape(len(array), -1)
 
 
@@ -178,8 +178,9 @@ def _is_flattened(sample: tuple[int, ...], layer: Layer) -> bool:
     )
 
 
-def _channels_first(array: Array, layer: Layer) -> Array:
-    """A view of `array` whose samples, flattened, are in the layer's order."""
+def _channels_first(array: Array, network: Architecture) -> Array:
+    """A view of `array` whose samples, flattened, are in the input's order."""
+    layer = network.input
     if array.size == 0:
         raise DataError(f"there are no samples: the inputs have shape {list(array.shape)}")
     sample = array.shape[1:]
@@ -187,8 +188,9 @@ def _channels_first(array: Array, layer: Layer) -> Array:
         return array
     if array.ndim > 0 and _is_flattened(sample, layer):
         return array
-    if len(layer.shape) == 3 and _last_first(sample) == layer.shape:
-        return array.transpose(0, 3, 1, 2)
+    is_series = any(c.pool or isinstance(c.operator, Conv) for c in network.out_of(layer.name))
+    if (len(layer.shape) == 3 or is_series) and _last_first(sample) == layer.shape:
+        return np.moveaxis(array, -1, 1)
     expected = ", ".join(map(str, layer.shape))
     if array.size == layer.size and array.shape[:1] != (1,):
         remedy = "this is one sample without its batch axis: pass x[None]"
