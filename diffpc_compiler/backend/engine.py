@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, ClassVar
 
@@ -44,6 +44,16 @@ class Setup:
     """Those of a saved model. None means that they are chosen from the parameters."""
     sizes: Mapping[str, Sizes] = field(default_factory=dict)
     """What was last measured with these parameters, for choosing formats."""
+    rounded: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
+    """Weights as an import has rounded them, which loses less than rounding each to the nearest."""
+
+    def from_rounded(self) -> Setup:
+        """The setup with its `rounded` weights as parameters, which is how fixed point starts."""
+        if not self.rounded:
+            return self
+        parameters = Tensors(self.network.parameter_shapes())
+        parameters.assign({**self.parameters, **self.rounded})
+        return replace(self, parameters=parameters, rounded={})
 
 
 class Target(ABC):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.backend import Engine, FixedPointEngine, Setup, Target
+from diffpc_compiler.backend import Engine, FixedPointEngine, FixedPointTarget, Setup, Target
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data.storage import gather
 from diffpc_compiler.data.vocabulary import Vocabulary
@@ -45,6 +45,7 @@ class Learner:
         self.vocabulary = Vocabulary()
         self.history: list[Epoch] = []
         self.has_streamed = False
+        setup = setup.from_rounded() if isinstance(target, FixedPointTarget) else setup
         self.setup, self._engine = setup, target.engine(setup)
         self._optimizer: MomentumOptimizer | None = None
         self.revision = self._reviewed = 0
@@ -94,6 +95,8 @@ class Learner:
     def engine_for_learning(self) -> Engine:
         """The engine, for a caller that will change the weights through it."""
         engine = self.engine
+        if self.setup.rounded:
+            self.setup = replace(self.setup, rounded={})
         self.revision = self._reviewed = self.revision + 1
         return engine
 
@@ -165,6 +168,6 @@ class Learner:
         """Go on from another setup. If its engine cannot be made, nothing has changed."""
         engine: Engine = self.target.engine(setup)
         self.close()
-        self.setup, self._engine = setup, engine
+        self.setup, self._engine = replace(setup, rounded={}), engine
         self._optimizer = self._optimizer if keep_moments else None
         self.revision = self._reviewed = self.revision + 1

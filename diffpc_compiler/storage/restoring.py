@@ -23,6 +23,8 @@ from diffpc_compiler.storage import state_dict
 from diffpc_compiler.storage.model_file import OURS, Header, Saved, damaged
 
 MOST_FRACTION = 256
+ROUNDED = OURS + "rounded/{bits}/{name}"
+"""The name of one of `Setup.rounded`, which serves only while the weight has as many bits."""
 
 
 def snapshot(learner: Learner) -> Saved:
@@ -42,7 +44,13 @@ def snapshot(learner: Learner) -> Saved:
         target_columns=None if names.target_columns is None else list(names.target_columns),
         scaling={name: float(array) for name, array in scaling.items() if not array.ndim},
     )
-    return Saved(header, {**setup.parameters, **{n: a for n, a in scaling.items() if a.ndim}})
+    vectors = {name: array for name, array in scaling.items() if array.ndim}
+    rounded = {_rounded_names(learner.network)[name]: w for name, w in setup.rounded.items()}
+    return Saved(header, {**setup.parameters, **vectors, **rounded})
+
+
+def _rounded_names(network: Network) -> dict[str, str]:
+    return {n: ROUNDED.format(bits=bits, name=n) for n, bits in network.weight_bits().items()}
 
 
 def restore(learner: Learner, saved: Saved, path: Path) -> None:
@@ -82,7 +90,10 @@ def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[P
     sizes = formats.sizes if formats else saved.header.sizes
     if not all(0 <= size < LARGEST for each in sizes.values() for size in vars(each).values()):
         raise damaged(path, "a measured size is impossible")
-    setup = Setup(network, parameters, preparation, passes, sizes=sizes)
+    rounded = {
+        n: saved.tensors[k] for n, k in _rounded_names(network).items() if k in saved.tensors
+    }
+    setup = Setup(network, parameters, preparation, passes, sizes=sizes, rounded=rounded)
     if formats is None or parse_network(saved.header.network, filename=str(path)) != network:
         return setup
     if problem := next(_misfits(network, formats), None):
