@@ -8,7 +8,7 @@ import numpy as np
 
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.equivalence.distance import rms
-from diffpc_compiler.network import Network
+from diffpc_compiler.interop.sensitivity import Sensitivity
 from diffpc_compiler.network.relaxation import TICKS
 from diffpc_compiler.network.settings import Learn, Schedule, Settings
 
@@ -27,11 +27,10 @@ def score_scale(logits: Array) -> float:
     return float((centred * odds / odds.sum(axis=1, keepdims=True)).sum() / spread) if spread else 1
 
 
-def choose_settings(
-    network: Network, weights: Mapping[str, Array], activities: Mapping[str, Array]
-) -> Settings:
-    hidden = network.hidden
-    typical = min(filter(None, (rms(activities[layer.name]) for layer in hidden)), default=LEVELS)
+def choose_settings(weights: Mapping[str, Array], sensitivity: Sensitivity) -> Settings:
+    network = sensitivity.network
+    sizes = (sensitivity.typical(layer.name) for layer in network.hidden)
+    typical = min(filter(None, sizes), default=LEVELS)
     n = min(max(1 + math.ceil(math.log2(LEVELS / typical)), TICKS), MOST_TICKS)
     smallest = min(filter(None, (rms(weights[w]) for w in network.weight_shapes())), default=1)
     return replace(

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from diffpc_compiler.data.conform import as_float
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, check_new
-from diffpc_compiler.interop.probes import activities, probes
+from diffpc_compiler.interop.probes import activities, probes, sampled
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Layer
 from diffpc_compiler.support.extras import require
@@ -60,12 +59,12 @@ def export_nir(
     network, weights, preparation = model.network, model.weights, model.setup.preparation
     check_new(Path(path))
     check_convertible(network)
-    inputs = _inputs(model, x if test is None else test, samples, seed=1)
+    inputs = _inputs(model, x if test is None else test, samples, held_out=True)
     seen = activities(network, weights, preparation.input.apply(_inputs(model, x, PROBES)))
     rectified = [layer for layer in network.layers if layer.activation.bounds[0] == 0]
     units = {layer.name: _units(layer, seen[layer.name]) for layer in rectified}
     graph = build_graph(network, weights, preparation, units)
-    graph.metadata = {"steps": steps}
+    graph.metadata |= {"steps": steps}
     nir.write(file := io.BytesIO(), graph)
 
     written = nir.read(file)
@@ -81,15 +80,12 @@ def export_nir(
     )
 
 
-def _inputs(model: Model, x: object | None, count: int, *, seed: int = 0) -> Array:
+def _inputs(model: Model, x: object | None, count: int, *, held_out: bool = False) -> Array:
     """`probes`, less the origin of the model's scaling."""
     scaling = model.setup.preparation.input
     if x is not None:
-        inputs = model.intake.inputs(x)
-        return as_float(
-            inputs[np.sort(np.random.default_rng(seed).permutation(len(inputs))[:count])]
-        )
-    shares = probes(replace(model.network, input_range=(0, 1)), None, count, seed=seed)
+        return sampled(model.intake.inputs(x), count, held_out=held_out)
+    shares = probes(replace(model.network, input_range=(0, 1)), None, count, held_out=held_out)
     return scaling.centred(scaling.low + (scaling.high - scaling.low) * shares)
 
 

@@ -6,9 +6,19 @@ from collections.abc import Mapping, Sequence
 from itertools import permutations
 from typing import Any
 
+import numpy as np
 from onnx import NodeProto, helper, numpy_helper
 
 MONOTONIC = ("Relu", "Clip", "LeakyRelu", "Tanh", "Sigmoid")
+
+
+def varying_values(nodes: Sequence[NodeProto], source: str) -> set[str]:
+    """The values that depend on more of the input than its shape."""
+    varying = {source}
+    for node in nodes:
+        if node.op_type != "Shape" and not varying.isdisjoint(node.input):
+            varying.update(filter(None, node.output))
+    return varying
 
 
 def activations_first(nodes: Sequence[NodeProto], uses: Counter[str]) -> list[NodeProto]:
@@ -26,6 +36,22 @@ def activations_first(nodes: Sequence[NodeProto], uses: Counter[str]) -> list[No
             node.input[0], pool.input[0] = pool.input[0], between
             node.output[0], pool.output[0] = between, node.output[0]
     return ordered
+
+
+def fuse_strided(nodes: Sequence[NodeProto], tensors: Mapping[str, Any], source: str) -> None:
+    """Turn each `Gather` from a whole batch made flat into an `AsStrided`, which it stands for.
+
+    PyTorch writes these after a pool if the example input has its channels last in memory.
+    """
+    flat = {
+        node.output[0]: node.input[0]
+        for node in nodes
+        if node.op_type == "Reshape" and np.array_equal(tensors.get(node.input[-1], 0), [-1])
+    }
+    varying = varying_values(nodes, source)
+    for node in nodes:
+        if node.op_type == "Gather" and flat.get(node.input[0]) in varying:
+            node.op_type, node.input[0] = "AsStrided", flat[node.input[0]]
 
 
 def fuse_gelus(nodes: Sequence[NodeProto], tensors: Mapping[str, Any]) -> None:

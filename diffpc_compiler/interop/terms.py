@@ -158,9 +158,9 @@ def join(op: str, terms: Sequence[Term]) -> Term:
     """A sum, or a concatenation along the channels."""
     parts = [p for term in map(resolved, terms) for p in (term.parts if term.op == op else [term])]
     first = parts[0].shape
-    if any(p.shape[1:] != first[1:] or (op == "+" and p.shape != first) for p in parts):
+    if any(part.shape[1:] != first[1:] for part in parts):
         shapes = " and ".join(str(list(term.shape)) for term in terms)
-        raise Unsupported(f"its operands have the shapes {shapes}, and nothing is broadcast")
+        raise Unsupported(f"it joins layers of {shapes}, which differ in more than their channels")
     shape = first if op == "+" else (sum(part.shape[0] for part in parts), *first[1:])
     return Term(op, shape, tuple(parts)) if len(parts) > 1 else parts[0]
 
@@ -181,11 +181,6 @@ def _take_padding(term: Term, pads: Pads) -> tuple[Term, Pads]:
 
 
 def dense(source: Term, weight: Array, bias: Array) -> Term:
-    if weight.shape[1:] != source.shape:
-        raise Unsupported(
-            f"it applies a matrix of {list(weight.shape)} to {list(source.shape)}. "
-            "Flatten each sample first"
-        )
     if source.op == "affine":
         return dense(source.parts[0], weight * source.weight, bias + weight @ source.bias)
     source = source.parts[0] if source.op == "flatten" else resolved(source)

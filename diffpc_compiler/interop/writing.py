@@ -2,25 +2,35 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from diffpc_compiler.data.samples import Array
-from diffpc_compiler.interop.terms import Term, Unsupported, resolved
+from diffpc_compiler.interop.terms import Term, Unsupported
 from diffpc_compiler.network import Linear
 
 OUTPUT = "y"
 
+Bands = Mapping[Term, Sequence[Array]]
+"""For a term that is written as a sum of several, a mask of the weights that each one has."""
+
+
+@dataclass(frozen=True)
+class Written:
+    text: str
+    parameters: Mapping[str, Array]
+    terms: Mapping[str, Term]
+    """The term that each weight comes from."""
+
 
 def write_layers(
-    output: Term, loss: str, input_range: tuple[float, float]
-) -> tuple[str, dict[str, Array]]:
-    """The text and the parameters. Layers get our names, so no foreign name reaches the text."""
-    output = resolved(output)
+    output: Term, loss: str, input_range: tuple[float, float], bands: Bands
+) -> Written:
+    """Layers get our names, so no foreign name reaches the text. `output` must be resolved."""
     source, *hidden = _layers(output)
     if any(term.op == "input" for term in hidden):
         raise Unsupported("the input is read in two different shapes")
-    writer = _Writer({source: "image" if len(source.shape) == 3 else "x"})
+    writer = _Writer({source: "image" if len(source.shape) == 3 else "x"}, bands)
     lines = [f"input {writer.names[source]}: {list(source.shape)} in {list(input_range)}"]
     counts = Counter[str]()
     for term in hidden:
@@ -34,7 +44,7 @@ def write_layers(
         lines.append(f"layer {name} = {text}")
     text = writer.prediction(OUTPUT, output)
     lines.append(f"output {OUTPUT} = {f'{loss}({text})' if loss else text}")
-    return "\n".join(lines) + "\n", writer.parameters
+    return Written("\n".join(lines) + "\n", writer.parameters, writer.terms)
 
 
 def _layers(output: Term) -> list[Term]:
@@ -48,8 +58,9 @@ def _layers(output: Term) -> list[Term]:
 
 
 class _Writer:
-    def __init__(self, names: dict[Term, str]) -> None:
-        self.names = names
+    def __init__(self, names: dict[Term, str], bands: Bands) -> None:
+        self.names, self.bands = names, bands
+        self.terms: dict[str, Term] = {}
         self.parameters: dict[str, Array] = {}
 
     def prediction(self, layer: str, term: Term) -> str:
@@ -64,17 +75,22 @@ class _Writer:
             return " + ".join(arguments)
         if term.op == "*":
             return f"{term.options['gain']} * ({arguments[0]})"
-        options: dict[str, Any] = dict(term.options)
-        if term.op in ("dense", "conv"):
-            stem = next(stems)
-            arguments.append(str(len(term.weight)))
-            self.parameters[f"{stem}.weight"] = term.weight
-            if term.bias.any():
-                self.parameters[f"{stem}.bias"] = term.bias
-            else:
-                options["bias"] = "false"
-        arguments += [f"{name}={_literal(value)}" for name, value in options.items()]
-        return f"{term.op}({', '.join(arguments)})"
+        if term.op not in ("dense", "conv"):
+            return _call(term, arguments)
+        calls: list[str] = []
+        for band in self.bands.get(term, [True]):
+            stem, has_bias = next(stems), term.bias.any() and not calls
+            self.terms[f"{stem}.weight"] = term
+            self.parameters[f"{stem}.weight"] = term.weight * band
+            self.parameters |= {f"{stem}.bias": term.bias} if has_bias else {}
+            options = {} if has_bias else {"bias": "false"}
+            calls.append(_call(term, [*arguments, str(len(term.weight))], **options))
+        return " + ".join(calls)
+
+
+def _call(term: Term, arguments: Sequence[str], **more: str) -> str:
+    options = (f"{name}={_literal(value)}" for name, value in {**term.options, **more}.items())
+    return f"{term.op}({', '.join([*arguments, *options])})"
 
 
 def _literal(value: object) -> object:

@@ -3,10 +3,11 @@
 import json
 import math
 import shlex
+from collections.abc import Iterator
 from dataclasses import asdict
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -16,10 +17,13 @@ from diffpc_compiler.frontend import format_network
 from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, check_new
 from diffpc_compiler.support.files import write_atomically
 
+if TYPE_CHECKING:
+    from diffpc_compiler.interop.onnx_import import Imported
+
 CHECKED = 1000
-"""The number of samples on which an import is compared with the float network."""
+"""The most samples on which an import's classes are compared with the file's."""
 IMPORT_AGREEMENT, NIR_AGREEMENT = 0.99, 0.97
-"""Below this share of classes that agree with float, a command suggests a remedy."""
+"""Below this share of classes that agree with the original, a command suggests a remedy."""
 
 Data = Annotated[str | None, Option(help="Typical inputs, to calibrate on and to measure with.")]
 
@@ -36,8 +40,9 @@ def import_(
     ] = None,
     data: Data = None,
     input_range: Annotated[
-        tuple[float, float], Option(metavar="LOW HIGH", help="The range of the input's values.")
-    ] = (0.0, 1.0),
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="The input's range. Default: that of --data, or 0 to 1."),
+    ] = None,
     classifier: Annotated[
         bool | None,
         Option(
@@ -51,13 +56,13 @@ def import_(
     """Write an ONNX model as a .dpc file and its weights."""
     import numpy as np
 
-    from diffpc_compiler import api
+    from diffpc_compiler.backend.targets import find_target
     from diffpc_compiler.data import load
     from diffpc_compiler.interop.onnx_import import import_onnx, input_shape
-    from diffpc_compiler.interop.probes import probes
-    from diffpc_compiler.runtime.scores import classes_of
+    from diffpc_compiler.interop.probes import affordable, probes
+    from diffpc_compiler.model import Model
 
-    if not -math.inf < input_range[0] < input_range[1] < math.inf:
+    if input_range and not -math.inf < input_range[0] < input_range[1] < math.inf:
         raise DataError(f"--input-range takes a low and then a higher number, not {input_range}")
     text = output or file.parent / f"{file.stem}.dpc"
     if text.suffix != ".dpc":
@@ -68,36 +73,50 @@ def import_(
     x, y = (samples.x, samples.y) if samples else (None, None)
     if classifier is None and y is not None and y.ndim > 1 and not np.isin(y, (0, 1)).all():
         classifier = False  # the targets are a regression's
-    imported = import_onnx(file, x=x, input_range=input_range, classifier=classifier)
-    model = api.compile(imported.model.network, "float", set=overrides or ())
-    model.set_weights(imported.model.weights)
-    network, bits = model.network, min(model.network.weight_bits().values())
-    notes, loss = list[str](), network.output.loss.name
-    if loss:
-        notes.append(f"its last {imported.last} is the output's {loss}, which gives probabilities")
-    if imported.scale:
-        notes.append(f"its logits are scaled by {imported.scale:.3g}, to suit targets of 0 and 1")
-        notes += ["if it is no classifier, import it with --keep-outputs"] * (classifier is None)
-
-    spiking = api.compile(network, "reference")  # so that what cannot run is never written
-    spiking.set_weights(model.weights)
-    if x is not None and network.output.classes > 1:
-        x = probes(network, x, CHECKED, seed=1)
-        ours, theirs = (classes_of(m.predict(x).reshape(len(x), -1)) for m in (spiking, model))
-        same = (ours == theirs).mean()
-        remedy = (
-            ". Raise quantize.weights, or a layer's bits, for more"
-            if same < IMPORT_AGREEMENT
-            else ""
-        )
+    imported = import_onnx(
+        file, x=x, input_range=input_range, classifier=classifier, set=overrides or ()
+    )
+    model, network = imported.model, imported.model.network
+    notes = list(_changes(imported, is_guessed=classifier is None, has_range=bool(input_range)))
+    spiking = Model(
+        model.setup, find_target("reference"), model.seed
+    )  # what cannot run is not written
+    if dataset and (tested := dataset.test or dataset.train) and network.output.classes > 1:
+        x = imported.original.channels_first(tested.x)
+        x = probes(network, x, affordable(network, CHECKED), held_out=True)
+        same, bits = imported.original.agreement(spiking, x), min(network.weight_bits().values())
+        remedy = ". Import it with more quantize.weights, or a layer's bits, for more"
         notes.append(
-            f"at {bits} bits it agrees with float on {same:.1%} of {len(x):,} samples{remedy}"
+            f"at {bits} bits it agrees with {file.name} on {same:.1%} of {len(x):,} samples"
+            + remedy * (same < IMPORT_AGREEMENT)
         )
     model.save(weights)
     write_atomically(text, format_network(network, defaults=False).encode())
     command = shlex.join(["diffpc", "train", str(text), "--weights", str(weights)])
     print(f"wrote {text} and {weights}", *notes, sep="\n  ")
     options.tell(f"Try: {command} --data {shlex.quote(data or 'DATA')}")
+
+
+def _changes(imported: "Imported", *, is_guessed: bool, has_range: bool) -> Iterator[str]:
+    """How the model differs from the file, in what it takes, holds and gives."""
+    model, reading = imported.model, imported.original.reading
+    network = model.network
+    if imported.original.unit != 1:
+        yield "it takes uint8 as the file does, or floats from 0 to 1 for 0 to 255"
+    elif not has_range and network.input_range != (0, 1):
+        yield f"its input is declared in {list(network.input_range)}; --input-range changes that"
+    for end, view in ("input", reading.source), ("output", reading.result):
+        if not view.is_ordered:
+            yield f"its {end} has channels first: {list(view.term.shape)}, not {list(view.shape)}"
+    if model.classes:
+        yield f"its classes have the file's {len(model.classes):,} labels as their names"
+    if imported.split:
+        yield f"outlying weights have a term of their own in {', '.join(imported.split)}"
+    if loss := network.output.loss.name:
+        yield f"its last {imported.last} is the output's {loss}, which gives probabilities"
+    if imported.scale:
+        yield f"its logits are scaled by {imported.scale:.3g}, to suit targets of 0 and 1"
+        yield from ["if it is no classifier, import it with --keep-outputs"] * is_guessed
 
 
 def export(

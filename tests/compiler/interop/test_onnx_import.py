@@ -1,71 +1,25 @@
 """Graphs in the forms that PyTorch's two exporters emit, against ONNX's own evaluator."""
 
 import numpy as np
-import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
+from onnx_graphs import PADS, POOL, Graph, evaluated, written
 
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.interop.onnx_import import import_onnx
+from diffpc_compiler.interop.onnx_nodes import OPERATORS
 
 X = np.random.default_rng(0).random((3, 2, 6, 6), np.float32)
-PADS = {"pads": [1] * 4}
-POOL = {"kernel_shape": [2, 2], "strides": [2, 2]}
+HALVES = {"kernel_shape": [1, 3], "strides": [1, 3]}
 
 
-class Graph:
-    """`g.Op(…)` adds a node. A tuple stands for random weights of that shape."""
-
-    def __init__(self):
-        self.nodes, self.tensors, self.random = [], [], np.random.default_rng(1)
-
-    def __getattr__(self, op):
-        def add(*inputs, **attributes):
-            inputs, name = list(map(self.value, inputs)), f"n{len(self.nodes)}"
-            self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
-            return name
-
-        return add
-
-    def value(self, given):
-        if isinstance(given, str):
-            return given
-        array = self.random.normal(0, 0.5, given) if isinstance(given, tuple) else np.array(given)
-        array = array.astype(np.float32) if array.dtype.kind == "f" else array
-        self.tensors.append(numpy_helper.from_array(array, f"t{len(self.tensors)}"))
-        return self.tensors[-1].name
-
-    def conv(self, x="x", **attributes):
-        return self.Conv(x, (2, 2, 3, 3), (2,), **attributes)
-
-    def relu(self):
-        return self.Relu(self.conv())
-
-    def norm(self, x, count=2):
-        gains = np.linspace(-1, 2, count)
-        return self.BatchNormalization(x, gains, (count,), (count,), gains**2 + 0.1)
-
-    def gate(self, x, root=2**0.5):
-        return self.Add(self.Erf(self.Div(x, root)), 1.0)
-
-    def half(self):
-        return self.Constant(value=numpy_helper.from_array(np.array(0.5, np.float32)))
-
-    def view(self, x):
-        zero = self.Constant(value=numpy_helper.from_array(np.array(0)))
-        batch = self.Unsqueeze(self.Gather(self.Shape(x), zero), [0])
-        return self.Reshape(x, self.Concat(batch, [-1], axis=0))
+def rows(g, maps):
+    return g.Reshape(maps, [0, 2, -1])
 
 
-def written(folder, build, batch="n", **saving):
-    g = Graph()
-    ends = [("x", [batch, 2, 6, 6]), (build(g), [])]
-    x, y = ([helper.make_tensor_value_info(n, TensorProto.FLOAT, shape)] for n, shape in ends)
-    graph = helper.make_graph(g.nodes, "g", x, y, g.tensors)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
-    onnx.save(model, folder / "m.onnx", **saving)
-    return folder / "m.onnx"
+def in_2d(g, pool):
+    """A 1-D pool as PyTorch's default exporter writes it."""
+    series = g.Relu(g.Conv(g.Reshape("x", [-1, 9, 8]), (4, 9, 3)))
+    return g.Flatten(g.Squeeze(pool(g.Unsqueeze(series, [-2])), [-2]))
 
 
 FORMS = {
@@ -98,6 +52,20 @@ FORMS = {
     "two pools": (2, lambda g: g.AveragePool(g.MaxPool(g.relu(), **POOL), **POOL)),
     "uneven": (0, lambda g: g.conv(pads=[0, 1, 2, 0], strides=[2, 1], dilations=[1, 2])),
     "same": (0, lambda g: g.Conv("x", (2, 2, 2, 2), auto_pad="SAME_UPPER")),
+    "flatten(2).mean(2)": (1, lambda g: g.ReduceMean(rows(g, g.relu()), [2], keepdims=0)),
+    "adaptive 1-D pool to 1": (1, lambda g: in_2d(g, lambda h: g.ReduceMean(h, [-1, -2]))),
+    "adaptive 1-D pool to 2": (1, lambda g: in_2d(g, lambda h: g.AveragePool(h, **HALVES))),
+    "1-D conv of a 2-D row": (
+        1,
+        lambda g: g.Conv(g.Squeeze(g.Relu(g.Conv("x", (3, 2, 6, 2))), [2]), (2, 3, 2)),
+    ),
+    "flat constants": (1, lambda g: g.MatMul(g.Mul(g.view(g.relu()), (32,)), (32, 3))),
+    "silent layer": (2, lambda g: g.Conv(g.Relu(g.conv(g.relu())), np.zeros((2, 2, 1, 1)), (2,))),
+    "flat sum": (1, lambda g: g.Add(g.view(g.relu()), g.MatMul(g.view("x"), (72, 32)))),
+    "transposed for dense": (
+        1,
+        lambda g: g.MatMul(g.view(g.Transpose(g.relu(), perm=[0, 3, 1, 2])), (32, 3)),
+    ),
     "shaped input": (0, lambda g: g.Conv(g.Reshape("x", [-1, 8, 9]), (2, 8, 3))),
 }
 
@@ -108,9 +76,19 @@ def test_the_import_computes_the_same(tmp_path, form, batch):
     hidden, build = FORMS[form]
     path = written(tmp_path, build, batch)
     model = import_onnx(path, classifier=False).model
-    expected = ReferenceEvaluator(str(path)).run(None, {"x": X})[0]
-    np.testing.assert_allclose(model.predict(X.reshape(3, -1)), expected, atol=2e-5)
+    expected, found = evaluated(path, X), model.predict(X.reshape(3, -1))
+    np.testing.assert_allclose(found.squeeze(), expected.squeeze(), atol=2e-5)
     assert len(model.network.layers) == hidden + 2
+
+
+def test_a_gather_that_only_restates_strides_is_taken(tmp_path):
+    def build(places):
+        return lambda g: g.Gather(g.Reshape(g.GlobalAveragePool(g.relu()), [-1]), places)
+
+    path = written(tmp_path, build(np.arange(6).reshape(3, 2, 1, 1)), 3)
+    np.testing.assert_allclose(import_onnx(path).model.predict(X), evaluated(path, X), atol=1e-5)
+    with pytest.raises(DataError, match="each of a sample's values once"):
+        import_onnx(written(tmp_path, build(np.arange(6).reshape(2, 3).T), 3))
 
 
 def test_a_scaled_skip_is_a_gain_with_no_weights(tmp_path):
@@ -139,14 +117,14 @@ def test_a_last_softmax_or_sigmoid_is_the_output_s(tmp_path, loss, build, classi
     imported = import_onnx(path, classifier=classifier)
     network = imported.model.network
     assert (network.output.loss.name, len(network.hidden), imported.scale) == (loss, 1, None)
-    expected = ReferenceEvaluator(str(path)).run(None, {"x": X})[0].reshape(3, -1)
+    expected = evaluated(path, X).reshape(3, -1)
     expected = np.exp(expected) if imported.last == "LogSoftmax" else expected
     np.testing.assert_allclose(imported.model.predict(X), expected, atol=1e-5)
 
 
 def test_logits_become_scores_in_the_same_order(tmp_path):
     path = written(tmp_path, logits)
-    found = ReferenceEvaluator(str(path)).run(None, {"x": X})[0]
+    found = evaluated(path, X)
     imported = import_onnx(path, x=X)
     centred = found - found.mean(axis=1, keepdims=True)
     assert 0 < imported.scale < 0.5
@@ -175,6 +153,13 @@ def test_large_weights_get_a_rate_at_which_relaxation_is_stable(tmp_path):
         (lambda g: g.AveragePool(g.conv(), **POOL, **PADS), "count_include_pad"),
         (lambda g: g.Concat(g.conv(), g.conv(), axis=2), "axis 1"),
         (lambda g: g.Reshape(g.conv(), [-1, 16]), "batch axis"),
+        (lambda g: g.Transpose(g.conv(), perm=[1, 0, 2, 3]), "batch axis"),
+        (lambda g: g.conv(g.Transpose(g.relu(), perm=[0, 1, 3, 2])), "Conv node 'n3'.*own axes"),
+        (lambda g: g.Flatten(g.Transpose(g.conv(), perm=[0, 2, 3, 1])), "output.*transposed"),
+        (lambda g: g.Add(h := g.relu(), g.Transpose(h, perm=[0, 1, 3, 2])), "different ways"),
+        (lambda g: g.ReduceMean(g.relu(), [2]), "every axis"),
+        (lambda g: g.ReduceMean(g.Reshape(g.relu(), [0, 16, 2]), [1]), "every axis"),
+        (lambda g: [g.conv(), g.conv()], "outputs .*exactly one"),
         (lambda g: g.Softmax(g.conv()), "vector of classes"),
         (lambda g: g.Div(g.conv(), 0.0), "NaN"),
         (lambda g: g.Relu("x"), "weight"),
@@ -183,6 +168,33 @@ def test_large_weights_get_a_rate_at_which_relaxation_is_stable(tmp_path):
 def test_what_cannot_be_taken_is_named(tmp_path, build, message):
     with pytest.raises(DataError, match=message):
         import_onnx(written(tmp_path, build))
+
+
+@pytest.mark.parametrize(
+    ("op", "misread"),
+    [
+        ("Tanh", lambda node: node.x),
+        ("Sub", OPERATORS["Add"]),
+        ("AveragePool", OPERATORS["MaxPool"]),
+        ("BatchNormalization", lambda node: node.x),
+    ],
+)
+@pytest.mark.parametrize("classifier", [False, True])
+def test_a_misread_node_fails_the_import(tmp_path, monkeypatch, op, misread, classifier):
+    def build(g):
+        pooled = g.AveragePool(g.Tanh(g.norm(g.conv(g.Sub("x", 0.5)))), **POOL)
+        return g.MatMul(g.view(pooled), (8, 4))
+
+    import_onnx(path := written(tmp_path, build), classifier=classifier)
+    monkeypatch.setitem(OPERATORS, op, misread)
+    with pytest.raises(DataError, match="computes something else"):
+        import_onnx(path, classifier=classifier)
+
+
+def test_batch_norm_of_an_old_opset_uses_its_stored_statistics(tmp_path):
+    old = import_onnx(written(tmp_path, lambda g: g.norm(g.conv()), opset=13)).model
+    new = written(tmp_path, lambda g: g.norm(g.conv()))
+    np.testing.assert_allclose(old.predict(X), evaluated(new, X), atol=2e-5)
 
 
 def test_weights_in_another_file(tmp_path):

@@ -1,0 +1,78 @@
+"""Running an ONNX file as it stands, to check an import against it.
+
+It uses ONNX's reference evaluator, and nothing that the import is made with. Three operators are
+replaced: its pools loop over windows in Python, and its batch norm of opsets 9 to 13 mixes in the
+batch's own statistics.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+from diffpc_compiler.data.samples import Array
+from diffpc_compiler.errors import DataError
+from diffpc_compiler.interop.onnx_file import OnnxFile, is_standard, needed
+
+MOST_VALUES = 1 << 17
+"""In a batch of inputs, since the evaluator keeps every node's result."""
+
+
+def run_onnx(file: OnnxFile, x: Array) -> Array:
+    """The output, `[N, size]`, for inputs in the file's own shape and units."""
+    nodes = needed(file.model.graph.node, file.output)
+    graph = helper.make_graph(nodes, "", [], [helper.make_empty_tensor_value_info(file.output)])
+    opsets = {"" if is_standard(e) else e.domain: e.version for e in file.model.opset_import}
+    size, outputs = file.batch or min(len(x), max(1, MOST_VALUES // x[0].size)), []
+    try:
+        evaluator = ReferenceEvaluator(
+            graph, opsets, new_ops=[MaxPool, AveragePool, BatchNormalization]
+        )
+        for start in range(0, len(x), size):
+            batch = x.take(range(start, start + size), axis=0, mode="wrap").astype(file.dtype)
+            with np.errstate(all="ignore"):
+                (output,) = evaluator.run(None, {**file.constants, file.input: batch})
+            outputs.append(np.reshape(output, (size, -1)))
+    except Exception as error:  # an operator may raise anything on a graph that is malformed
+        cause = str(error).partition("\n")[0]
+        raise DataError(f"{file.path}: ONNX's own evaluator cannot run it: {cause}") from None
+    return np.concatenate(outputs, dtype=np.float64)[: len(x)]
+
+
+def _windows(x: Array, outside: float, options: dict[str, Any]) -> Array:
+    """What each tap of a pool sees, `[taps, N, channels, *grid]`."""
+    kernel = np.array(options["kernel_shape"])
+    count, mode = len(kernel), options["auto_pad"]
+    strides = np.array(options["strides"] or [1] * count)
+    pads = np.reshape(options["pads"] or [0] * 2 * count, (2, count))
+    if mode in ("SAME_UPPER", "SAME_LOWER"):
+        total = ((-(-np.array(x.shape[2:]) // strides) - 1) * strides + kernel - x.shape[2:]).clip(
+            0
+        )
+        pads = np.array([total // 2, total - total // 2])[:: 1 if mode == "SAME_UPPER" else -1]
+    padded = np.pad(x, [(0, 0), (0, 0), *pads.T], constant_values=outside)
+    windows = sliding_window_view(padded, tuple(kernel), tuple(range(2, x.ndim)))
+    chosen = windows[(slice(None), slice(None), *(slice(None, None, step) for step in strides))]
+    return np.stack([chosen[(..., *tap)] for tap in np.ndindex(*kernel)])
+
+
+class MaxPool(OpRun):
+    def _run(self, x: Array, **options: Any) -> tuple[Array]:
+        return (_windows(x, -np.inf, options).max(axis=0),)
+
+
+class AveragePool(OpRun):
+    def _run(self, x: Array, **options: Any) -> tuple[Array]:
+        counted = _windows(np.ones_like(x[:1, :1]), options.get("count_include_pad") or 0, options)
+        return (_windows(x, 0, options).sum(axis=0) / counted.sum(axis=0),)
+
+
+class BatchNormalization(OpRun):
+    def _run(self, x: Array, *statistics: Array, **options: Any) -> tuple[Array]:
+        gain, bias, mean, variance = (each.reshape(-1, *[1] * (x.ndim - 2)) for each in statistics)
+        return (
+            ((x - mean) / np.sqrt(variance + options["epsilon"]) * gain + bias).astype(x.dtype),
+        )
