@@ -1,11 +1,19 @@
 """Models to and from other tools: ONNX, NIR and PyTorch's state dicts. See docs/interop.md."""
 
+from enum import Enum
 from pathlib import Path
 
 from diffpc_compiler.errors import CompileError, DataError
 from diffpc_compiler.network import Network
 
 NIR_STEPS, NIR_SAMPLES = 500, 200
+
+
+class Reader(str, Enum):
+    """Who a NIR graph is written for. snnTorch makes an `IF` leak, and skips a `SumPool2d`."""
+
+    standard = "standard"
+    snntorch = "snntorch"
 
 
 def check_new(*paths: Path) -> None:

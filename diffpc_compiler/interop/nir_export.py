@@ -8,7 +8,7 @@ import numpy as np
 
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
-from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, check_new
+from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, Reader, check_new
 from diffpc_compiler.interop.probes import activities, probes, sampled
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Layer
@@ -43,6 +43,7 @@ def export_nir(
     test: object | None = None,
     steps: int = NIR_STEPS,
     samples: int = NIR_SAMPLES,
+    reader: Reader = Reader.standard,
 ) -> Agreement:
     """Write a new file, with rates balanced on `x`, and simulate it on `samples` of `test`.
 
@@ -63,7 +64,7 @@ def export_nir(
     seen = activities(network, weights, preparation.input.apply(_inputs(model, x, PROBES)))
     rectified = [layer for layer in network.layers if layer.activation.bounds[0] == 0]
     units = {layer.name: _units(layer, seen[layer.name]) for layer in rectified}
-    graph = build_graph(network, weights, preparation, units)
+    graph = build_graph(network, weights, preparation, units, Reader(reader))
     graph.metadata |= {"steps": steps}
     nir.write(file := io.BytesIO(), graph)
 

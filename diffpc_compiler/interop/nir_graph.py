@@ -2,7 +2,8 @@
 
 Every threshold is 1. A layer's `unit` is the activity that one spike on every step stands for,
 and is folded into the weights on both sides. Only Affine, Conv, SumPool2d, Flatten and IF are
-used, in the forms that nir and its readers get right.
+used, in the forms that nir and its readers get right. For snnTorch, a LIF with next to no leak
+stands for IF, and a convolution for a pool.
 """
 
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ import numpy as np
 
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.interop import refusal
+from diffpc_compiler.interop import Reader, refusal
 from diffpc_compiler.network import (
     Clip,
     Connection,
@@ -31,6 +32,8 @@ from diffpc_compiler.runtime.preparation import Preparation
 
 MOST_WEIGHTS = 1 << 26
 """The largest matrix that is written only to carry values across."""
+SNNTORCH_STEP, SNNTORCH_TAU = 1e-4, 100.0
+"""The time step that snnTorch assumes, and a time constant of a million of them."""
 
 
 def check_convertible(network: Network) -> None:
@@ -48,14 +51,19 @@ def build_graph(
     weights: Mapping[str, Array],
     preparation: Preparation,
     units: Mapping[str, Array],
+    reader: Reader,
 ) -> Any:
     """`units` has a value for each channel of each rectified layer."""
-    builder = _Builder(network, weights, units, preparation)
+    builder = _Builder(network, weights, units, preparation, reader)
     builder.input()
     for layer in network.predicted:
         builder.layer(layer)
     builder.add("output", nir.Output(_shape(network.output)), builder.senders[network.output.name])
-    return nir.NIRGraph(builder.nodes, builder.edges, metadata={})
+    return nir.NIRGraph(
+        builder.nodes,
+        builder.edges,
+        metadata={"dt": SNNTORCH_STEP if reader is Reader.snntorch else 1.0},
+    )
 
 
 def _shape(layer: Layer) -> Array:
@@ -73,8 +81,9 @@ class _Builder:
         weights: Mapping[str, Array],
         units: Mapping[str, Array],
         preparation: Preparation,
+        reader: Reader,
     ) -> None:
-        self.network, self.weights = network, weights
+        self.network, self.weights, self.reader = network, weights, reader
         self.units = {layer.name: np.ones(layer.shape[0]) for layer in network.layers} | {**units}
         self._spiking = units.keys()
         self.nodes: dict[str, Any] = {}
@@ -88,9 +97,9 @@ class _Builder:
         """Whether the input's scaling goes into the weights. Padding would spoil its offset."""
 
     def add(self, kind: str, node: Any, senders: list[str]) -> list[str]:
-        name = (
-            kind if kind in ("input", "output") else f"{self._layer.name}_{kind}_{len(self.nodes)}"
-        )
+        """A file lists nodes by name, and snnTorch needs each after its senders."""
+        name = f"n{len(self.nodes):05}_{self._layer.name}_{kind}"
+        name = kind if kind in ("input", "output") else name
         self.nodes[name] = node
         self.edges += [(sender, name) for sender in senders]
         return [name]
@@ -122,9 +131,16 @@ class _Builder:
         for c in self.network.into(layer.name):
             senders += self._connection(c, bias * (not senders))
         if layer.name in self._spiking:
-            ones = np.ones(_shape(layer), np.float32)
-            senders = self.add("if", nir.IF(r=ones, v_threshold=ones.copy()), senders)
+            senders = self._neurons(senders)
         self.senders[layer.name] = senders
+
+    def _neurons(self, x: list[str]) -> list[str]:
+        ones = np.ones(_shape(self._layer), np.float32)
+        if self.reader is Reader.standard:
+            return self.add("if", nir.IF(r=ones, v_threshold=ones.copy()), x)
+        tau = SNNTORCH_TAU * ones
+        node = nir.LIF(tau=tau, r=tau / SNNTORCH_STEP, v_leak=0 * ones, v_threshold=ones)
+        return self.add("lif", node, x)
 
     def _connection(self, c: Connection, bias: Array) -> list[str]:
         source, target = self.network.layer(c.source), self._layer
@@ -165,7 +181,8 @@ class _Builder:
         return channels[:, 0]
 
     def _sums(self, x: list[str], window: Window) -> list[str]:
-        if len(window.kernel) == 2 and not any(window.padding):  # Sinabs drops a pool's padding
+        is_plain = len(window.kernel) == 2 and not any(window.padding)  # readers drop its padding
+        if is_plain and self.reader is Reader.standard:
             sizes = map(np.array, (window.kernel, window.stride, window.padding))
             return self.add("pool", nir.SumPool2d(*sizes), x)
         ones = np.ones((window.channels, 1, *window.kernel))
@@ -174,7 +191,9 @@ class _Builder:
     def _flat(self, x: list[str], shape: tuple[int, ...]) -> list[str]:
         if len(shape) == 1:
             return x
-        return self.add("flatten", nir.Flatten({"input": np.array(shape)}, start_dim=0), x)
+        # Counted from the end, an axis is the same one whether or not a reader has added a batch.
+        node = nir.Flatten({"input": np.array(shape)}, start_dim=-len(shape))
+        return self.add("flatten", node, x)
 
     def _pointwise(self, shape: tuple[int, ...]) -> tuple[Window | None, Array]:
         """The window and weight that pass values on unchanged."""

@@ -1,4 +1,4 @@
-"""Running a NIR graph in steps of time 1, with a steady input."""
+"""Running a NIR graph in steps of its `dt`, with a steady input."""
 
 from collections.abc import Callable
 from graphlib import TopologicalSorter
@@ -19,10 +19,16 @@ def simulate(graph: Any, x: Array, steps: int, *, subtract: bool = False) -> Arr
     senders = {name: [a for a, b in graph.edges if b == name] for name in graph.nodes}
     # Some releases of nir give a pool no input shape, so it is taken from the node before.
     shapes = {b: graph.nodes[a].output_type["output"] for a, b in graph.edges}
-    run = {name: _behaviour(node, shapes.get(name), subtract) for name, node in graph.nodes.items()}
+    dt = float(graph.metadata.get("dt", 1))
+    run = {
+        name: _Neurons(node, dt, subtract)
+        if isinstance(node, nir.IF | nir.LIF)
+        else _behaviour(node, shapes.get(name))
+        for name, node in graph.nodes.items()
+    }
     values, varying = dict[str, Any](), list[str]()
     for name in TopologicalSorter(senders).static_order():
-        if isinstance(graph.nodes[name], nir.IF) or set(senders[name]) & set(varying):
+        if isinstance(run[name], _Neurons) or set(senders[name]) & set(varying):
             varying.append(name)
         else:  # it is the same on every step
             values[name] = run[name](np.sum([values[s] for s in senders[name]] or [x], axis=0))
@@ -35,9 +41,7 @@ def simulate(graph: Any, x: Array, steps: int, *, subtract: bool = False) -> Arr
     return total / steps
 
 
-def _behaviour(node: Any, shape: Any, subtract: bool) -> Callable[[Array], Any]:
-    if isinstance(node, nir.IF):
-        return _Neurons(node, subtract)
+def _behaviour(node: Any, shape: Any) -> Callable[[Array], Any]:
     if isinstance(node, nir.Affine):
         return lambda x: x @ node.weight.T + node.bias
     if isinstance(node, nir.SumPool2d):
@@ -58,13 +62,15 @@ def _window(node: Any, shape: Any, kernel: Any) -> Window:
 
 
 class _Neurons:
-    def __init__(self, node: Any, subtract: bool) -> None:
+    def __init__(self, node: Any, dt: float, subtract: bool) -> None:
         self.subtract = subtract
-        self.r, self.threshold = node.r.ravel(), node.v_threshold.ravel()
+        self.leak = dt / node.tau.ravel() if isinstance(node, nir.LIF) else 0
+        self.gain = node.r.ravel() * (self.leak if isinstance(node, nir.LIF) else dt)
+        self.threshold = node.v_threshold.ravel()
         self.v: Any = np.float32(0)
 
     def __call__(self, current: Array) -> Array:
-        self.v += self.r * current
+        self.v += self.gain * current - self.leak * self.v
         spikes: Array = self.v > self.threshold
         self.v -= spikes * (self.threshold if self.subtract else self.v)
         return spikes.astype(np.float32)

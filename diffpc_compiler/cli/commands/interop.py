@@ -14,7 +14,7 @@ from typer import Argument, Option
 from diffpc_compiler.cli import options
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.frontend import format_network
-from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, check_new
+from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, Reader, check_new
 from diffpc_compiler.support.files import write_atomically
 
 if TYPE_CHECKING:
@@ -131,6 +131,9 @@ def export(
     data: Data = None,
     steps: Annotated[int, Option(min=1, help="For NIR: time steps for each sample.")] = NIR_STEPS,
     samples: Annotated[int, Option(min=1, help="For NIR: samples to measure it on.")] = NIR_SAMPLES,
+    reader: Annotated[
+        Reader, Option(help="For NIR: snnTorch misreads the standard neurons and pools.")
+    ] = Reader.standard,
     label: options.Label = None,
     passes: options.Passes = None,
     overrides: options.Set = None,
@@ -156,7 +159,7 @@ def export(
         dataset = load_inputs_for(model, data, label=label) if data else None
         parts = [part.x for part in (dataset.train, dataset.test) if part] if dataset else []
         x, test = (parts[0], parts[-1]) if parts else (None, None)
-        found = export_nir(model, path, x=x, test=test, steps=steps, samples=samples)
+        found = export_nir(model, path, x=x, test=test, steps=steps, samples=samples, reader=reader)
         summary |= {"steps": steps, "agreement": asdict(found)}
         same = f"{found.classes:.1%} agree with float, and " * (model.network.output.size > 1)
         lines.append(

@@ -1,13 +1,13 @@
-import sys
+from functools import partial
 
 import nir
 import numpy as np
 import onnx
+import onnx_graphs
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import diffpc_compiler as dpc
-from diffpc_compiler import cli
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.interop.nir_export import export_nir
 from diffpc_compiler.interop.nir_simulation import simulate
@@ -55,10 +55,11 @@ def test_onnx_matches_float(tmp_path, text):
     np.testing.assert_allclose(found, model.predict(x), rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("reader", ["standard", "snntorch"])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_nir_rates_follow_float(tmp_path, name):
+def test_nir_rates_follow_float(tmp_path, name, reader):
     model, x = prepared(NETWORKS[name])
-    agreement = export_nir(model, tmp_path / "m.nir", x=x)
+    agreement = export_nir(model, tmp_path / "m.nir", x=x, reader=reader)
     graph, expected = nir.read(tmp_path / "m.nir"), model.predict(x)
     found = simulate(graph, x.reshape(len(x), -1), int(graph.metadata["steps"]))
     error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
@@ -66,6 +67,27 @@ def test_nir_rates_follow_float(tmp_path, name):
     # A reset to 0 loses what a strong synapse overshoots by, which would hide a wrong scale.
     lossless = simulate(graph, x.reshape(len(x), -1), 1000, subtract=True)
     assert np.linalg.norm(lossless - expected) < 0.05 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", ["images", "series"])
+def test_nir_suits_readers_that_add_a_batch_and_go_in_order(tmp_path, name):
+    export_nir(prepared(NETWORKS[name])[0], tmp_path / "m.nir", steps=1)
+    graph = nir.read(tmp_path / "m.nir")
+    assert all(list(graph.nodes).index(a) < list(graph.nodes).index(b) for a, b in graph.edges)
+    flattens = [node for node in graph.nodes.values() if isinstance(node, nir.Flatten)]
+    batched = [(7, *node.input_type["input"]) for node in flattens]
+    assert {shape[: node.start_dim] for shape, node in zip(batched, flattens, strict=True)} == {
+        (7,)
+    }
+
+
+def test_nir_for_snntorch_has_only_what_it_reads_rightly(tmp_path):
+    export_nir(prepared(NETWORKS["gains"])[0], tmp_path / "m.nir", steps=1, reader="snntorch")
+    nodes = nir.read(tmp_path / "m.nir").nodes.values()
+    assert not any(isinstance(node, nir.IF | nir.SumPool2d) for node in nodes)
+    (neurons,) = (node for node in nodes if isinstance(node, nir.LIF))
+    kept, gain = 1 - 1e-4 / neurons.tau, neurons.r * 1e-4 / neurons.tau  # as snnTorch has them
+    np.testing.assert_allclose([kept**500, gain], 1, atol=1e-3)
 
 
 def test_nir_without_neurons_is_exact(tmp_path):
@@ -87,12 +109,7 @@ def test_nir_refuses_a_max_pool(tmp_path):
 
 
 def test_the_commands_go_out_and_back_and_overwrite_nothing(tmp_path, monkeypatch):
-    def diffpc(line):
-        monkeypatch.setattr(sys, "argv", ["diffpc", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            cli.diffpc()
-        return stop.value.code
-
+    diffpc = partial(onnx_graphs.diffpc, monkeypatch)
     monkeypatch.chdir(tmp_path)
     model, x = prepared(NETWORKS["dense"], "none")
     model.save("m.safetensors")
