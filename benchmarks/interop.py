@@ -1,23 +1,27 @@
 """A PyTorch CNN into DiffPC and out again, checked by the tools on either side.
 
-    pip install torch onnxscript onnxruntime sinabs ".[onnx,nir]"
+    pip install "torch==2.9.*" onnxscript onnxruntime sinabs norse snntorch ".[onnx,nir]"
     python benchmarks/interop.py --data fashion-mnist
 
 It trains a small CNN with cross-entropy, exports it with both of PyTorch's exporters, and
-imports each. The last is trained further by DiffPC, and exported to ONNX Runtime and to Sinabs.
+imports each. The last is trained further by DiffPC, and exported to ONNX Runtime and,
+through NIR, to Sinabs, Norse and snnTorch.
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import nir
+import norse.torch
 import numpy as np
 import onnxruntime
 import sinabs
 import torch
+from interop_common import diffpc, share
+from snntorch.import_nir import import_from_nir
 from torch import nn
 
 import diffpc_compiler as dpc
@@ -50,14 +54,6 @@ def trained(x: torch.Tensor, y: torch.Tensor, saved: Path, epochs: int = 3) -> n
     return network.eval()
 
 
-def diffpc(*arguments: object) -> None:
-    subprocess.run([Path(sys.executable).with_name("diffpc"), *map(str, arguments)], check=True)
-
-
-def share(first: np.ndarray, second: np.ndarray) -> str:
-    return f"{np.mean(first == second):.2%}"
-
-
 @torch.no_grad()
 def in_sinabs(path: Path, x: torch.Tensor, batch: int = 20) -> np.ndarray:
     """The class whose output adds up to the most, with the image held at the input."""
@@ -71,11 +67,31 @@ def in_sinabs(path: Path, x: torch.Tensor, batch: int = 20) -> np.ndarray:
     return torch.cat(classes).numpy()
 
 
+@torch.no_grad()
+def stepped(read: Callable[[nir.NIRGraph], nn.Module], path: Path, x: torch.Tensor) -> np.ndarray:
+    """The same in a reader that takes one time step a call, and hands back its state."""
+    graph, classes = nir.read(path), []
+    for images in x.split(100):
+        network, state, total = read(graph), None, 0
+        for _ in range(int(graph.metadata["steps"])):
+            outputs, state = network(images, state)
+            total = total + outputs
+        classes.append(total.argmax(1))
+    return torch.cat(classes).numpy()
+
+
+READERS = {
+    "Sinabs": ("standard", in_sinabs),
+    "Norse": ("standard", partial(stepped, norse.torch.from_nir)),
+    "snnTorch": ("snntorch", partial(stepped, import_from_nir)),
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", default="fashion-mnist")
     parser.add_argument("--epochs", type=int, default=2, help="of training by DiffPC")
-    parser.add_argument("--sinabs", type=int, default=10_000, help="test images to run there")
+    parser.add_argument("--spiking", type=int, default=10_000, help="test images for NIR")
     parser.add_argument("--keep", type=Path, help="a file that keeps the CNN between runs")
     options = parser.parse_args()
     data = load(options.data)
@@ -107,10 +123,13 @@ def main() -> None:
         found = session.run(None, {session.get_inputs()[0].name: test.numpy()})[0]
         print(f"ONNX Runtime: at most {np.abs(found - outputs).max():.1e} from float")
 
-        diffpc("export", saved, "--format", "nir", "--data", options.data)
-        classes = in_sinabs(saved.with_suffix(".nir"), test[: options.sinabs])
-        agreement = share(classes, outputs[: len(classes)].argmax(1))
-        print(f"Sinabs: {agreement} of {len(classes):,} agree with float")
+        for name, (reader, run) in READERS.items():
+            if not (path := folder / f"{reader}.nir").exists():
+                flags = ["--data", options.data, "--reader", reader, "-o", path]
+                diffpc("export", saved, "--format", "nir", *flags)
+            classes = run(path, test[: options.spiking])
+            agreement = share(classes, outputs[: len(classes)].argmax(1))
+            print(f"{name}: {agreement} of {len(classes):,} agree with float", flush=True)
 
 
 if __name__ == "__main__":
