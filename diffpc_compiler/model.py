@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointTarget, Setup
 from diffpc_compiler.backend.emit import package_files
+from diffpc_compiler.backend.pass_tensors import unmasked
 from diffpc_compiler.backend.results import Run
 from diffpc_compiler.data.loaders import inputs_of, is_loader
 from diffpc_compiler.equivalence import tracing
@@ -50,7 +51,8 @@ class Model(Learner):
         """An independent model, which goes on learning to the same bits as this one would."""
         engine = self.engine
         engine.flush()
-        setup = replace(self.setup, parameters=self.copied_parameters(), formats=engine.formats)
+        parameters, kept = self.copied_parameters(), dict(self.setup.kept)
+        setup = replace(self.setup, parameters=parameters, formats=engine.formats, kept=kept)
         twin = type(self)(setup, self.target, self.seed)
         twin.engine.copy_state_from(engine)
         twin.vocabulary, twin._first = self.vocabulary, self._first
@@ -97,7 +99,9 @@ class Model(Learner):
                 input=preparation.input.is_open and "input" not in roles,
                 output=preparation.output.is_open and "output" not in roles,
             )
-        setup = Setup(self.setup.network, parameters, preparation, self.passes)
+        setup = Setup(
+            self.setup.network, parameters, preparation, self.passes, kept=unmasked(self.setup.kept)
+        )
         self.rebuild(setup, keep_moments=False)
         self._first = None
 

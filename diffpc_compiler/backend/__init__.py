@@ -10,7 +10,7 @@ from diffpc_compiler.backend.optimizer import KernelOptimizer
 from diffpc_compiler.backend.reference import ReferenceTarget
 from diffpc_compiler.backend.targets import FixedPointTarget, check_kinds
 from diffpc_compiler.errors import Overflow
-from diffpc_compiler.formats.arithmetic import round_shift, scale
+from diffpc_compiler.formats.arithmetic import round_shift, scale, scramble
 from diffpc_compiler.ir import Name
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes.rule import track
@@ -20,6 +20,7 @@ from diffpc_compiler.runtime import (
     Machine,
     Snapshot,
     Spikes,
+    as_loaded,
     bias_register,
     storage,
 )
@@ -47,6 +48,7 @@ __all__ = [
     "Tables",
     "Target",
     "Trainer",
+    "as_loaded",
     "bias_register",
     "check_kinds",
     "literal_module",
@@ -54,6 +56,7 @@ __all__ = [
     "plastic_rate",
     "round_shift",
     "scale",
+    "scramble",
     "storage",
     "track",
     "unknown",

@@ -105,7 +105,7 @@ def package_files(
     }
     files["simulator/network.py"] = literal_module("The network, and the host's registers.", values)
     files |= {"run.py": RUN, "simulator/__init__.py": INIT, "network.dpc": format_network(network)}
-    arrays: dict[str, Any] = {name: np.ascontiguousarray(w) for name, w in engine.integers.items()}
+    arrays: dict[str, Any] = {name: np.ascontiguousarray(w) for name, w in engine.loaded.items()}
     arrays |= engine.setup.preparation.arrays()
     np.savez(weights := io.BytesIO(), **arrays)
     encoded = {name: text.encode() for name, text in bundle(files).items()}

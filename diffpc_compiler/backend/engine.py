@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.backend.footprint import GRADIENT, OPTIMIZER, TOTAL, Footprint, require_memory
 from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
 from diffpc_compiler.backend.parts import Outcome, part_size, parts_of
+from diffpc_compiler.backend.pass_tensors import Kept
 from diffpc_compiler.backend.results import Run, Traffic
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.errors import Diverged, RunError
@@ -46,6 +47,8 @@ class Setup:
     """What was last measured with these parameters, for choosing formats."""
     rounded: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
     """Weights as an import has rounded them, which loses less than rounding each to the nearest."""
+    kept: Kept = field(default_factory=dict)
+    """The tensors of its passes. Engines add to it and change it, as they do `parameters`."""
 
     def from_rounded(self) -> Setup:
         """The setup with its `rounded` weights as parameters, which is how fixed point starts."""
@@ -288,6 +291,13 @@ class Engine(ABC):
 
         If it `is_late` in a run, nothing changes that the network would have to adapt to.
         """
+
+    @property
+    def has_masks(self) -> bool:
+        return False
+
+    def remask(self, progress: float) -> None:  # noqa: B027
+        """Have any masks choose again, when this share of a run is done."""
 
     def measure(self, probe: Batch) -> Mapping[str, Sizes]:
         """The sizes in a relaxation of these samples, if any automatic setting follows them."""

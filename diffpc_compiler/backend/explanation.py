@@ -4,7 +4,6 @@ A target adds its own through an optional method, `explain(graph, activity) -> T
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeAlias
@@ -12,14 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from diffpc_compiler.backend.fixed_point import FixedPointEngine
-from diffpc_compiler.backend.reference import ReferenceTarget
+from diffpc_compiler.backend.reference import Interpreter, ReferenceTarget
 from diffpc_compiler.ir import (
     INFERENCE,
     PHASES,
     Assign,
     Block,
     Graph,
-    Name,
     Op,
     Phase,
     Synapse,
@@ -43,7 +41,7 @@ class Activity:
     ticks: int
     spikes: float
     synaptic_operations: float
-    """Each spike times the mean number of neurons that its sender reaches."""
+    """Each spike times the number of neurons that it reaches."""
     weight_updates: float
     """The synapses whose plasticity rule ran."""
 
@@ -108,7 +106,9 @@ def operations(block: Block) -> int:
 
 def _weights(graph: Graph) -> Iterator[Row]:
     for name, shape in graph.network.parameter_shapes().items():
-        row = {"name": name, "shape": list(shape), "format": str(graph.formats.weights[name])}
+        row: Row = {"name": name, "shape": list(shape), "format": str(graph.formats.weights[name])}
+        if graph.factors:
+            row["unmasked"] = int(np.count_nonzero(graph.factors.get(name, np.ones(shape))))
         yield row | ({"stored": str(graph.plasticity[name].format)} if graph.plasticity else {})
 
 
@@ -118,7 +118,7 @@ def _synapse(synapse: Synapse) -> Row:
         "from": f"{synapse.sender}.{synapse.port}",
         "to": f"{synapse.receiver}.{synapse.register}",
         "kind": c.kind + ", transposed" * synapse.transposed,
-        "weight": c.weight,
+        "weight": "its own" if synapse.weight else c.weight,
         "fan_in": c.fan_out if synapse.transposed else c.fan_in,
         "factor": synapse.factor,
     }
@@ -131,22 +131,31 @@ def _measure(engine: FixedPointEngine, data: Batch) -> Iterator[Activity]:
     runs: dict[str, tuple[Phase, ...]] = {"prediction": INFERENCE}
     runs |= {} if data.y is None else {"iteration": PHASES}
     for run, phases in runs.items():
-        sent, updates = Counter[Name](), 0
+        spikes = reached = updates = 0.0
         for part in chunks(network, len(data)):
             counter.run(data[part], phases)
-            spikes = counter.machine.take_spikes()
-            sent.update(spikes.priming)
-            sent.update({port: int(counts.sum()) for port, counts in spikes.relaxation.items()})
+            machine = counter.machine
+            assert isinstance(machine, Interpreter)
+            sent, machine.by_neuron = machine.by_neuron, {}
+            spikes += sum(int(counts.sum()) for counts in sent.values())
+            for s in graph.synapses():
+                reached += float(np.sum(sent.get((s.source, s.port), 0) * _reach(graph, s)))
             updates += _updates(counter) if "learn" in phases else 0
-        reached = sum(sent[s.source, s.port] * _reach(graph, s) for s in graph.synapses())
         ticks = sum(graph.stages[phase].ticks for phase in phases)
-        means = (n / len(data) for n in (sent.total(), reached, updates))
-        yield Activity(run, len(data), ticks, *means)
+        yield Activity(run, len(data), ticks, *(n / len(data) for n in (spikes, reached, updates)))
 
 
-def _reach(graph: Graph, synapse: Synapse) -> float:
-    c = synapse.connection
-    return c.operator.outputs * c.fan_in / graph.network.layer(synapse.source).size
+def _reach(graph: Graph, synapse: Synapse) -> Any:
+    """How many neurons a spike reaches: on average or, under a mask, from each sender."""
+    c, size = synapse.connection, graph.network.layer(synapse.source).size
+    mean, present = c.operator.outputs * c.fan_in / size, graph.present(synapse)
+    if present is None or c.pool:
+        return mean * (1 if present is None else present.mean())
+    if not synapse.transposed:
+        return c.operator.transpose(present * 1.0, np.ones((1, c.operator.outputs)))[0]
+    reach = np.zeros(size)
+    reach[c.neurons] = c.forward(present * 1.0, np.ones((1, graph.network.layer(c.source).size)))[0]
+    return reach
 
 
 def _updates(engine: FixedPointEngine) -> int:

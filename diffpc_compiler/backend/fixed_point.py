@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -12,15 +13,32 @@ from numpy.typing import NDArray
 from diffpc_compiler.backend.engine import Engine, Setup
 from diffpc_compiler.backend.footprint import Footprint
 from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
+from diffpc_compiler.backend.pass_tensors import (
+    MASK,
+    Changes,
+    PassTensors,
+    chosen_factors,
+    kept_factors,
+)
 from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
 from diffpc_compiler.backend.sums import ExactSums
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
-from diffpc_compiler.errors import Overflow, RunError
+from diffpc_compiler.errors import CompileError, Overflow, RunError
 from diffpc_compiler.formats import Format, Formats, Sizes
 from diffpc_compiler.formats.centring import centre
 from diffpc_compiler.formats.choose import FAMILIES, Family, choose_formats, widen
 from diffpc_compiler.formats.weights import quantize
-from diffpc_compiler.ir import INFERENCE, PHASES, Graph, Name, Phase
+from diffpc_compiler.ir import (
+    CONSTRUCTS,
+    INFERENCE,
+    PHASES,
+    Construct,
+    Graph,
+    InvalidGraph,
+    Name,
+    Phase,
+    constructs,
+)
 from diffpc_compiler.network import Connection
 from diffpc_compiler.passes import lower
 from diffpc_compiler.runtime import Batch, Binder, Factors, Integers, Machine, Predict, Spikes
@@ -41,7 +59,9 @@ class Trainer(ABC):
 class Backend(Protocol):
     """What an engine uses of its `FixedPointTarget`."""
 
+    name: ClassVar[str]
     footprint: ClassVar[Footprint]
+    constructs: ClassVar[frozenset[Construct]]
 
     def machine(self, graph: Graph) -> Machine: ...
     def check(self, graph: Graph) -> None: ...
@@ -60,6 +80,7 @@ class FixedPointEngine(Engine):
         self.integers = Tensors(shapes, {n: np.int16 if n in weights else np.int64 for n in shapes})
         self.headroom: dict[tuple[str, Family], int] = {}
         self.traffic = super().take_traffic()
+        self._memory_changes: Changes = {}
         self._optimizer: Optimizer | None = None
         self._trainer: Trainer | None = None
         self.adopt(setup.formats or self._choose({}))
@@ -124,6 +145,7 @@ class FixedPointEngine(Engine):
     def sum_updates(self, batch: Batch, gain: float, out: Gradients, products: Products) -> None:
         machine, updates = self.machine, self.graph.bindings.updates
         machine.sum_updates(updates, self.factors(gain, len(batch), products), out)
+        self._memory_changes = self.own.changes(machine, {})
         for c, product in products.items():
             update = updates[c]
             product.pre[...] = machine.seen(c, update.pre_register)
@@ -137,8 +159,11 @@ class FixedPointEngine(Engine):
         A part may widen a format. That changes no fraction, so the earlier parts' sums hold.
         """
         sums = ExactSums(self.network, self.graph.bindings.updates, samples)
+        changes: Changes = {}
         for _ in parts:
             sums.add(self.machine, self.binder.formats)
+            changes = self.own.changes(self.machine, changes)
+        self._memory_changes = changes
         sums.write(self.factors(gain, samples), out)
 
     def factors(self, gain: float, samples: int, but: Collection[Connection] = ()) -> Factors:
@@ -151,11 +176,13 @@ class FixedPointEngine(Engine):
     def step(self, optimizer: Optimizer, rate: float) -> None:
         self._follow(optimizer)
         super().step(optimizer, rate)
+        if self.own.are_changing:
+            self.own.step(self._memory_changes, optimizer.retained(rate))
         self._reload()
 
     def _reload(self) -> None:
         """Give the machine the integers that a step has changed."""
-        self.machine.load(self.integers)
+        self.machine.load(self.loaded)
 
     def _learn_span(
         self, span: Batch, size: int, optimizer: KernelOptimizer, rates: Sequence[float]
@@ -173,12 +200,17 @@ class FixedPointEngine(Engine):
         rest, rates = span[len(outputs) :], rates[len(outputs) // size :]
         return [outputs, *super()._learn_span(rest, size, optimizer, rates)]
 
+    @property
+    def _needs_host(self) -> bool:
+        """Whether a step of learning has a part that no `Trainer` does."""
+        return self.own.are_changing
+
     def _follow(self, optimizer: Optimizer) -> None:
         """Have the optimiser keep the integers up to date, until the formats change."""
         if self._optimizer is not optimizer:
-            optimizer.round_into(self.integers, self.formats.roundings(self.network))
+            optimizer.round_into(self.integers, self.formats.roundings(self.network), self._masks)
             self._optimizer = optimizer
-            if isinstance(optimizer, KernelOptimizer):
+            if isinstance(optimizer, KernelOptimizer) and not self._needs_host:
                 self._trainer = self.target.trainer(self, optimizer)
 
     def energies(self, batch: Batch) -> tuple[float, float]:
@@ -206,6 +238,17 @@ class FixedPointEngine(Engine):
         else:
             self.formats = formats  # for its sizes
         self._quantize()
+
+    @property
+    def has_masks(self) -> bool:
+        return bool(self.graph.masks)
+
+    def remask(self, progress: float) -> None:
+        factors = chosen_factors(self.graph, self.parameters, progress)
+        if not all(np.array_equal(self.graph.factors[name], new) for name, new in factors.items()):
+            self.setup.kept.update({MASK + name: new for name, new in factors.items()})
+            self.adopt(self.formats)
+            self._quantize()
 
     def measure(self, probe: Batch) -> Mapping[str, Sizes]:
         """Its spikes are not counted."""
@@ -250,14 +293,14 @@ class FixedPointEngine(Engine):
                 return
 
     def _widen(self, overflow: Overflow) -> bool:
-        """Widen the format that the register follows, if there is one and it may be widened."""
+        """Widen the format that the register follows, or else its own, if that is allowed."""
         layer, register = overflow.layer, overflow.register
-        if self.network.settings.quantize.state or self.network.layer(layer).role == "input":
+        core, is_input = self.graph.core(layer), self.network.layer(layer).role == "input"
+        if self.network.settings.quantize.state or (format := core.formats.get(register)) is None:
             return False
-        format = self.graph.core(layer).formats.get(register)
-        if format is None or (room := format.bits - format.fraction + 1) > MOST_HEADROOM:
+        if (room := format.bits - format.fraction + 1) > MOST_HEADROOM:
             return False
-        for family in reversed(FAMILIES):
+        for family in () if is_input else reversed(FAMILIES):
             if getattr(self.formats.layers[layer], family) != format:
                 continue
             headroom = self.headroom | {(layer, family): room}
@@ -268,22 +311,39 @@ class FixedPointEngine(Engine):
                 self.headroom = headroom
                 self.adopt(formats)
                 return True
-        return False
+        if core.registers[register].source != "program":
+            return False
+        formats = replace(
+            self.formats, widened={**self.formats.widened, f"{layer}.{register}": room}
+        )
+        try:
+            self.adopt(formats)
+        except InvalidGraph:  # its arithmetic would no longer fit
+            return False
+        return True
 
     def _choose(self, settled: Mapping[str, Format]) -> Formats:
         for name, values in self.parameters.flat.items():
             if not -LARGEST < values.min() <= values.max() < LARGEST:
                 raise RunError(f"'{name}' has grown without bound. Lower learn.lr")
         peak = self.setup.preparation.input.peak
-        return choose_formats(
+        formats = choose_formats(
             self.network, self.parameters, peak, self.headroom, self.sizes, settled
         )
+        return replace(formats, widened=self.formats.widened) if "graph" in vars(self) else formats
 
     def adopt(self, formats: Formats) -> None:
         is_first = "graph" not in vars(self)  # after that, only the numbers in the graph change
         graph = lower(self.network, formats, self.setup.passes, verify_each=is_first)
+        graph.factors = kept_factors(graph, self.parameters, self.setup.kept)
+        _check_constructs(self.target, graph)
         self.target.check(graph)
+        own = PassTensors(graph, self.parameters, self.integers, self.setup.kept)
         self.close()
+        self.own, self.loaded = own, {**self.integers, **own.integers}
+        """The tensors of its passes, and all the integers that a machine is given."""
+        self._masks = Tensors({name: factors.shape for name, factors in graph.factors.items()})
+        self._masks.assign(graph.factors)
         self.formats, self.graph, bindings = formats, graph, graph.bindings
         self.network = graph.network
         bound = {name: graph.format(name) for name in (*bindings.fed(), *bindings.read())}
@@ -302,12 +362,15 @@ class FixedPointEngine(Engine):
 
     def _quantize(self) -> None:
         for name, rounding in self.formats.roundings(self.network).items():
-            self.integers.flat[name][...] = quantize(self.parameters.flat[name], rounding)
+            values = self.parameters.flat[name]
+            values = values * self._masks.flat[name] if name in self._masks else values
+            self.integers.flat[name][...] = quantize(values, rounding)
+        self.own.round()
         if "machine" in vars(self):
             self._load(self.machine)
 
     def _load(self, machine: Machine) -> None:
-        machine.load(self.integers)
+        machine.load(self.loaded)
 
     def _collect(self) -> Spikes:
         """Add the machine's spike counts to the traffic."""
@@ -322,3 +385,12 @@ class FixedPointEngine(Engine):
             totals = self.traffic.error_spikes if is_error else self.traffic.activity_spikes
             totals[port[0]] += int(counts.sum())
         return spikes
+
+
+def _check_constructs(target: Backend, graph: Graph) -> None:
+    for layer, construct in () if target.constructs == CONSTRUCTS else constructs(graph):
+        if construct not in target.constructs:
+            raise CompileError(
+                f"{graph.network.at(layer)}a pass has given layer '{layer}' {construct}, which the "
+                f"target '{target.name}' does not support"
+            )

@@ -10,6 +10,7 @@ from diffpc_compiler.backend.engine import Engine, Setup
 from diffpc_compiler.backend.fixed_point import Backend, FixedPointEngine
 from diffpc_compiler.backend.optimizer import KernelOptimizer, Optimizer
 from diffpc_compiler.formats import RATE_BITS, Rounding
+from diffpc_compiler.formats.arithmetic import to_fixed
 from diffpc_compiler.formats.curvature import choose_relaxation
 from diffpc_compiler.formats.weights import quantize
 from diffpc_compiler.ir import evaluate
@@ -38,6 +39,15 @@ class LocalEngine(FixedPointEngine):
         assert batch.keys is not None
         self._is_ahead = True
         self.machine.adapt(int(batch.keys[0]), plastic_rate(rate, optimizer))
+        if self._needs_host:
+            self.flush()
+            self.own.step(self.own.changes(self.machine, {}), 1)
+            self._load(self.machine)
+
+    @property
+    def _needs_host(self) -> bool:
+        """A plastic synapse knows nothing of masks, so the host applies them after each sample."""
+        return self.own.are_changing or self.has_masks
 
     def learn_span(
         self, span: Batch, optimizer: KernelOptimizer, rates: Sequence[float]
@@ -49,8 +59,8 @@ class LocalEngine(FixedPointEngine):
         if self._is_ahead:
             self._is_ahead = False
             for name, stored in self.machine.stored().items():
-                self.parameters[name][...] = stored * self._rounding(name).step
                 self.keep(name, np.array(stored, np.int64))
+                self.parameters[name][...] = self._stored[name] * self._rounding(name).step
 
     def review(self, probe: Batch | None = None, *, is_late: bool = False) -> None:
         """A synapse cannot rescale itself, so only rates and precisions follow the weights."""
@@ -80,14 +90,18 @@ class LocalEngine(FixedPointEngine):
             limit = self.formats.weights[name].limit << plasticity.constants["hidden_bits"]
             stored = quantize(self.parameters[name], self._rounding(name)).astype(np.int64)
             self.keep(name, stored.clip(-limit, limit))
+        self.own.round()
 
     def _rounding(self, name: str) -> Rounding:
         return Rounding.of(self.graph.plasticity[name].format, self.network.parameter_gains[name])
 
     def keep(self, name: str, stored: Integers) -> None:
         """Take these as the integers that the synapses of `name` store."""
-        plasticity, self._stored[name] = self.graph.plasticity[name], stored
-        self.integers[name][...] = evaluate(plasticity.used, {"w": stored, **plasticity.constants})
+        plasticity, mask = self.graph.plasticity[name], self.graph.factors.get(name)
+        self._stored[name] = stored = stored if mask is None else np.where(mask != 0, stored, 0)
+        used = evaluate(plasticity.used, {"w": stored, **plasticity.constants})
+        limit = self.formats.weights[name].limit
+        self.integers[name][...] = used if mask is None else to_fixed(used * mask, 1, limit)
 
     def _load(self, machine: Machine) -> None:
         super()._load(machine)

@@ -43,8 +43,15 @@ class Optimizer(ABC):
         """What the engine multiplies the updates by. With −1 they are the loss's gradients."""
 
     @abstractmethod
-    def round_into(self, integers: Tensors, formats: Mapping[str, Format]) -> None:
-        """From now on, each step also rounds the weights into these integers."""
+    def round_into(self, integers: Tensors, formats: Mapping[str, Format], masks: Tensors) -> None:
+        """From now on, each step also rounds the weights, times any masks, into these integers.
+
+        A weight whose mask is 0 becomes 0.
+        """
+
+    def retained(self, rate: float) -> float:
+        """The share of a weight that a step's decay leaves."""
+        return 1.0
 
     @abstractmethod
     def step(self, rate: float) -> None: ...

@@ -10,6 +10,7 @@ import numpy as np
 from diffpc_compiler.backend.targets import FixedPointTarget
 from diffpc_compiler.errors import Overflow, RunError
 from diffpc_compiler.ir import (
+    CONSTRUCTS,
     INFERENCE,
     Assign,
     Block,
@@ -29,6 +30,7 @@ from diffpc_compiler.runtime import (
     Machine,
     Snapshot,
     Spikes,
+    as_loaded,
     bias_register,
     over_layer,
     storage,
@@ -38,7 +40,7 @@ from diffpc_compiler.runtime.machine import exactly
 
 
 class ReferenceTarget(FixedPointTarget):
-    name = "reference"
+    name, constructs = "reference", CONSTRUCTS
 
     def machine(self, graph: Graph) -> Machine:
         return Interpreter(graph)
@@ -57,6 +59,8 @@ class Interpreter(Machine):
         self.plasticity, self.long = graph.plasticity, dict[str, Integers]()
         self.sent: list[tuple[Name, Integers]] = []
         self.primed, self.relaxed = Counter[Name](), dict[Name, Integers]()
+        self.by_neuron: dict[Name, Integers] = {}
+        """The spikes that each neuron has sent on each port, in all phases and runs."""
 
     def load(self, weights: Mapping[str, Integers]) -> None:
         self.weights = weights
@@ -114,8 +118,9 @@ class Interpreter(Machine):
             for name, register in core.registers.items():
                 if register.source == "sample":
                     self.values[core.layer, name] = zero + self.fed[core.layer, name]
-                elif register.source == "bias":
-                    self.values[core.layer, name] = zero + bias_register(layer, self.weights)
+                elif register.is_loaded:
+                    loaded = as_loaded(layer, name, register.source)
+                    self.values[core.layer, name] = zero + bias_register(loaded, self.weights)
                 else:
                     self.values.setdefault((core.layer, name), zero)
 
@@ -124,7 +129,7 @@ class Interpreter(Machine):
             spikes, c = self.in_flight.get((synapse.source, synapse.port)), synapse.connection
             if spikes is None or not spikes.any():
                 continue
-            core, part = self.cores[synapse.target], c.part(self.weights)
+            core, part = self.cores[synapse.target], synapse.carried.part(self.weights)
             weight = np.ones(1, np.int64) if part is None else part
             drive = np.zeros((len(spikes), core.size), np.int64)
             if synapse.transposed:
@@ -184,6 +189,7 @@ class Interpreter(Machine):
 
     def _count(self, counts: Mapping[tuple[Phase, Name], Integers]) -> None:
         for (phase, port), count in counts.items():
+            self.by_neuron[port] = self.by_neuron.get(port, 0) + count.sum(axis=0)
             if phase != "relax":
                 self.primed[port] += int(count.sum())
                 continue

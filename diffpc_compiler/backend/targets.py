@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Collection
+from typing import ClassVar
 
 from diffpc_compiler.backend.engine import Setup, Target
 from diffpc_compiler.backend.fixed_point import FixedPointEngine, Trainer
 from diffpc_compiler.backend.local import LocalEngine
 from diffpc_compiler.backend.optimizer import KernelOptimizer
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.ir import Graph
+from diffpc_compiler.ir import Construct, Graph
 from diffpc_compiler.network import Network
 from diffpc_compiler.runtime import Machine
 from diffpc_compiler.support import plugins
@@ -16,6 +17,9 @@ from diffpc_compiler.support import plugins
 
 class FixedPointTarget(Target):
     """A target that runs the IR. It needs only `machine`."""
+
+    constructs: ClassVar[frozenset[Construct]] = frozenset()
+    """Those of `ir.CONSTRUCTS` that its machines run. A graph with any other is refused."""
 
     @abstractmethod
     def machine(self, graph: Graph) -> Machine: ...

@@ -16,6 +16,8 @@ LEAST_GAIN_BITS = 8
 """A term's gain is as precise as a weight, and at least this precise."""
 NOISE_BITS = 48
 """A plasticity rule's `noise` is uniform in [0, 2**NOISE_BITS)."""
+RANDOM_BITS, KEY_BITS = 31, 23
+"""The bits of `scramble`'s result, and of a sample's key, which fits a 24-bit register."""
 RATE_BITS = 8
 """Its `rate` falls from 2**RATE_BITS, which stands for `learn.lr`, as the rate decays."""
 
@@ -117,6 +119,8 @@ class Formats:
     """What the automatic settings come to. A file of version 1 has none of those."""
     sizes: Mapping[str, Sizes] = field(default_factory=dict, compare=False)
     """What was last measured in each layer, if anything has been."""
+    widened: Mapping[str, int] = field(default_factory=dict)
+    """The integer bits that passes' own registers have turned out to need, by `layer.register`."""
 
     def roundings(self, network: Architecture) -> dict[str, Rounding]:
         """What takes each weight and bias to its integers."""

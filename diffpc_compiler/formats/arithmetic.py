@@ -24,3 +24,14 @@ def scale(value: Any, factor: Any, shift: Any) -> Any:
 def to_fixed(values: Any, resolution: Any, limit: Any) -> Any:
     """Floats as whole numbers of steps of 1 / resolution, with ties to even, clipped at ±limit."""
     return (values * resolution).round().clip(-limit, limit)
+
+
+def scramble(key: Any, counter: Any) -> Any:
+    """Pseudo-random number `counter` of the sequence that `key` starts, from 0 to 2**31 − 1.
+
+    Only the low 31 bits of any step matter, so lanes that wrap at 32 give the same as wider ones.
+    """
+    h = (key & 0x7FFFFFFF) + (counter & 0x7FFFFFFF) * 0x4F1BBCDD & 0x7FFFFFFF
+    h = (h ^ h >> 16) * 0x21F0AAAD & 0x7FFFFFFF
+    h = (h ^ h >> 15) * 0x735A2D97 & 0x7FFFFFFF
+    return h ^ h >> 15

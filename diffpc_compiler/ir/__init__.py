@@ -2,6 +2,7 @@
 
 from diffpc_compiler.formats import Format
 from diffpc_compiler.ir.bindings import Bindings, Clamp, Name, Update
+from diffpc_compiler.ir.constructs import CONSTRUCTS, Construct, constructs
 from diffpc_compiler.ir.expr import (
     Const,
     Expr,
@@ -18,11 +19,23 @@ from diffpc_compiler.ir.expr import (
     rewrite,
     round_shift,
     scale,
+    scramble,
     substitute,
     walk,
     where,
 )
-from diffpc_compiler.ir.graph import Core, Graph, Plasticity, Register, Stage, Synapse, Table, Unit
+from diffpc_compiler.ir.graph import (
+    Core,
+    Graph,
+    Mask,
+    OwnWeight,
+    Plasticity,
+    Register,
+    Stage,
+    Synapse,
+    Table,
+    Unit,
+)
 from diffpc_compiler.ir.phases import INFERENCE, PHASES, Phase
 from diffpc_compiler.ir.program import (
     Assign,
@@ -36,15 +49,18 @@ from diffpc_compiler.ir.program import (
     expressions,
     flatten,
     reads,
+    rewrite_block,
     sends,
     transform,
     writes,
 )
+from diffpc_compiler.ir.randomness import chance, neuron_index, random
 from diffpc_compiler.ir.ranges import always_fits, assigned, bounds, intervals, working_bits
 from diffpc_compiler.ir.text import format_graph, format_table, indent
 from diffpc_compiler.ir.verify import InvalidGraph, verify
 
 __all__ = [
+    "CONSTRUCTS",
     "INFERENCE",
     "PHASES",
     "Assign",
@@ -52,13 +68,16 @@ __all__ = [
     "Block",
     "Clamp",
     "Const",
+    "Construct",
     "Core",
     "Expr",
     "Format",
     "Graph",
     "InvalidGraph",
+    "Mask",
     "Name",
     "Op",
+    "OwnWeight",
     "Phase",
     "Plasticity",
     "Program",
@@ -77,6 +96,8 @@ __all__ = [
     "always_fits",
     "assigned",
     "bounds",
+    "chance",
+    "constructs",
     "equal",
     "evaluate",
     "expressions",
@@ -89,12 +110,16 @@ __all__ = [
     "maximum",
     "minimum",
     "names",
+    "neuron_index",
     "operands",
+    "random",
     "reads",
     "render",
     "rewrite",
+    "rewrite_block",
     "round_shift",
     "scale",
+    "scramble",
     "sends",
     "substitute",
     "transform",

@@ -43,6 +43,8 @@ class Bindings:
     inputs: ByLayer = field(default_factory=dict)
     gains: ByLayer = field(default_factory=dict)
     """Dropout's factor on each neuron."""
+    keys: ByLayer = field(default_factory=dict)
+    """The sample's random key, the same in every neuron."""
     clamps: Mapping[str, Clamp] = field(default_factory=dict)
     corrections: ByLayer = field(default_factory=dict)
     """In a stream, what the last update adds to a prediction that is carried over."""
@@ -61,7 +63,7 @@ class Bindings:
     error_ports: ByLayer = field(default_factory=dict)
 
     def fed(self) -> Iterator[Name]:
-        for registers in (self.inputs, self.gains, self.corrections):
+        for registers in (self.inputs, self.gains, self.keys, self.corrections):
             yield from registers.items()
         yield from ((layer, clamp.register) for layer, clamp in self.clamps.items())
 

@@ -93,6 +93,7 @@ OPERATIONS: Mapping[str, Operation] = {
     "lookup": Operation("iii", partial(np.take, mode="clip")),
     "round_shift": Operation("iii", arithmetic.round_shift),
     "scale": Operation("iiii", arithmetic.scale),
+    "scramble": Operation("iii", arithmetic.scramble),
 }
 
 
@@ -133,6 +134,11 @@ def round_shift(value: Expr, shift: Expr | int) -> Expr:
 def scale(value: Expr, factor: Expr | int, shift: int) -> Expr:
     """value · factor / 2**shift for factor ≥ 0, with halves rounded away from zero."""
     return op("scale", value, factor, shift)
+
+
+def scramble(key: Expr | int, counter: Expr | int) -> Expr:
+    """Pseudo-random number `counter` of the sequence that `key` starts, from 0 to 2**31 − 1."""
+    return op("scramble", key, counter)
 
 
 def walk(expr: Expr) -> Iterator[Expr]:

@@ -6,11 +6,13 @@ runs its units' programs, and what they send is in flight until the next tick.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import networkx as nx
+import numpy as np
+from numpy.typing import NDArray
 
 from diffpc_compiler.formats import Format, Formats
 from diffpc_compiler.ir.bindings import Bindings, Name, Update
@@ -25,10 +27,22 @@ class Register:
     """One integer in each neuron. A value that leaves its format stops the run."""
 
     format: Format | None = None
-    source: Literal["program", "sample", "bias"] = "program"
-    """Who sets it: the programs and synapses, or the host, for each sample or with the weights."""
+    source: Literal["program", "sample", "bias", "memory"] = "program"
+    """Who sets it: the programs and synapses, or the host, for each sample or with the weights.
+
+    A `memory` outlives a sample. All of a batch read the same value, which no program assigns.
+    """
     observed: bool = False
     """Whether it is kept for inspection, although no binding reads it."""
+    initial: int | Sequence[int] = 0
+    """A memory's first value, in all neurons or in each."""
+    change: str | None = None
+    """The register whose final values, summed over a batch, a step of learning adds to a memory."""
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether it comes with the weights, and so has one value for all samples."""
+        return self.source in ("bias", "memory")
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,25 @@ class Unit:
 
 
 @dataclass(frozen=True)
+class OwnWeight:
+    """What a transposed synapse uses in place of its connection's weight W, in W's format."""
+
+    initial: Callable[[NDArray[Any]], NDArray[Any]]
+    """Its real values, in W's shape, given W as it is when a model first meets the pass."""
+    learnt: bool = False
+    """Whether it takes the optimiser's step for W, and decays as W does. If not, it stays."""
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A factor on each of some weights, chosen anew as a run goes on. 0 removes a synapse."""
+
+    weights: tuple[str, ...]
+    choose: Callable[[Mapping[str, NDArray[Any]], float], Mapping[str, NDArray[Any]]]
+    """From those weights and the share of the run that is done, the factors of each."""
+
+
+@dataclass(frozen=True)
 class Synapse:
     """Adds factor · W · (the spikes on `port`), or the same with Wᵀ, to `register`.
 
@@ -82,6 +115,17 @@ class Synapse:
     transposed: bool = False
     factor: int | None = None
     """Aligns the product with the register, and divides an average. None until formats are set."""
+    weight: OwnWeight | None = None
+
+    @property
+    def weight_name(self) -> str | None:
+        """What `Machine.load` is given its own weight under, if it has one."""
+        return f"{self.connection.target}:{self.connection.term}" if self.weight else None
+
+    @property
+    def carried(self) -> Connection:
+        """Its connection, naming the weight that its spikes really meet."""
+        return self.connection.with_weight(self.weight_name)
 
     @property
     def source(self) -> str:
@@ -157,6 +201,9 @@ class Graph:
         self.bindings = Bindings()
         self.plasticity: dict[str, Plasticity] = {}
         """By the name of the weight or bias. It is empty unless learning is local."""
+        self.masks: list[Mask] = []
+        self.factors: Mapping[str, NDArray[np.float32]] = {}
+        """What its masks come to for a model, by weight. The engine sets it after the last pass."""
         self.streaming = False
         """Whether registers and max-pools keep their values from one iteration to the next."""
         self.topology: nx.MultiDiGraph[str] = nx.MultiDiGraph()
@@ -172,7 +219,7 @@ class Graph:
         graph = Graph(self.network, self.formats)
         graph.stages, graph.topology = dict(self.stages), self.topology.copy()
         graph.plasticity, graph.streaming = dict(self.plasticity), self.streaming
-        graph.bindings = self.bindings
+        graph.bindings, graph.masks, graph.factors = self.bindings, list(self.masks), self.factors
         return graph
 
     def bind(self, **added: Mapping[Any, Any]) -> None:
@@ -187,7 +234,20 @@ class Graph:
         kept = [
             (u.layer, name) for u in self.units() for name, r in u.registers.items() if r.observed
         ]
-        return list(dict.fromkeys([*self.bindings.read(), *kept]))
+        changes = [(layer, r.change) for (layer, _), r in self.memories().items() if r.change]
+        return list(dict.fromkeys([*self.bindings.read(), *kept, *changes]))
+
+    def memories(self) -> dict[Name, Register]:
+        registers = (((u.layer, n), r) for u in self.units() for n, r in u.registers.items())
+        return {name: register for name, register in registers if register.source == "memory"}
+
+    def present(self, synapse: Synapse) -> NDArray[np.bool_] | None:
+        """Which of the synapse's weights its masks leave, or None if they remove none."""
+        c = synapse.carried
+        if c.weight not in self.factors:
+            return None
+        present: NDArray[np.bool_] = c.part(self.factors) != 0
+        return None if present.all() else present
 
     def format(self, name: Name) -> Format:
         return self.core(name[0]).formats[name[1]]

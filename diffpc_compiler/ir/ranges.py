@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import NamedTuple
 
-from diffpc_compiler.formats import NOISE_BITS, RATE_BITS
+from diffpc_compiler.formats import NOISE_BITS, RANDOM_BITS, RATE_BITS
 from diffpc_compiler.ir.expr import OPERATIONS, Const, Expr, Op, Ref
 from diffpc_compiler.ir.graph import Core, Graph, Plasticity
 from diffpc_compiler.ir.phases import Phase
@@ -48,6 +48,8 @@ def _result(operation: str, args: list[Interval]) -> Interval:
             return Interval(max(0, a.low, -a.high), a.magnitude)
         case "equal", _:
             return Interval(0, 1)
+        case "scramble", _:
+            return Interval(0, 2**RANDOM_BITS - 1)
         case "lookup", [table, _]:  # whose entries need not be monotonic
             return table
         case "where", [_, a, b]:

@@ -15,6 +15,7 @@ def format_graph(graph: Graph) -> str:
         lines += ["", f"unit {unit.name} {list(graph.network.layer(unit.layer).shape)}"]
         lines += indent(list(_unit(unit)))
     lines += ["", *(_synapse(graph, synapse) for synapse in graph.synapses())]
+    lines += [f"mask {', '.join(mask.weights)} by {_function(mask.choose)}" for mask in graph.masks]
     lines += ["", *_bindings(graph.bindings)]
     lines += [line for item in graph.plasticity.items() for line in _plasticity(*item)]
     return "\n".join(lines).strip() + "\n"
@@ -38,6 +39,8 @@ def format_block(block: Block) -> Iterator[str]:
 
 def format_table(values: Sequence[int]) -> str:
     """A Python expression for the values, with a repeating pattern written once."""
+    if len(values) > 4 and list(values) == list(range(values[0], values[0] + len(values))):
+        return f"list(range({values[0]}, {values[-1] + 1}))"
     for period in range(1, len(values) // 2 + 1):
         repeats, rest = divmod(len(values), period)
         if not rest and list(values) == list(values[:period]) * repeats:
@@ -69,6 +72,12 @@ def _unit(unit: Unit) -> Iterator[str]:
 
 def _register(register: Register) -> str:
     source = "" if register.source == "program" else f", from the {register.source}"
+    if register.source == "memory":
+        initial = register.initial
+        source = (
+            f", memory, at first {initial if isinstance(initial, int) else format_table(initial)}"
+        )
+        source += f", gaining {register.change}" * bool(register.change)
     return f"{register.format or '?'}{source}" + ", observed" * register.observed
 
 
@@ -88,11 +97,20 @@ def _synapse(graph: Graph, synapse: Synapse) -> str:
         f"at {c.offset}" * bool(c.offset),
         f"gain {c.gain:g}" * (c.gain != 1),
     ]
+    weight = c.weight or "I"
+    if own := synapse.weight:
+        weight = f"({'learnt' if own.learnt else 'fixed'} {_function(own.initial)} of {weight})"
     return (
         f"synapse {synapse.receiver}.{synapse.register} += "
-        f"{factor} · {c.weight or 'I'}{'ᵀ' * synapse.transposed} · {synapse.sender}.{synapse.port}"
+        f"{factor} · {weight}{'ᵀ' * synapse.transposed} · {synapse.sender}.{synapse.port}"
         f"  # {', '.join(str(note) for note in notes if note)}"
     )
+
+
+def _function(function: object) -> str:
+    """Its name, which unlike its `repr` is the same each time."""
+    function = getattr(function, "func", function)  # that of a `partial`
+    return getattr(function, "__qualname__", type(function).__name__)
 
 
 def _bindings(bindings: Bindings) -> Iterator[str]:

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import takewhile
 
+import numpy as np
+
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.formats import MAX_BITS, MESSAGE_BITS
+from diffpc_compiler.formats import KEY_BITS, MAX_BITS, MESSAGE_BITS
 from diffpc_compiler.ir.expr import OPERATIONS, Const, Expr, Op, Ref, names, walk
-from diffpc_compiler.ir.graph import Graph
+from diffpc_compiler.ir.graph import Graph, Register
 from diffpc_compiler.ir.phases import PHASES, Phase
 from diffpc_compiler.ir.program import (
     Assign,
@@ -25,6 +27,8 @@ from diffpc_compiler.ir.ranges import bounds, intervals, payload, plasticity_int
 from diffpc_compiler.network import Bias, Connection
 
 Check = Callable[[Graph], Iterator[str]]
+MEMORY_BITS = 53
+"""A model keeps a memory as a float64, since its format may change."""
 
 
 class InvalidGraph(CompileError):
@@ -144,11 +148,57 @@ def spikes_have_one_shared_worth(graph: Graph) -> Iterator[str]:
 
 
 def synapses_follow_connections(graph: Graph) -> Iterator[str]:
+    backward = Counter(synapse.connection for synapse in graph.synapses() if synapse.transposed)
     for synapse in graph.synapses():
         connection = synapse.connection
         ends = (connection.source, connection.target)[:: -1 if synapse.transposed else 1]
-        if connection not in graph.network.connections or ends != (synapse.source, synapse.target):
-            yield f"no connection runs from {synapse.source} to {synapse.target}"
+        path = f"from {synapse.source} to {synapse.target}"
+        if ends != (synapse.source, synapse.target):
+            yield f"the synapse {path} follows a connection that runs from {ends[0]} to {ends[1]}"
+        elif connection not in graph.network.connections:
+            yield (
+                f"the synapse {path} has a connection that is not one of the network's. To give it "
+                "a weight of its own, keep the connection, and set weight=OwnWeight(…)"
+            )
+        elif synapse.weight and not (synapse.transposed and connection.weight):
+            yield f"the synapse {path} has its own weight, but does not transpose a weight"
+        elif synapse.weight and backward[connection] > 1:
+            yield f"the synapse {path} has its own weight, so it must be the only one back"
+
+
+def masks_name_weights(graph: Graph) -> Iterator[str]:
+    weights = graph.network.weight_shapes()
+    for name in (name for mask in graph.masks for name in mask.weights if name not in weights):
+        yield f"a mask names '{name}', which is not a weight"
+
+
+def memories_can_be_kept(graph: Graph) -> Iterator[str]:
+    for core in graph.cores().values():
+        for name, register in core.registers.items():
+            place, format, initial = f"{core.layer}.{name}", register.format, register.initial
+            if register.source != "memory":
+                if register.change or not (isinstance(initial, int) and initial == 0):
+                    yield f"{place} has an initial value or a change, but is not a memory"
+                continue
+            values = np.asarray(initial)
+            if values.dtype.kind not in "iu" or values.shape not in ((), (core.size,)):
+                yield f"{place} must start as one integer, or as one for each neuron"
+            elif format and np.abs(values).max() > format.limit:
+                yield f"{place} starts outside its format"
+            elif format and format.bits > MEMORY_BITS:
+                yield f"{place} is a memory, so it may have {MEMORY_BITS} bits"
+            if register.change and not _can_change(register, core.registers.get(register.change)):
+                yield (
+                    f"{place} must change by a register that its programs set, of the same "
+                    f"fraction and at most {MESSAGE_BITS} bits. {register.change} is not one"
+                )
+
+
+def _can_change(memory: Register, change: Register | None) -> bool:
+    if not (change and change.source == "program"):
+        return False
+    own, other = memory.format, change.format
+    return not (own and other) or (own.fraction == other.fraction and other.bits <= MESSAGE_BITS)
 
 
 def is_lowered(graph: Graph) -> Iterator[str]:
@@ -187,6 +237,9 @@ def bindings_name_registers(graph: Graph) -> Iterator[str]:
     local = (name for rule in graph.plasticity.values() for name in rule.update if name)
     for layer, name in sorted({*fed, *graph.bindings.read(), *local} - registers.keys()):
         yield f"{layer} has no register {name}, which the host uses"
+    for layer, name in graph.bindings.keys.items():
+        if (layer, name) in registers and graph.format((layer, name)).bits <= KEY_BITS:
+            yield f"{layer}.{name} takes a sample's key, so it needs {KEY_BITS + 1} bits"
     for (layer, name), register in registers.items():
         if (register.source == "sample") != ((layer, name) in fed):
             yield f"{layer}.{name} must be set by the sample if, and only if, a binding feeds it"
@@ -312,6 +365,8 @@ STRUCTURE: tuple[Check, ...] = (
     reductions_open_a_cycle,
     spikes_have_one_shared_worth,
     synapses_follow_connections,
+    masks_name_weights,
+    memories_can_be_kept,
 )
 RUNNABLE: tuple[Check, ...] = (
     is_lowered,

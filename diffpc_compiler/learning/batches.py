@@ -26,6 +26,8 @@ whichever is later. It does so too after the first batch of a run, and the last 
 REVIEW = 1024
 EARLY_REVIEWS = (4, 16, 64, 256)
 """Formats are reviewed after these steps, and then after every `REVIEW`."""
+MASKINGS, LEAST_GAP = 32, 4
+"""Masks choose again at each review, so a run has this many more, at least so many steps apart."""
 LATE, FEWEST_EARLY = 0.75, 48
 """A review is late past this share of a run, unless that is fewer steps than this."""
 LOCAL_STEP = 16
@@ -53,6 +55,8 @@ class ShuffledBatches:
 
     def learn_epoch(self, should_stop: Callable[[], bool]) -> None:
         engine, began = self.learner.engine_for_learning(), time.perf_counter()
+        if engine.has_masks and self.course.done == 0 and self.course.has_end:
+            engine.remask(0)
         engine.take_traffic()
         self._learn(engine, should_stop)
         traffic = self.epoch.traffic + engine.take_traffic()
@@ -101,6 +105,7 @@ class ShuffledBatches:
     def _review(self) -> None:
         course = self.course
         is_late = course.has_end and course.done > LATE * course.total >= FEWEST_EARLY
+        self.learner.engine.remask(course.done / course.total if course.has_end else 1)
         self.learner.engine.review(self._probe, is_late=is_late)
 
     @property
@@ -115,7 +120,10 @@ class ShuffledBatches:
         """In batches. Each run counts afresh, as its data may be unlike the last one's."""
         done, unit = self.course.elapsed, LOCAL_STEP if self.course.settings.kind == "local" else 1
         early = (due * unit - done for due in EARLY_REVIEWS if due * unit > done)
-        return next(early, REVIEW * unit - done % (REVIEW * unit))
+        every = REVIEW * unit
+        if self.learner.engine.has_masks and self.course.has_end:
+            every = min(every, max(LEAST_GAP, self.course.total // MASKINGS))
+        return min(next(early, every), every - done % every)
 
     def _next_epoch(self) -> Epoch:
         return Epoch(len(self.learner.history) + 1, Score(), Traffic.of(self.learner.network))

@@ -15,7 +15,7 @@ from diffpc_compiler.backend import KernelOptimizer
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.formats import Format
 from diffpc_compiler.native import Kernel, Pointer, Step, Struct, in_order, in_parallel, launch
-from diffpc_compiler.native.simd import LANES, load, load_first, splat, sqrt, store, to_fixed
+from diffpc_compiler.native.simd import LANES, load, load_first, splat, sqrt, store, to_fixed, where
 from diffpc_compiler.network.settings import Learn
 from diffpc_compiler.support.caching import cached_property
 
@@ -57,6 +57,8 @@ class Segment(Struct):
     integers: Pointer[Any]
     resolution: float
     limit: float
+    is_masked: int
+    mask: Pointer[np.float32]
 
 
 class MomentumOptimizer(KernelOptimizer):
@@ -98,13 +100,17 @@ class MomentumOptimizer(KernelOptimizer):
     def gain(self, rate: float) -> float:
         return -1.0
 
-    def round_into(self, integers: Tensors, formats: Mapping[str, Format]) -> None:
+    def retained(self, rate: float) -> float:
+        return 1 - rate * self.settings.weight_decay
+
+    def round_into(self, integers: Tensors, formats: Mapping[str, Format], masks: Tensors) -> None:
         self._rounding = {
             name: {
                 "integers": integers.flat[name],
                 "resolution": 1 / f.step,
                 "limit": f.float_limit,
             }
+            | ({"is_masked": 1, "mask": masks.flat[name]} if name in masks else {})
             for name, f in formats.items()
         }
         vars(self).pop("_step", None)
@@ -121,7 +127,7 @@ class MomentumOptimizer(KernelOptimizer):
             if settings.kind == "adamw":  # with Adam's two bias corrections folded in
                 correction = math.sqrt(1 - BETA_2**step)
                 size *= correction * (1 - settings.momentum) / (1 - settings.momentum**step)
-            table += size, EPSILON * correction, 1 - rate * settings.weight_decay
+            table += size, EPSILON * correction, self.retained(rate)
         self._rates.set(schedule=np.array(table, np.float32))
 
     def stepping(self, names: Iterable[str]) -> Step:
@@ -171,15 +177,18 @@ def _update(s: Segment, start: int, stop: int, tick: int, thread: int) -> None:
     start, stop = start * s.unit, stop * s.unit
     gradients = s.gradient + (thread * s.window - start if s.window else 0)
     master, firsts, seconds, integers = s.master, s.first, s.second, s.integers
-    resolution, limit = s.resolution, s.limit
+    resolution, limit, is_masked, mask = s.resolution, s.limit, s.is_masked, s.mask
     first = root = direction = splat(0, np.float32)
     for i in range(start, stop + 2 * LANES, LANES):
         done = i - 2 * LANES
         if done >= start:
-            weight = load(master, done) * retained - direction * rate
+            weight = used = load(master, done) * retained - direction * rate
+            if is_masked:
+                factor = load(mask, done)
+                weight, used = where(factor != 0, weight, 0), weight * factor
             store(master, done, weight)
             if resolution:
-                store(integers, done, to_fixed(weight, resolution, limit))
+                store(integers, done, to_fixed(used, resolution, limit))
         direction = first / (root + epsilon) if is_adam else first
         if i < stop:
             # The first moment is a plain sum, which Adam's rate makes a mean.

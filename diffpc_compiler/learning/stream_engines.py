@@ -137,6 +137,8 @@ class SpikingStreamEngine(FixedPointEngine):
 
     def _reload(self) -> None:
         assert self._optimizer
+        if self.own.are_changing:
+            self.machine.load(self.loaded)
         if not (changed := self._optimizer.changed):
             return
         for name in self._changes.flat.keys() & changed:
@@ -148,7 +150,7 @@ class SpikingStreamEngine(FixedPointEngine):
                 drive = exactly(c.operator.forward, c.part(self._changes), self._sent(c), c.fan_in)
                 total[c.neurons] += drive[0] * self._gains[c]
             self._changes.flat[name].fill(0)
-        self.machine.reload(self.integers, self._changed_rows)
+        self.machine.reload(self.loaded, self._changed_rows)
 
     def _sent(self, connection: Connection) -> Integers:
         return self.machine.seen(connection, self.graph.bindings.sent[connection.source])

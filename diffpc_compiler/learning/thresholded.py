@@ -68,6 +68,8 @@ class Outer(Struct):
     integers: Pointer[Any]
     resolution: float
     limit: float
+    is_masked: int
+    mask: Pointer[np.float32]
     probe: Pointer[np.int64]
     drive: Pointer[np.int64]
     drive_stride: int
@@ -141,7 +143,7 @@ class ThresholdedSGD(Optimizer):
     def gain(self, rate: float) -> float:
         return rate
 
-    def round_into(self, integers: Tensors, formats: Mapping[str, Format]) -> None:
+    def round_into(self, integers: Tensors, formats: Mapping[str, Format], masks: Tensors) -> None:
         for name, tensor in self.tensors.items():
             format, values = formats[name], self._parameters[name]
             ceiling = (format.limit + 0.5) * format.step
@@ -149,6 +151,7 @@ class ThresholdedSGD(Optimizer):
                 ceiling = max(ceiling, 2 * float(values.max()), -2 * float(values.min()))
             tensor.fields |= {"integers": integers[name], "ceiling": ceiling}
             tensor.fields |= {"resolution": 1 / format.step, "limit": format.float_limit}
+            tensor.fields |= {"is_masked": 1, "mask": masks[name]} if name in masks else {}
         vars(self).pop("_step", None)
 
     def step(self, rate: float) -> None:
@@ -187,12 +190,14 @@ def _add_outer(o: Outer, start: int, stop: int, tick: int, thread: int) -> None:
             if not any_of(large):
                 continue
             at, left = row * o.outputs + column, o.outputs - column
+            factor = load_first(o.mask, at, left) if o.is_masked else splat(1, np.float32)
+            large &= factor != 0
             weight = load_first(o.master, at, left)
-            weight = where(large, weight + step, weight)
+            weight = where(large, weight + step, where(factor != 0, weight, 0))
             store_first(o.master, at, weight, left)
             updates += large
             outgrown += large & (abs(weight) >= o.ceiling)
-            if o.resolution and _round(o, weight, at, left, drive + column, o.probe[row]):
+            if o.resolution and _round(o, weight * factor, at, left, drive + column, o.probe[row]):
                 o.changed[row] = 1
                 counters[CHANGED] = 1
     counters[UPDATES] += total(updates)

@@ -16,6 +16,7 @@ from numba.extending import overload_method
 
 from diffpc_compiler.formats.arithmetic import round_shift as _round_shift
 from diffpc_compiler.formats.arithmetic import scale as _scale
+from diffpc_compiler.formats.arithmetic import scramble as _scramble
 from diffpc_compiler.formats.arithmetic import to_fixed as _to_fixed
 from diffpc_compiler.native.kernel import OPTIONS, inline
 from diffpc_compiler.native.primitive import Emitter, Value, VectorType, extend, primitive
@@ -286,7 +287,7 @@ def folded(e: Emitter, vector: Value) -> Any:
     return lanes
 
 
-scale, to_fixed = inline(_scale), inline(_to_fixed)
+scale, scramble, to_fixed = inline(_scale), inline(_scramble), inline(_to_fixed)
 _always_round_shift = inline(_round_shift)
 
 

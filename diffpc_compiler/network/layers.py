@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from diffpc_compiler.network.activations import Activation, Linear
@@ -136,6 +136,10 @@ class Connection:
     @property
     def fan_out(self) -> int:
         return self.operator.fan_out * (self.pool.window.overlap if self.pool else 1)
+
+    def with_weight(self, name: str | None) -> Connection:
+        """The same path through a whole tensor of this name, if one is given."""
+        return replace(self, weight=name, first_input=0) if name else self
 
     def part(self, weights: Mapping[str, NDArray[Any]]) -> Any:
         """A view of its part of its weight, or None if it has none."""

@@ -3,6 +3,9 @@
 Accumulators are exact, so the order in which spikes are added to them does not matter. If they
 are looked at only on a cycle's first tick, n synaptic passes become one, and every register has
 the same bits at each cycle's boundary. A phase that fails the check runs tick by tick.
+
+Nothing else that a tick reads depends on when spikes arrive: a random number is keyed by its tick,
+and memories, masks and weights change only between samples.
 """
 
 from dataclasses import dataclass, replace

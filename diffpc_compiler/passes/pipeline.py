@@ -1,11 +1,13 @@
 """Which passes run, and the driver that runs them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import Formats
-from diffpc_compiler.ir import Graph, InvalidGraph, verify
+from diffpc_compiler.ir import Graph, InvalidGraph, Unit, verify
 from diffpc_compiler.ir.verify import TooWide, is_lowered
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes.base import Pass
@@ -72,6 +74,7 @@ def lower(
         if step.name in OPTIMISING and (missing := next(is_lowered(graph), None)):
             raise CompileError(f"{step.name} cannot run yet, as {missing}")
         graph = apply_verified(step, graph) if verify_each else step.apply(graph)
+        graph = graph.map_units(partial(_widened, formats)) if formats.widened else graph
         if after:
             after(step, graph)
     if not list(graph.units()):
@@ -81,6 +84,16 @@ def lower(
         )
     verify(graph, complete=True)
     return graph
+
+
+def _widened(formats: Formats, unit: Unit) -> Unit:
+    """The unit, with room in each register that has overflowed the format from its pass."""
+    registers = dict(unit.registers)
+    for name, register in unit.registers.items():
+        if (old := register.format) and (room := formats.widened.get(f"{unit.layer}.{name}")):
+            bits = max(old.bits, old.fraction + 1 + room)
+            registers[name] = replace(register, format=replace(old, bits=bits))
+    return replace(unit, registers=registers)
 
 
 def apply_verified(step: Pass, graph: Graph) -> Graph:

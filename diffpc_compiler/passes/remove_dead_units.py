@@ -45,7 +45,8 @@ class RemoveDeadUnits(Pass):
 def _live_names(graph: Graph) -> Live:
     live: Live = {layer.name: set() for layer in graph.network.layers}
     units, synapses = graph.units(), graph.synapses()
-    for layer, register in (*graph.observed(), *graph.bindings.fed()):
+    learning = (name for name, register in graph.memories().items() if register.change)
+    for layer, register in (*graph.observed(), *graph.bindings.fed(), *learning):
         live[layer].add(register)
     count = -1
     while count != (count := sum(map(len, live.values()))):

@@ -2,7 +2,7 @@
 
 from diffpc_compiler.errors import CompileError, Overflow, RunError
 from diffpc_compiler.formats import NOISE_BITS, RATE_BITS, Format
-from diffpc_compiler.formats.arithmetic import round_shift, scale
+from diffpc_compiler.formats.arithmetic import round_shift, scale, scramble
 from diffpc_compiler.ir import INFERENCE, PHASES, Name, Phase, Update
 from diffpc_compiler.network import (
     OUTSIDE,
@@ -26,12 +26,19 @@ from diffpc_compiler.runtime.machine import (
     Spikes,
     Totals,
     Updates,
+    as_loaded,
     bias_register,
     check_sum,
     over_layer,
     storage,
 )
-from diffpc_compiler.runtime.noise import mix, neuron_noise, sample_keys, synapse_noise
+from diffpc_compiler.runtime.noise import (
+    mix,
+    neuron_noise,
+    register_keys,
+    sample_keys,
+    synapse_noise,
+)
 from diffpc_compiler.support.caching import cached_property
 
 __all__ = [
@@ -66,6 +73,7 @@ __all__ = [
     "Update",
     "Updates",
     "Winners",
+    "as_loaded",
     "bias_register",
     "cached_property",
     "check_sum",
@@ -73,9 +81,11 @@ __all__ = [
     "mix",
     "neuron_noise",
     "over_layer",
+    "register_keys",
     "round_shift",
     "sample_keys",
     "scale",
+    "scramble",
     "storage",
     "synapse_noise",
 ]

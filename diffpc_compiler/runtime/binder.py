@@ -17,6 +17,7 @@ from diffpc_compiler.ir import Bindings, Name, Phase
 from diffpc_compiler.ir.bindings import ByLayer
 from diffpc_compiler.network import Architecture, Layer
 from diffpc_compiler.runtime.batches import Batch
+from diffpc_compiler.runtime.noise import register_keys
 from diffpc_compiler.runtime.preparation import Preparation
 
 Integers: TypeAlias = NDArray[np.signedinteger[Any]]
@@ -56,6 +57,10 @@ class Binder:
             self.sampler.inputs(batch, layer(name[0]), registers[name], 1 / self.formats[name].step)
         for name in self.bindings.gains.items():
             self.sampler.gains(batch, layer(name[0]), registers[name])
+        if self.bindings.keys:
+            keys = register_keys(batch)[:, None]
+            for name in self.bindings.keys.items():
+                registers[name][...] = keys
         for name in self.clamped(phases):
             self.clamp(name, batch, registers[name])
 

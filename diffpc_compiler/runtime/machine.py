@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,6 +47,7 @@ class Machine(ABC):
     def load(self, weights: Mapping[str, Integers]) -> None:
         """Take these weights and biases, in PyTorch's shapes. They change only before a `load`.
 
+        Among them are any memories, and the weight that each `Synapse.carried` names.
         A mapping that is given again holds the same arrays, changed in place. So does `changed`.
         """
 
@@ -189,6 +191,17 @@ def bias_register(layer: Layer, weights: Mapping[str, Integers]) -> NDArray[np.i
     for bias in layer.biases:
         bias.add_to(total, weights[bias.name])
     return total
+
+
+def memory_name(layer: str, register: str) -> str:
+    """What `Machine.load` is given a memory's values under."""
+    return f"{layer}:{register}"
+
+
+def as_loaded(layer: Layer, register: str, source: str) -> Layer:
+    """The layer whose `bias_register` this register is. A memory is a bias of its own."""
+    memory = Bias(memory_name(layer.name, register), layer.size)
+    return layer if source == "bias" else replace(layer, biases=(memory,))
 
 
 def storage(bits: int) -> type[np.signedinteger[Any]]:

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.formats import NOISE_BITS
+from diffpc_compiler.data.conform import as_float
+from diffpc_compiler.formats import KEY_BITS, NOISE_BITS
+from diffpc_compiler.runtime.batches import Batch
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -44,3 +46,18 @@ def synapse_noise(key: int, number: int, shape: tuple[int, ...]) -> NDArray[np.i
     post, pre = neuron_noise(keys, streams, np.arange(max(shape), dtype=np.uint64)).astype(np.int64)
     noise: NDArray[np.int64] = np.add.outer(post[:outputs], pre[:inputs]) % 2**NOISE_BITS
     return noise.reshape(shape)
+
+
+def register_keys(batch: Batch) -> NDArray[np.int64]:
+    """Each sample's key as registers take it. Outside training, it is a hash of the inputs.
+
+    So a prediction does not depend on the other samples of its call, nor on its place among them.
+    """
+    keys = batch.keys
+    if keys is None:
+        factors = mix(np.uint64(0), np.arange(batch.x.shape[1], dtype=np.uint64))
+        words = np.ascontiguousarray(as_float(batch.x[batch.rows]), np.float32).view(np.uint32)
+        keys = words @ factors  # which wraps, and so is the same in any order
+    return np.asarray(mix(keys, np.full(1, 2**63, np.uint64)) >> np.uint64(64 - KEY_BITS)).astype(
+        np.int64
+    )

@@ -25,7 +25,7 @@ def load_weights(
     """A package's binder and its integer weights. The file holds its preparation too."""
     with np.load(file, allow_pickle=False) as arrays:
         sampler = Sampler(network, Preparation.from_arrays(network, arrays))
-        weights = {name: arrays[name] for name in network.parameter_shapes()}
+        weights = {name: arrays[name] for name in arrays if not name.startswith("diffpc/")}
     return Binder(network, bindings, formats, sampler), weights
 
 

@@ -5,7 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from diffpc_compiler.backend import Setup
+from diffpc_compiler.backend.pass_tensors import unmasked
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
 from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.errors import DataError, DiffPCError
@@ -23,6 +26,7 @@ from diffpc_compiler.storage import state_dict
 from diffpc_compiler.storage.model_file import OURS, Header, Saved, damaged
 
 MOST_FRACTION = 256
+KEPT = OURS + "pass/"
 ROUNDED = OURS + "rounded/{bits}/{name}"
 """The name of one of `Setup.rounded`, which serves only while the weight has as many bits."""
 
@@ -46,7 +50,8 @@ def snapshot(learner: Learner) -> Saved:
     )
     vectors = {name: array for name, array in scaling.items() if array.ndim}
     rounded = {_rounded_names(learner.network)[name]: w for name, w in setup.rounded.items()}
-    return Saved(header, {**setup.parameters, **vectors, **rounded})
+    kept = {KEPT + name: values for name, values in setup.kept.items()}
+    return Saved(header, {**setup.parameters, **vectors, **rounded, **kept})
 
 
 def _rounded_names(network: Network) -> dict[str, str]:
@@ -90,10 +95,15 @@ def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[P
     sizes = formats.sizes if formats else saved.header.sizes
     if not all(0 <= size < LARGEST for each in sizes.values() for size in vars(each).values()):
         raise damaged(path, "a measured size is impossible")
+    kept = {n.removeprefix(KEPT): t for n, t in saved.tensors.items() if n.startswith(KEPT)}
+    if not all(np.isfinite(values).all() for values in kept.values()):
+        raise damaged(path, "a tensor of its passes is not finite")
+    if [step.spelling for step in passes] != saved.header.passes:
+        kept = unmasked(kept)
     rounded = {
         n: saved.tensors[k] for n, k in _rounded_names(network).items() if k in saved.tensors
     }
-    setup = Setup(network, parameters, preparation, passes, sizes=sizes, rounded=rounded)
+    setup = Setup(network, parameters, preparation, passes, sizes=sizes, rounded=rounded, kept=kept)
     if formats is None or parse_network(saved.header.network, filename=str(path)) != network:
         return setup
     if problem := next(_misfits(network, formats), None):

@@ -31,7 +31,7 @@ from diffpc_loihi2.runtime.specs import Population, escape
 
 FUNCTIONS = {
     "numpy": ("maximum", "minimum", "where"),
-    "diffpc_compiler.runtime": ("round_shift", "scale"),
+    "diffpc_compiler.runtime": ("round_shift", "scale", "scramble"),
 }
 
 

@@ -17,7 +17,7 @@ from diffpc_compiler.backend import (
     literal_module,
     load_module,
 )
-from diffpc_compiler.ir import Graph
+from diffpc_compiler.ir import CONSTRUCTS, Graph
 from diffpc_loihi2.costs import cost_tables
 from diffpc_loihi2.fit import check_fit
 from diffpc_loihi2.mapper import map_cores
@@ -79,7 +79,7 @@ CORE_MAP_NOTE = "Nothing has run on a chip. This placement follows from a profil
 class Loihi2Target(FixedPointTarget):
     """The `loihi2` target. `profile` names a file of chip limits. Only `machine` needs Lava."""
 
-    name = "loihi2"
+    name, constructs = "loihi2", CONSTRUCTS
     core_map_title = "Loihi 2 core map"
     core_map_note = CORE_MAP_NOTE
 

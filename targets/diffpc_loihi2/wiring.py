@@ -47,9 +47,6 @@ def _components_source(graph: Graph) -> str:
 
 
 def _population(graph: Graph, core: Core, number: int) -> Population:
-    def set_by(source: str) -> tuple[str, ...]:
-        return tuple(name for name, r in core.registers.items() if r.source == source)
-
     statements = flatten(s for program in core.programs.values() for s in program.statements)
     factors = (name for rule in graph.plasticity.values() for name in rule.update)
     incoming = [synapse for synapse in graph.synapses() if synapse.target == core.layer]
@@ -59,8 +56,8 @@ def _population(graph: Graph, core: Core, number: int) -> Population:
         module=f"layer_{number}_{_identifier(core.layer)}",
         size=core.size,
         limits={name: format.limit for name, format in core.formats.items()},
-        fed=set_by("sample"),
-        biases=set_by("bias"),
+        fed=tuple(name for name, r in core.registers.items() if r.source == "sample"),
+        loaded={name: r.source for name, r in core.registers.items() if r.is_loaded},
         factors=tuple(sorted({name[1] for name in factors if name and name[0] == core.layer})),
         ports={port: _spike_sum_limit(graph, core, port) for port in ports},
         links=tuple(_link(graph, synapse, n) for n, synapse in enumerate(incoming)),
@@ -78,6 +75,7 @@ def _link(graph: Graph, synapse: Synapse, number: int) -> Link:
         register=synapse.register,
         factor=synapse.factor,
         worth=worths(graph, synapse),
+        own_weight=synapse.weight_name,
     )
 
 

@@ -14,7 +14,7 @@ from diffpc_compiler.backend import (
     literal_module,
     load_module,
 )
-from diffpc_compiler.ir import Graph
+from diffpc_compiler.ir import CONSTRUCTS, Graph
 from diffpc_numba.codegen.plasticity_source import plasticity_source
 from diffpc_numba.codegen.wiring import LINKS, POOLS, generate
 from diffpc_numba.learning.simulator import LearningSimulator
@@ -42,7 +42,7 @@ It needs Python 3.10 or later, and `pip install --prefer-binary numba`.
 
 
 class NumbaTarget(FixedPointTarget):
-    name = "numba"
+    name, constructs = "numba", CONSTRUCTS
     footprint = Footprint(weight=4, neuron=70)
 
     def check(self, graph: Graph) -> None:

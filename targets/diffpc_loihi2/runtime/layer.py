@@ -57,7 +57,7 @@ class LayerModel(ClockedModel):
         population = self._population
         self._words[...] = 0
         if self._command.reset:
-            for name in population.limits.keys() - population.biases:
+            for name in population.limits.keys() - population.loaded.keys():
                 self._member(name)[...] = 0
         for name, values in zip(population.fed, sample.reshape(-1, population.size), strict=True):
             self._member(name)[...] = values

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffpc_compiler.runtime import Architecture, bias_register
+from diffpc_compiler.runtime import Architecture, as_loaded, bias_register
 from diffpc_loihi2.runtime.lava_api import pin
 from diffpc_loihi2.runtime.specs import Link, Parameters, Wiring, escape
 from diffpc_loihi2.runtime.synapses import LavaSynapse
@@ -44,8 +44,9 @@ class ProcessGraph:
             module, name = modules[population.module], population.layer
             process = module.Units(self.network, self.wiring, population)
             self.layers[name] = pin(process, module.UnitsModel)
-            for register in population.biases:
-                layer, var = self.network.layer(name), self._member(name, register)
+            for register, source in population.loaded.items():
+                layer = as_loaded(self.network.layer(name), register, source)
+                var = self._member(name, register)
                 var.init = bias_register(layer, weights)
                 names, encode = [bias.name for bias in layer.biases], partial(bias_register, layer)
                 self.parameters.append(ParameterVar(names, var, np.int64, encode))
@@ -79,6 +80,7 @@ class ProcessGraph:
 
     def _synapse(self, link: Link, weights: Parameters) -> LavaSynapse:
         c, pool = self.network.connections[link.connection], self.pools.get(link.connection)
+        c = c.with_weight(link.own_weight)
         sender, receiver = (c.target, c.source) if link.transposed else (c.source, c.target)
         source, inlet = self._member(sender, link.port), getattr(self.layers[receiver], link.inlet)
         kind: type[LavaSynapse] = self._components.SYNAPSES[link.connection]

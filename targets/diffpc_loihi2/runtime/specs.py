@@ -88,6 +88,7 @@ class Link:
     factor: int
     worth: Mapping[Phase, list[int]]
     """The value of a spike sent on each tick. It is 0 when none can be sent."""
+    own_weight: str | None = None
 
 
 class Report(NamedTuple):
@@ -114,7 +115,8 @@ class Population:
     """The largest magnitude of each register."""
     fed: tuple[str, ...]
     """The registers that are set for each sample."""
-    biases: tuple[str, ...]
+    loaded: Mapping[str, str]
+    """The source of each register that is set with the weights: `bias` or `memory`."""
     factors: tuple[str, ...]
     """The registers that plasticity reads, in the order in which the layer sends them."""
     ports: Mapping[str, int | None]

@@ -86,7 +86,7 @@ class KernelPrinter:
         statements, registers = self.program.statements, self.core.registers
         read = (_needed(statements) & registers.keys()) | writes(self.program.on_tick)
         is_local = not any(isinstance(statement, Reduce) for statement in statements)
-        if self.may_skip and is_local and all(registers[name].source != "bias" for name in read):
+        if self.may_skip and is_local and not any(registers[name].is_loaded for name in read):
             yield f"packed_registers = {(sorted(read), sorted(writes(statements)))!r}"
 
     def firing_tests(self) -> list[FiringTest]:
@@ -308,7 +308,7 @@ class KernelPrinter:
     def loads(self, wanted: set[str]) -> list[str]:
         lines = []
         for name in sorted(wanted & self.core.registers.keys()):
-            index = "i" if self.core.registers[name].source == "bias" else "at + i"
+            index = "i" if self.core.registers[name].is_loaded else "at + i"
             value = f"load(layer.{field(name)}, {index})"
             if _dtype(self.core.formats[name].bits) != self.lane:
                 value = f"cast({value}, {self.lane})"

@@ -30,7 +30,7 @@ def vector_text(expr: Expr, lane: str) -> str:
                 return Ref(variable(name))
             case Op("lookup", (table, index)):
                 return Ref(f"lookup({table}, {vector(index)})")
-            case Op("where" | "round_shift" | "scale" as name, args):
+            case Op("where" | "round_shift" | "scale" | "scramble" as name, args):
                 return Op(name, tuple(map(vector, args)))
             case Op(name, (first, *rest)) if not names(part):
                 return Op(name, (vector(first), *rest))

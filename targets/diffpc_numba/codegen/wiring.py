@@ -22,7 +22,7 @@ import numpy as np
 
 from diffpc_compiler.native import Kernel, Pointer, Struct
 from diffpc_compiler.native.simd import any_of, cast, maximum, minimum, round_shift, scale
-from diffpc_compiler.native.simd import count_ones, largest, store, total, where
+from diffpc_compiler.native.simd import count_ones, largest, scramble, store, total, where
 from diffpc_numba.runtime.neurons import CHANGING, LANES, first_lanes, load, lookup, splat
 from diffpc_numba.runtime.ports import Port, add_to_tally, append, report
 from diffpc_numba.runtime.schedule.active_set import RowRanges
@@ -61,6 +61,7 @@ def generate(graph: Graph) -> tuple[Wiring, dict[str, str]]:
             connections.index(s.connection),
             s.transposed,
             s.factor or 0,
+            s.weight_name,
         )
         for s in graph.synapses()
     ]

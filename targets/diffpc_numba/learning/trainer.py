@@ -63,6 +63,7 @@ class NumbaTrainer(Trainer):
             self._sums.scale(engine.factors(optimizer.gain(rates[0]), size), size)
             optimizer.schedule(rates)
         outputs = self._pipeline.select(span)
+        self._pipeline.read_from(span)
         self._tiles.set(shown=len(span) - size)
         self._step.arguments.set(size=size)
         simulator.faults.cell[0] = self._done[0] = 0
@@ -110,7 +111,7 @@ class NumbaTrainer(Trainer):
         done = {connection.weight for connection in fused}
         stepping = optimizer.stepping(name for name in engine.integers if name not in done)
         rest = [each for each in projections if each.link.connection not in fused]
-        return sums, in_order([sums.per_batch, stepping, simulator.packing(rest, engine.integers)])
+        return sums, in_order([sums.per_batch, stepping, simulator.packing(rest, engine.loaded)])
 
 
 @Kernel

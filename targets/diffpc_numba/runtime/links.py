@@ -58,6 +58,12 @@ class Projection:
     link: Link
     source: Places
     seen: list[str]
+    back: Link
+    """The link of transposed synapses, which is another only if it has its own weight."""
+
+    def packing(self, weights: Mapping[str, Array]) -> list[Step]:
+        links = [self.link] if self.back is self.link else [self.link, self.back]
+        return [step for link in links for step in link.packing(weights)]
 
     def allocate(self, rows: int) -> None:
         """Allocate the pool's memory, if any, for this many samples."""
@@ -65,7 +71,8 @@ class Projection:
     def delivery(
         self, port: Port, accumulator: Accumulator, *, transposed: bool, is_priming: bool
     ) -> list[Step]:
-        return [self.link.delivery(port, accumulator, transposed=transposed)]
+        link = self.back if transposed else self.link
+        return [link.delivery(port, accumulator, transposed=transposed)]
 
     def forgetting(self) -> list[Step]:
         return []

@@ -21,6 +21,10 @@ class RegisterPlan(NamedTuple):
     bits: int
     source: str
 
+    @property
+    def is_loaded(self) -> bool:
+        return self.source not in ("program", "sample")
+
 
 class LayerPlan(NamedTuple):
     module: str
@@ -40,6 +44,7 @@ class SynapsePlan(NamedTuple):
     connection: int
     transposed: bool
     factor: int
+    own_weight: str | None = None
 
 
 class Wiring(NamedTuple):

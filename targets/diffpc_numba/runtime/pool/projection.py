@@ -65,7 +65,7 @@ class PooledProjection(Projection):
     ) -> list[Step]:
         if transposed:
             back, step = unpooling(self._pool, accumulator, self._rows, self._window.overlap)
-            return [self.link.delivery(port, back, transposed=True), step]
+            return [self.back.delivery(port, back, transposed=True), step]
         kernel = choose_winners if is_priming and self._pool.get("is_max") else pool_events
         step = Step(kernel, PoolArguments(pool=self._pool, port=port, reporter=accumulator))
         return [step, self.link.delivery(self._pool.get("pooled"), accumulator, transposed=False)]

@@ -18,6 +18,7 @@ from diffpc_compiler.runtime import (
     Overflow,
     Phase,
     RunError,
+    as_loaded,
     storage,
 )
 from diffpc_numba.runtime.accumulators import Accumulator, new_accumulator
@@ -77,7 +78,7 @@ class LayerMemory:
         packable = packable_phases(module, wiring, layer)
         height = 2 * rows if packable else rows
         memory = {
-            name: aligned_zeros((1 if r.source == "bias" else height, stride), storage(r.bits))
+            name: aligned_zeros((1 if r.is_loaded else height, stride), storage(r.bits))
             for name, r in plan.registers.items()
         }
         self.registers = {name: values[:rows] for name, values in memory.items()}
@@ -86,7 +87,9 @@ class LayerMemory:
         self.inputs = {n: v.copy() if self.is_reordered else v for n, v in views.items()}
         """The arrays that the host fills, in the neurons' own order."""
         self._biases = [
-            self.registers[n][0] for n, r in plan.registers.items() if r.source == "bias"
+            (self.registers[name][0], as_loaded(layer, name, r.source).biases)
+            for name, r in plan.registers.items()
+            if r.is_loaded
         ]
         self.ports = {
             p: new_port(rows, layer.size, height) for ports in plan.sends.values() for p in ports
@@ -143,18 +146,18 @@ class LayerMemory:
         return rows[:, : self.layer.size].reshape(shape).swapaxes(1, 2)
 
     def placing_biases(self, weights: Mapping[str, Integers]) -> list[Step]:
-        """Steps that lay the layer's biases out in their register."""
+        """Steps that lay the layer's biases and memories out in their registers."""
         placings = (
             BiasPlacing(
                 values=weights[bias.name],
                 register=register,
-                size=self.layer.size * (bias is self.layer.biases[0]),
+                size=self.layer.size * (bias is biases[0]),
                 places=self.places[bias.neurons],
                 channels=bias.channels,
                 repeat=bias.repeat,
             )
-            for register in self._biases
-            for bias in self.layer.biases
+            for register, biases in self._biases
+            for bias in biases
         )
         return [Step(_place_bias, placing) for placing in placings]
 

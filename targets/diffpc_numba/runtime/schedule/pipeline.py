@@ -24,7 +24,16 @@ from diffpc_compiler.native import (
     run_step,
     table_of,
 )
-from diffpc_compiler.runtime import INFERENCE, Batch, Binder, Name, Phase, Predict, chunks
+from diffpc_compiler.runtime import (
+    INFERENCE,
+    Batch,
+    Binder,
+    Name,
+    Phase,
+    Predict,
+    chunks,
+    register_keys,
+)
 from diffpc_numba.runtime.schedule.simulator import Simulator
 
 NO_BATCH = -1
@@ -71,7 +80,11 @@ class Pipeline:
         dropping = [
             sampler.dropping(network.layer(n[0]), self._fed(n)) for n in bindings.gains.items()
         ]
-        self.feeding = [*self._gathering, *dropping]
+        self._keying = [
+            Step(_write_keys, self.transfer(name, np.zeros(0, np.int64)))
+            for name in bindings.keys.items()
+        ]
+        self.feeding = [*self._gathering, *dropping, *self._keying]
         self._reading = [
             Step(read_reals, self.transfer(name, np.empty(0)))
             for name in bindings.predictions.items()
@@ -85,14 +98,14 @@ class Pipeline:
         return self.layers is self.simulator.layers and x.dtype == self._dtype
 
     def transfer(self, name: Name, samples: NDArray[Any]) -> Transfer:
-        """A copy to or from a register of an output."""
+        """A copy to or from a register."""
         network, memory = self._binder.network, self.layers[name[0]].registers[name[1]]
         return Transfer(
             register=memory,
             stride=memory.shape[1],
             samples=samples,
             width=network.output_size,
-            first=network.columns[name[0]].start,
+            first=network.columns.get(name[0], slice(0, 0)).start,
             size=network.layer(name[0]).size,
             step=np.array([self._binder.formats[name].step]),
         )
@@ -112,15 +125,17 @@ class Pipeline:
         """Make these the samples to run, and return the array that will get their outputs."""
         outputs = np.empty((len(batch.rows), self._binder.network.output_size))
         self._sampler.select(batch)
-        self.read_from(batch.x)
         for step in self._reading:
             step.arguments.set(samples=outputs)
         return outputs
 
-    def read_from(self, x: NDArray[Any]) -> None:
-        """Take the selected rows from this array."""
+    def read_from(self, batch: Batch) -> None:
+        """Take the selected rows, and their keys, from this batch."""
         for step in self._gathering:
-            step.arguments.set(source=x)
+            step.arguments.set(source=batch.x)
+        keys = register_keys(batch) if self._keying else None
+        for step in self._keying:
+            step.arguments.set(samples=keys)
 
 
 class _InferencePipeline(Pipeline):
@@ -129,7 +144,8 @@ class _InferencePipeline(Pipeline):
     def __init__(self, simulator: Simulator, binder: Binder, x: NDArray[Any]) -> None:
         simulator.reserve(THREADS * simulator.tile)
         super().__init__(simulator, binder, x)
-        self.outputs = self.select(Batch(x, None, np.arange(2 * len(x), dtype=np.int64)))
+        self.rows = np.arange(2 * len(x), dtype=np.int64)
+        self.outputs = self.select(Batch(x, None, self.rows))
         self.step, _ = self.running(INFERENCE)
 
 
@@ -149,7 +165,7 @@ class Predictor:
                 built = self._built[x.dtype] = _InferencePipeline(
                     self._simulator, self._binder, part
                 )
-            built.read_from(part)
+            built.read_from(Batch(part, None, built.rows[: len(part)]))
             if self._simulator.fails(built.step, len(part)):
                 self._simulator.undo_spike_counts(built.step, len(part))
                 self._raise_first_fault(x, start)
@@ -164,6 +180,7 @@ class Predictor:
         pipeline = Pipeline(simulator, self._binder, x)
         for batch in batches:
             pipeline.select(batch)
+            pipeline.read_from(batch)
             launch(in_order(pipeline.feeding), len(batch))
             simulator.run(len(batch), INFERENCE)
         raise AssertionError("a sample failed in one batch and not in another")
@@ -188,6 +205,13 @@ def _run_tile(t: Tiles, start: int, stop: int, tick: int, thread: int) -> None:
     run_step(t.steps, 0, first, last, origin, thread)
     run_step(t.steps, 1, first, last, 0, thread)
     run_step(t.steps, 2, first, last, origin, thread)
+
+
+@Kernel
+def _write_keys(t: Transfer, start: int, stop: int, tick: int, thread: int) -> None:
+    for row in range(start, stop):
+        for i in range(t.size):
+            t.register[row * t.stride + i] = t.samples[tick + row]
 
 
 @Kernel

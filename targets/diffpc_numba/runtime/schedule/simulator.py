@@ -60,9 +60,12 @@ class Simulator(Machine):
         window = c.pool and c.pool.window
         pooled = channels_last(window.channels, window.positions) if window else source
         shape = self.network.weight_shapes()[c.weight] if c.weight else ()
-        both_ways = any(s.transposed and s.connection == index for s in wiring.synapses)
-        link = plan.link(c, pooled, target, plan.weight_limit, shape, both_ways)
-        return plan.projection(link, source, plan.seen)
+        weights = {s.own_weight for s in wiring.synapses if s.transposed and s.connection == index}
+        link = back = plan.link(c, pooled, target, plan.weight_limit, shape, None in weights)
+        if own := next(filter(None, weights), None):
+            carried, shape = c.with_weight(own), c.operator.weight_shape
+            back = plan.link(carried, pooled, target, plan.weight_limit, shape, True)
+        return plan.projection(link, source, plan.seen, back)
 
     def load(self, weights: Mapping[str, Integers]) -> None:
         self._load(weights, "all", lambda arrays: self.packing(self.projections, arrays))
@@ -84,7 +87,7 @@ class Simulator(Machine):
 
     def packing(self, projections: Sequence[Projection], weights: Mapping[str, Any]) -> Step:
         """A step that packs these projections' weights and all biases, as they are when it runs."""
-        steps = [step for each in projections for step in each.link.packing(weights)]
+        steps = [step for each in projections for step in each.packing(weights)]
         steps += [s for layer in self.layers.values() for s in layer.placing_biases(weights)]
         return in_order(steps)
 

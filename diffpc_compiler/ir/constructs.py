@@ -1,0 +1,22 @@
+"""The constructs that only some passes use, which a target must say that it runs."""
+
+from collections.abc import Iterator
+from typing import Literal, TypeAlias, get_args
+
+from diffpc_compiler.ir.expr import Op, walk
+from diffpc_compiler.ir.graph import Graph
+from diffpc_compiler.ir.program import expressions, flatten
+
+Construct: TypeAlias = Literal["random numbers", "memories", "own weights"]
+CONSTRUCTS: frozenset[Construct] = frozenset(get_args(Construct))
+
+
+def constructs(graph: Graph) -> Iterator[tuple[str, Construct]]:
+    """Each layer that uses one, with that one. Masks need nothing of a target."""
+    for unit in graph.units():
+        statements = (s for p in unit.programs.values() for s in flatten(p.statements))
+        parts = (part for s in statements for expr in expressions(s) for part in walk(expr))
+        if any(isinstance(part, Op) and part.name == "scramble" for part in parts):
+            yield unit.layer, "random numbers"
+    yield from ((layer, "memories") for layer, _ in graph.memories())
+    yield from ((synapse.target, "own weights") for synapse in graph.synapses() if synapse.weight)
