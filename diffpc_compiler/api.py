@@ -7,16 +7,15 @@ from typing import Any
 
 from diffpc_compiler.backend import Setup, Target
 from diffpc_compiler.backend.targets import find_target
-from diffpc_compiler.errors import CompileError, DataError
+from diffpc_compiler.errors import CompileError
 from diffpc_compiler.frontend import Overrides, format_network, parse_network, read_network
 from diffpc_compiler.learning.initialization import initial_parameters
 from diffpc_compiler.learning.measuring import unmeasured
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network
-from diffpc_compiler.passes import Passes, resolve
+from diffpc_compiler.passes import Passes, configure
 from diffpc_compiler.storage import model_file
 from diffpc_compiler.storage.restoring import setup_from_model, setup_from_state_dict, take_names
-from diffpc_compiler.support import plugins
 
 
 def compile(
@@ -31,9 +30,11 @@ def compile(
 ) -> Model:
     """A new model of a `.dpc` file, or of `.dpc` text if `source` has more than one line.
 
-    `set` overrides settings, as `{"schedule.n": 7}`. `weights` names a model file or a state dict
-    to start from. Other keywords are the target's options, such as the float target's `rule`.
+    `set` overrides settings and passes' options, as `{"schedule.n": 7}`. `weights` names a model
+    file or a state dict to start from. Other keywords are the target's options, such as the float
+    target's `rule`.
     """
+    pipeline, set = configure(passes, set)
     if isinstance(source, Network):
         network = parse_network(format_network(source), overrides=set) if set else source
     elif isinstance(source, str) and "\n" in source:
@@ -46,14 +47,14 @@ def compile(
     target.footprint.check_model(network)
     if weights is None:
         preparation = unmeasured(network)
-        setup = Setup(network, initial_parameters(network, seed), preparation, resolve(passes))
+        setup = Setup(network, initial_parameters(network, seed), preparation, pipeline)
     elif not isinstance(weights, str | PathLike):
         raise CompileError("`weights` names a file. Give arrays to `set_weights`")
     elif model_file.is_model(weights):
         saved = model_file.read(weights)
-        setup = setup_from_model(network, Path(weights), saved, resolve(passes))
+        setup = setup_from_model(network, Path(weights), saved, pipeline)
     else:
-        setup = setup_from_state_dict(network, Path(weights), resolve(passes))
+        setup = setup_from_state_dict(network, Path(weights), pipeline)
     model = Model(setup, target, int(seed))
     if saved:
         take_names(model, saved.header)
@@ -68,23 +69,14 @@ def load(
     passes: Passes = None,
     **options: object,
 ) -> Model:
-    """A saved model, on any target."""
+    """A saved model, on any target. `+` and `-` in `passes` change the model's own pipeline."""
     saved = model_file.read(path)
     header = saved.header
+    pipeline, set = configure(passes, set, header.passes, path)
     network = parse_network(header.network, filename=str(path), overrides=set)
-    if passes is None:
-        # Opening a file must not run code that the file names.
-        if foreign := [
-            name for name in header.passes if name not in plugins.installed("diffpc.passes")
-        ]:
-            raise DataError(
-                f"{path} was made with the pass {foreign[0]}, which is not installed. "
-                "Give the passes to use (--passes), or none (--passes '') for the default ones"
-            )
-        passes = header.passes
     target = find_target(target, **options)
     target.footprint.check_model(network)
-    setup = setup_from_model(network, Path(path), saved, resolve(passes))
+    setup = setup_from_model(network, Path(path), saved, pipeline)
     model = Model(setup, target, header.seed)
     take_names(model, header)
     model.history = header.history

@@ -23,13 +23,15 @@ Target = Annotated[
 ]
 Set = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Override a setting, as in schedule.n=7."),
+    Option(
+        "--set", metavar="KEY=VALUE", help="Override a setting, as in schedule.n=7, or PASS.OPTION."
+    ),
 ]
 Passes = Annotated[
     list[str] | None,
     Option(
-        help="-NAME drops a pass, and +NAME or +FILE.py:CLASS adds one. Names with no sign are "
-        "the whole pipeline. Separate with commas."
+        help="-NAME drops a pass, and +NAME or +FILE.py:CLASS adds one, with any options as in "
+        "'+NAME(a=0.1, b=true)'. Names with no sign are the whole pipeline. Separate with commas."
     ),
 ]
 Weights = Annotated[Path | None, Option(help="Start from a model's or a state dict's weights.")]

@@ -1,6 +1,7 @@
 """The passes, one a file. `pipeline.DEFAULT` gives their order."""
 
 from diffpc_compiler.passes.base import Pass
-from diffpc_compiler.passes.pipeline import Passes, lower, resolve
+from diffpc_compiler.passes.pipeline import lower
+from diffpc_compiler.passes.resolving import Passes, Pipeline, configure, resolve
 
-__all__ = ["Pass", "Passes", "lower", "resolve"]
+__all__ = ["Pass", "Passes", "Pipeline", "configure", "lower", "resolve"]

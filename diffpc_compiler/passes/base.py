@@ -1,9 +1,11 @@
 """What a pass is."""
 
 from abc import ABC, abstractmethod
+from dataclasses import fields, is_dataclass
 from typing import ClassVar
 
 from diffpc_compiler.ir import Graph
+from diffpc_compiler.passes.spelling import write_options
 
 
 class Pass(ABC):
@@ -13,9 +15,23 @@ class Pass(ABC):
 
     @property
     def spelling(self) -> str:
-        """How a model file records it: by its name alone, unless it has options."""
-        return self.name + (repr(vars(self)) if vars(self) else "")
+        """The text that `--passes` takes and a model file records: `name(a=1, b=true)`.
+
+        Options that text cannot hold, such as functions, are recorded by their `repr`. That tells
+        two runs apart, but cannot set the pass up again.
+        """
+        try:
+            return self.name + write_options(options_of(self))
+        except TypeError:
+            return self.name + repr(vars(self))
 
     @abstractmethod
     def apply(self, graph: Graph) -> Graph:
         """A new graph. The one given stays as it is."""
+
+
+def options_of(step: Pass) -> dict[str, object]:
+    """The keywords that make this pass again. It is no method, so a field may have any name."""
+    if is_dataclass(step):
+        return {field.name: getattr(step, field.name) for field in fields(step) if field.init}
+    return dict(vars(step))

@@ -1,7 +1,6 @@
-"""Which passes run, and the driver that runs them."""
+"""The default order of the passes, and the driver that runs them."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import Formats
@@ -11,6 +10,7 @@ from diffpc_compiler.network import Network
 from diffpc_compiler.passes.base import Pass
 from diffpc_compiler.support import plugins
 
+GROUP = "diffpc.passes"
 LOWERING = (
     "insert-state-units",
     "insert-error-units",
@@ -22,39 +22,15 @@ LOWERING = (
 OPTIMISING = ("remove-dead-units", "hoist-constant-drives", "fuse-cycles")
 DEFAULT = LOWERING + OPTIMISING
 
-Passes: TypeAlias = str | Pass | Sequence[str | Pass] | None
-"""Passes separated by commas, or a list of them. See `resolve`."""
 
-
-def resolve(passes: Passes = None) -> tuple[Pass, ...]:
-    """The pipeline that `passes` asks for.
-
-    `-name` drops a pass from the default pipeline. `+name`, `+file.py:Class` or a `Pass` object
-    joins it after lowering, so that the optimising passes see what it did. Names with no sign
-    spell out a whole pipeline instead.
-    """
-    items = [passes] if isinstance(passes, str | Pass) else passes or ()
-    split = (map(str.strip, i.split(",")) if isinstance(i, str) else [i] for i in items)
-    given: list[str | Pass] = [item for parts in split for item in parts if item]
-    if odd := [item for item in given if not isinstance(item, str | Pass)]:
-        raise CompileError(f"{odd[0]!r} is not a pass. Give its name, or an instance of its class")
-    signed = [item[:1] in "+-" for item in given if isinstance(item, str)]
-    if signed and not any(signed):
-        return tuple(map(_load, given))
-    if not all(signed):
-        raise CompileError("either give every pass a + or a -, or list the whole pipeline unsigned")
-    dropped = [item for item in given if isinstance(item, str) and item.startswith("-")]
-    for item in dropped:
-        if item[1:] not in DEFAULT:
-            raise CompileError(plugins.unknown("default pass", item[1:], DEFAULT))
-    added = [item for item in given if item not in dropped]
-    chosen = [*LOWERING, *added, *OPTIMISING]
-    return tuple(_load(item) for item in chosen if f"-{item}" not in dropped)
+def end_of_lowering(names: Sequence[str]) -> int:
+    """Where an added pass goes: just before the first optimising one."""
+    return next((k for k, name in enumerate(names) if name in OPTIMISING), len(names))
 
 
 def with_pass_after_lowering(passes: Sequence[Pass], *added: Pass) -> tuple[Pass, ...]:
     """The pipeline with more passes just before its first optimising one."""
-    at = next((k for k, step in enumerate(passes) if step.name in OPTIMISING), len(passes))
+    at = end_of_lowering([step.name for step in passes])
     return (*passes[:at], *added, *passes[at:])
 
 
@@ -68,7 +44,7 @@ def lower(
 ) -> Graph:
     """Run the passes, verifying the graph after each and then showing it to `after`."""
     graph = Graph(network, formats)
-    for step in resolve() if passes is None else passes:
+    for step in _default() if passes is None else passes:
         if step.name in OPTIMISING and (missing := next(is_lowered(graph), None)):
             raise CompileError(f"{step.name} cannot run yet, as {missing}")
         graph = apply_verified(step, graph) if verify_each else step.apply(graph)
@@ -101,9 +77,5 @@ def apply_verified(step: Pass, graph: Graph) -> Graph:
     return result
 
 
-def _load(item: str | Pass) -> Pass:
-    if isinstance(item, str):
-        item = plugins.load("pass", "diffpc.passes", item.removeprefix("+"), Pass)  # type: ignore[type-abstract]
-    if not isinstance(getattr(item, "name", None), str):
-        raise CompileError(f'{type(item).__name__} has no name. Add name = "my-pass" to its class')
-    return item
+def _default() -> list[Pass]:
+    return [plugins.installed(GROUP)[name].load()() for name in DEFAULT]

@@ -7,10 +7,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from diffpc_compiler.errors import CompileError
 from diffpc_compiler.frontend import format_network, parse_network
 from diffpc_compiler.learning.batches import ShuffledBatches
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.loaded_batches import LoadedBatches
+from diffpc_compiler.passes import Pass
+from diffpc_compiler.passes.spelling import name_in, options_in
 from diffpc_compiler.runtime import Batch
 from diffpc_compiler.storage.model_file import Saved, crc
 from diffpc_compiler.storage.restoring import snapshot
@@ -43,13 +46,25 @@ def difference(model: Learner, recipe: Mapping[str, str], saved: Saved) -> str |
     ):
         if there != here:
             return f"it has `{there}` where this run has `{here}`"
-    pairs: dict[str, tuple[object, object]]
-    pairs = {"seed": (theirs.seed, ours.seed), "passes": (theirs.passes, ours.passes)}
+    pairs: dict[str, tuple[object, object]] = {"seed": (theirs.seed, ours.seed)}
+    for text, step in zip_longest(theirs.passes, model.passes):
+        if not (text and step and _records(text, step)):
+            pairs["passes"] = theirs.passes, ours.passes
     pairs |= {key: (theirs.recipe.get(key), value) for key, value in recipe.items()}
     if recipe[START] == _fingerprint(model, saved.tensors):
         del pairs[START]  # this is the very model that was stopped, or was loaded from the file
     changes = (f"{key}: {a} there, {b} here" for key, (a, b) in pairs.items() if a != b)
     return next(changes, None)
+
+
+def _records(text: str, step: Pass) -> bool:
+    """Whether a file's text is of this pass, in today's spelling or an older one. 1 is 1.0."""
+    if text in (step.spelling, step.name + repr(vars(step))):
+        return True
+    try:
+        return (name_in(text), options_in(text)) == (step.name, options_in(step.spelling))
+    except CompileError:
+        return False
 
 
 def _respelled(network: str) -> str:

@@ -17,8 +17,8 @@ T = TypeVar("T")
 _loaded: set[Path] = set()
 
 
-def load(kind: str, group: str, name: str, base: type[T], **options: object) -> T:
-    """An instance, with these options, of the class that `name` stands for."""
+def find(kind: str, group: str, name: str, base: type[T]) -> type[T]:
+    """The class that `name` stands for."""
     file, _, attribute = name.rpartition(":")
     if file.endswith(".py"):
         found = _from_file(Path(file), attribute)
@@ -28,8 +28,14 @@ def load(kind: str, group: str, name: str, base: type[T], **options: object) -> 
         raise CompileError(f"{unknown(kind, name, installed(group))}, or give FILE.py:CLASS")
     if not (isinstance(found, type) and issubclass(found, base)):
         raise CompileError(f"{name} is not a subclass of {base.__name__}")
-    for option in options.keys() - _options(found):
-        owners = (n for n, entry in installed(group).items() if option in _options(entry.load()))
+    return found
+
+
+def load(kind: str, group: str, name: str, base: type[T], **options: object) -> T:
+    """An instance, with these options, of the class that `name` stands for."""
+    found = find(kind, group, name, base)
+    for option in options.keys() - options_of(found):
+        owners = (n for n, entry in installed(group).items() if option in options_of(entry.load()))
         hint = "".join(f". The {kind} '{owner}' has" for owner in owners)
         raise CompileError(f"the {kind} '{name}' has no option '{option}'{hint}")
     try:
@@ -39,7 +45,7 @@ def load(kind: str, group: str, name: str, base: type[T], **options: object) -> 
     return found(**options)
 
 
-def _options(plugin: type) -> set[str]:
+def options_of(plugin: type) -> set[str]:
     return set(inspect.signature(plugin).parameters)
 
 

@@ -3,18 +3,20 @@
 import math
 
 from diffpc_compiler.cli import options
-from diffpc_compiler.frontend import read_network
+from diffpc_compiler.cli.networks import network_and_passes
 from diffpc_compiler.frontend.trainability import check_trainable
 
 
-def check(file: options.NetworkFile, overrides: options.Set = None) -> None:
+def check(
+    file: options.NetworkFile, passes: options.Passes = None, overrides: options.Set = None
+) -> None:
     """Check a network, and list its layers."""
-    network = read_network(file, overrides=overrides or ())
+    network, pipeline = network_and_passes(file, overrides, passes)
     check_trainable(network)
-    if network.settings.quantize.state:  # only then can the formats fail to fit
+    if pipeline or network.settings.quantize.state:  # only then can lowering fail
         from diffpc_compiler.api import compile
 
-        compile(network, "reference")
+        compile(network, "reference", passes=pipeline)
     shapes = network.parameter_shapes()
     width = max(len(layer.name) for layer in network.layers)
     for layer in network.layers:

@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Option
 
 from diffpc_compiler.cli import options
+from diffpc_compiler.cli.networks import network_and_passes
 from diffpc_compiler.cli.options import tell
 from diffpc_compiler.errors import DataError, DiffPCError
-from diffpc_compiler.frontend import read_network
 from diffpc_compiler.network.settings import FEWEST_EPOCHS
 
 
@@ -41,7 +41,7 @@ def stream(
     as_json: options.Json = False,
 ) -> None:
     """Learn from sequences one frame at a time, and score the held-out frames."""
-    network = read_network(file, overrides=overrides or ())
+    network, pipeline = network_and_passes(file, overrides, passes)
     from diffpc_compiler import api
     from diffpc_compiler.cli import stream_summaries as summaries
     from diffpc_compiler.cli.outputs import advice_on_stopping, tell_saved
@@ -50,7 +50,7 @@ def stream(
     from diffpc_compiler.storage.run_files import StreamCheckpoints
 
     chosen = options.given(rule=rule)
-    model = api.compile(network, target, seed=seed, passes=passes, weights=weights, **chosen)
+    model = api.compile(network, target, seed=seed, passes=pipeline, weights=weights, **chosen)
     files = StreamCheckpoints(model, output) if output else None
     if files and (note := files.start()):
         tell(note)

@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Exit, Option
 
 from diffpc_compiler.cli import options
+from diffpc_compiler.cli.networks import network_and_passes
 from diffpc_compiler.errors import DataError, TrainingWarning
-from diffpc_compiler.frontend import read_network
 
 
 def train(
@@ -38,7 +38,7 @@ def train(
 
     If the run leaves a bad model, it is still saved, and the exit status is 1.
     """
-    network = read_network(file, overrides=overrides or ())
+    network, pipeline = network_and_passes(file, overrides, passes)
     if resume and not output:
         raise DataError("--resume needs -o, the file that the run was saving to")
     from diffpc_compiler import api
@@ -53,7 +53,7 @@ def train(
         check_output(output)
     chosen = find_target(target, **options.given(rule=rule))
     chosen.footprint.check_model(network, trains=True, saves=bool(output))
-    model = api.compile(network, chosen, seed=seed, passes=passes, weights=weights)
+    model = api.compile(network, chosen, seed=seed, passes=pipeline, weights=weights)
     dataset = load_for(model, data, label=label)
     training, test = training_and_test(dataset, data)
     model.classes = dataset.classes or model.classes

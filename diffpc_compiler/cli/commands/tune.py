@@ -9,7 +9,6 @@ from typer import Exit, Option
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.errors import TuneError
-from diffpc_compiler.frontend import read_network
 
 _search = partial(Option, rich_help_panel="What to search")
 _choice = partial(Option, rich_help_panel="How to choose")
@@ -23,7 +22,8 @@ def tune(
         list[str] | None,
         _search(
             metavar="KEY=VALUES",
-            help="A --set key, with a list (4,6,8) or a range (3..8, 2..12:2, 1e-4..1e-2:log). "
+            help="A --set key, such as schedule.n or PASS.OPTION, "
+            "with a list (4,6,8) or a range (3..8, 2..12:2, 1e-4..1e-2:log). "
             "Repeat it for more keys. Default: the paper's search of n and a.",
         ),
     ] = None,
@@ -70,11 +70,11 @@ def tune(
     as_json: options.Json = False,
 ) -> None:
     """Search a network's settings on a validation split, and write the chosen .dpc."""
-    network = read_network(file, overrides=overrides or ())
     from diffpc_compiler.cli.datasets import Untrained, training_and_test
     from diffpc_compiler.data import load_for
     from diffpc_compiler.tuning import api
 
+    network = api.template_of(file, overrides or (), passes).network({})
     dataset = load_for(Untrained(network), data, label=label)
     training, test = training_and_test(dataset, data)
     folder = output or Path(f"{file.stem}.tuning")
