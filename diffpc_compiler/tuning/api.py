@@ -12,12 +12,13 @@ from diffpc_compiler.data import Samples, split_indices
 from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.errors import TuneError
 from diffpc_compiler.frontend import Overrides, read_network
-from diffpc_compiler.frontend.overrides import override_texts
+from diffpc_compiler.frontend.overrides import override_texts, split_overrides
 from diffpc_compiler.frontend.rewrite import rewrite
 from diffpc_compiler.learning.measuring import measured, unmeasured
 from diffpc_compiler.learning.progress import say
 from diffpc_compiler.network import Network
-from diffpc_compiler.passes import Passes, resolve
+from diffpc_compiler.passes import Passes
+from diffpc_compiler.passes.resolving import settable
 from diffpc_compiler.runtime.intake import Intake
 from diffpc_compiler.support.extras import require
 from diffpc_compiler.support.files import check_folder, write_folder
@@ -28,7 +29,7 @@ from diffpc_compiler.tuning.processes import ProcessPool
 from diffpc_compiler.tuning.runner import TrialRunner
 from diffpc_compiler.tuning.searches import Search, make_search
 from diffpc_compiler.tuning.selection import SelectionRule
-from diffpc_compiler.tuning.space import Space, read_space
+from diffpc_compiler.tuning.space import Space, first_pipeline, read_space
 from diffpc_compiler.tuning.study import Study
 from diffpc_compiler.tuning.trials import NetworkTemplate, Trial
 
@@ -79,18 +80,20 @@ def tune(
         if workers > 1:
             raise TuneError("--workers starts processes here; leave it out to use the scheduler's")
 
-    template = _template(source, [*override_texts(set), *[f"learn.epochs={epochs}"] * bool(epochs)])
+    overrides = [*override_texts(set), *[f"learn.epochs={epochs}"] * bool(epochs)]
+    template = template_of(source, overrides, passes)
     network, rule = template.network({}), SelectionRule(max_ticks, max_bits, tolerance)
-    strategy = make_search(template, read_space(search, template), rule, trials, at_once, seed)
+    axes = read_space(search, template)
+    strategy = make_search(template, axes, rule, trials, at_once, seed)
     training, held_back = _samples(network, (x, y), test)
     split_indices(training, validation, seed=0)  # to fail now, and not in every trial
     find_target(target)
-    resolve(passes)
-    runner = TrialRunner(template, training, validation, held_back, target, passes, int(seed))
+    pipeline = first_pipeline(template, axes)
+    runner = TrialRunner(template, training, validation, held_back, target, int(seed))
 
     tell, path = partial(say, shown=progress), None if folder is None else Path(folder)
     with ExitStack() as stack:
-        recipe = runner.recipe() | {"search": str(strategy)}
+        recipe = runner.recipe(pipeline) | {"search": str(strategy)}
         if path and path.is_dir():
             check_folder(path, [CHOSEN, PAGE])
         journal = stack.enter_context(open_journal(path, recipe, restart=restart))
@@ -116,7 +119,8 @@ def tune(
         study = _run_study(runner, strategy, rule, run)
         if path:
             title = f"Tuning {Path(template.filename).name}"
-            texts = {CHOSEN: study.source, PAGE: study_page(study, title)}
+            options = [key for key in study.varied if template.is_option(key)]
+            texts = {CHOSEN: study.source, PAGE: study_page(study, title, options)}
             write_folder(path, {name: text.encode() for name, text in texts.items() if text})
     return study
 
@@ -133,9 +137,12 @@ def _run_study(
     chosen, reason = rule.choose(done)
     if not chosen:
         return Study(done, rule, None, reason)
-    source = rewrite(runner.template.text, runner.template.overrides_at(chosen.settings))
+    source = rewrite(runner.template.text, runner.template.split(chosen.settings)[0])
     again = Trial(chosen.number, chosen.settings, is_final=True)
-    return Study(done, rule, chosen, reason, source, run([again])[0] if runner.test else None)
+    final = run([again])[0] if runner.test else None
+    return Study(
+        done, rule, chosen, reason, source, final, runner.template.pipeline(chosen.settings)
+    )
 
 
 def _pool(runner: TrialRunner, workers: int, scheduler: str | None, wait: float, tell: Say) -> Pool:
@@ -152,13 +159,18 @@ def _check_counts(least: int, **counts: object) -> None:
             raise TuneError(f"{name} must be a whole number, {least} or more, not {count!r}")
 
 
-def _template(source: str | PathLike[str], overrides: Sequence[str]) -> NetworkTemplate:
+def template_of(
+    source: str | PathLike[str], overrides: Sequence[str], passes: Passes
+) -> NetworkTemplate:
     if not isinstance(source, str | PathLike):
         raise TuneError(f"tune takes a .dpc file or its text, not a {type(source).__name__}")
     if isinstance(source, str) and "\n" in source:
-        return NetworkTemplate(source, "<text>", tuple(overrides))
-    read_network(source, overrides=overrides)  # for its error if the file is unreadable
-    return NetworkTemplate(Path(source).read_bytes().decode(), str(source), tuple(overrides))
+        return NetworkTemplate(source, "<text>", tuple(overrides), passes)
+    own, _ = split_overrides(overrides, settable(passes))
+    read_network(source, overrides=own)  # for its error if the file is unreadable
+    return NetworkTemplate(
+        Path(source).read_bytes().decode(), str(source), tuple(overrides), passes
+    )
 
 
 def _samples(

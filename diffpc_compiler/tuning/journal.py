@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from diffpc_compiler.errors import TuneError
+from diffpc_compiler.passes.spelling import respelled
 from diffpc_compiler.support.files import remove_abandoned, write_atomically
 from diffpc_compiler.support.schema import decode
 from diffpc_compiler.tuning.trials import Trial
@@ -102,8 +103,9 @@ def _finished(path: Path, recipe: dict[str, str]) -> list[Trial]:
     except (ValueError, RecursionError) as error:
         raise TuneError(f"{path} is damaged ({error}). Begin again with --restart") from None
     for key, ours in recipe.items() if record.trials else ():
-        lines = zip_longest(record.recipe.get(key, "").splitlines(), ours.splitlines())
-        for there, here in lines:
+        theirs = record.recipe.get(key, "").splitlines()
+        lines = map(respelled, theirs) if key == "pipeline" else theirs
+        for there, here in zip_longest(lines, ours.splitlines()):
             if there != here:
                 raise TuneError(
                     f"cannot resume the study in {path.parent}, whose {key} differs: it has "

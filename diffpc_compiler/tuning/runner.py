@@ -12,7 +12,7 @@ from pathlib import Path
 from diffpc_compiler.api import compile
 from diffpc_compiler.data import Samples
 from diffpc_compiler.errors import DiffPCError
-from diffpc_compiler.passes import Pass, Passes, resolve
+from diffpc_compiler.passes import Pass, Pipeline
 from diffpc_compiler.storage.model_file import crc
 from diffpc_compiler.support.plugins import blame
 from diffpc_compiler.tuning.trials import NetworkTemplate, Outcome, Trial
@@ -29,7 +29,6 @@ class TrialRunner:
     """The share of `training` that scores a trial, and that it does not learn from."""
     test: Samples | None
     target: str
-    passes: Passes
     seed: int
     """The seed of every trial, so that trials differ by their settings alone."""
 
@@ -42,7 +41,7 @@ class TrialRunner:
             trial = replace(trial, error=_cause(error))
         return replace(trial, seconds=time.perf_counter() - began)
 
-    def recipe(self) -> dict[str, str]:
+    def recipe(self, pipeline: Pipeline) -> dict[str, str]:
         """The inputs that a resumed study must share. Comments and layout are left out."""
         files = self.plugin_files()
         return {
@@ -53,7 +52,7 @@ class TrialRunner:
             "validation share": str(self.validation),
             "seed": str(self.seed),
             "target": self.target,
-            "pipeline": "\n".join(step.spelling for step in resolve(self.passes)),
+            "pipeline": "\n".join(step.spelling for step in pipeline),
             "plug-in": "\n".join(source.decode(errors="replace") for source in files.values()),
         }
 
@@ -67,15 +66,20 @@ class TrialRunner:
         def moved(name: str) -> str:
             return _PLUGIN.sub(lambda match: f"{match['lead']}{places[match['file']]}", name)
 
-        passes = [moved(item) if isinstance(item, str) else item for item in self._pass_list()]
-        return replace(self, target=moved(self.target), passes=passes)
+        template = self.template
+        if not isinstance(template.passes, Pipeline):
+            passes = [moved(item) if isinstance(item, str) else item for item in self._pass_list()]
+            template = replace(template, passes=passes)
+        return replace(self, target=moved(self.target), template=template)
 
     def _pass_list(self) -> Sequence[str | Pass]:
-        return [self.passes] if isinstance(self.passes, str | Pass) else self.passes or ()
+        passes = self.template.passes
+        return [passes] if isinstance(passes, str | Pass) else passes or ()
 
     def _train(self, trial: Trial) -> Outcome:
         network, test = self.template.network(trial.settings), self.test if trial.is_final else None
-        with compile(network, self.target, seed=self.seed, passes=self.passes) as model:
+        passes = self.template.pipeline(trial.settings)
+        with compile(network, self.target, seed=self.seed, passes=passes) as model:
             last = model.fit(
                 self.training.x,
                 self.training.y,

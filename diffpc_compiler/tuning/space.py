@@ -1,15 +1,19 @@
 """The search space: `schedule.n=3..8`, `learn.lr=1e-4..1e-2:log`, `quantize.weights=4,6,8`."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import TypeAlias
 
-from diffpc_compiler.errors import TuneError
+from diffpc_compiler.errors import CompileError, TuneError
 from diffpc_compiler.frontend.overrides import override_text, override_texts
 from diffpc_compiler.frontend.statements import STATEMENTS
+from diffpc_compiler.passes import Pipeline
+from diffpc_compiler.passes.spelling import split_list
 from diffpc_compiler.tuning.trials import NetworkTemplate, Point
 from diffpc_dsl import Source, SourceError, parse_expression, parse_override, unparse
 from diffpc_dsl.syntax import Number, Override
@@ -20,6 +24,7 @@ Space: TypeAlias = Mapping[str, object] | Iterable[str]
 ORIGIN = "--search"
 DIGITS = 3
 """The digits that a drawn number is rounded to, since it will be written into a `.dpc` file."""
+MOST_CONTEXTS = 100
 _FORMS = "write KEY=A,B,C or KEY=LOW..HIGH, which may end in :STEP or :log"
 _RANGE = re.compile(r"(?P<low>[^,:]+?)\.\.(?P<high>[^,:]+)(:(?P<step>[^,:]+))?")
 
@@ -96,7 +101,7 @@ def read_space(space: Space, template: NetworkTemplate) -> list[Axis]:
     """The axes of a space. Raises an error for any value that the network could never take."""
     if isinstance(space, Mapping):
         space = [_axis_text(key, values) for key, values in space.items()]
-    axes = [_axis(text) for text in ([space] if isinstance(space, str) else space)]
+    axes = [_axis(text, template) for text in ([space] if isinstance(space, str) else space)]
     keys = [axis.key for axis in axes]
     if twice := [key for key in keys if keys.count(key) > 1]:
         raise TuneError(f"{twice[0]} is searched twice; give all its values in one {ORIGIN}")
@@ -107,6 +112,7 @@ def read_space(space: Space, template: NetworkTemplate) -> list[Axis]:
     for axis in axes:
         # A value may need another's, as `schedule.c` needs `schedule.kind=constant_decay`.
         contexts = [{}, *({a.key: value} for a in axes if a is not axis for value in a.test_values)]
+        contexts += _option_points([a for a in axes if a is not axis], template)
         for value in axis.test_values:
             if error := _error_at(template, {axis.key: value}, contexts):
                 raise error
@@ -122,7 +128,24 @@ def read_space(space: Space, template: NetworkTemplate) -> list[Axis]:
 
 def fixed_keys(template: NetworkTemplate) -> set[str]:
     """The keys that the template's overrides set."""
-    return {_key(parse_override(text)) for text in template.overrides}
+    own, options = template.split({})
+    return {_key(parse_override(text)) for text in own} | {f"{o.name}.{o.option}" for o in options}
+
+
+def first_pipeline(template: NetworkTemplate, axes: Sequence[Axis]) -> Pipeline:
+    """The passes at the first point that they take, as an option may have no value until then."""
+    *points, last = _option_points(axes, template)
+    for point in points:
+        with suppress(CompileError):
+            return template.pipeline(point)
+    return template.pipeline(last)
+
+
+def _option_points(axes: Sequence[Axis], template: NetworkTemplate) -> list[Point]:
+    """Points that give every searched option of a pass a value."""
+    options = [axis for axis in axes if template.is_option(axis.key)]
+    rows = itertools.product(*([(a.key, value) for value in a.test_values] for a in options))
+    return list(map(dict, itertools.islice(rows, MOST_CONTEXTS)))
 
 
 def _axis_text(key: str, values: object) -> str:
@@ -131,17 +154,21 @@ def _axis_text(key: str, values: object) -> str:
     return f"{key}={','.join(map(override_text, values))}"
 
 
-def _axis(text: str) -> Axis:
+def _axis(text: str, template: NetworkTemplate) -> Axis:
     name, _, values = (part.strip() for part in text.partition("="))
     if not name or not values:
         raise TuneError(f"{ORIGIN} {text}: a key and its values are needed; {_FORMS}")
+    is_option = template.is_option(name)
+    key = "".join(name.split()) if is_option else _key(parse_override(f"{name}=0", ORIGIN))
     if ".." not in values:
-        listed = _listed(text, name)
-        return Choices(_key(listed), tuple(dict.fromkeys(map(unparse, listed.arguments))))
+        listed = split_list(values) if is_option else map(unparse, _listed(text).arguments)
+        if not (choices := tuple(dict.fromkeys(filter(None, listed)))):
+            raise TuneError(f"{ORIGIN} {text}: it lists no values; {_FORMS}")
+        return Choices(key, choices)
     if "..." in values or not (match := _RANGE.fullmatch(values)):
         raise TuneError(f"{ORIGIN} {text}: this is not a range; {_FORMS}")
 
-    key, step = _key(parse_override(f"{name}=0", ORIGIN)), (match["step"] or "").strip().lower()
+    step = (match["step"] or "").strip().lower()
     low, high = _number(match["low"], text), _number(match["high"], text)
     if low >= high:
         raise TuneError(f"{ORIGIN} {text}: a range must rise; put the lower end first")
@@ -154,8 +181,7 @@ def _axis(text: str) -> Axis:
     return Steps(key, low, size, int((high - low) / size) + 1)
 
 
-def _listed(text: str, name: str) -> Override:
-    parse_override(f"{name}=0", ORIGIN)
+def _listed(text: str) -> Override:
     try:
         return parse_override(text, ORIGIN)
     except SourceError as error:  # the key is sound, and the parser's hints know of no ranges
@@ -189,16 +215,19 @@ def _key(override: Override) -> str:
 
 def _error_at(
     template: NetworkTemplate, point: Point, contexts: Sequence[Point]
-) -> SourceError | None:
+) -> SourceError | CompileError | None:
     """The error that `point` causes, or None if it is valid in any of the contexts."""
-    errors = []
+    (key,), (text,) = point, override_texts(point)
+    build = template.pipeline if template.is_option(key) else template.network
+    errors: list[SourceError | CompileError] = []
     for others in contexts:
         try:
-            template.network(others | point)
+            build(others | point)
             return None
-        except SourceError as error:
+        except (SourceError, CompileError) as error:
             errors.append(error)
-    (text,) = override_texts(point)
+    if not isinstance(errors[0], SourceError):
+        return CompileError(f"{ORIGIN} {text}: {errors[-1]}")
     source = Source(ORIGIN, text)
     # `[3, 4]` and `range(3, 5)` look like several values, and are one.
     hint = _FORMS if text.partition("=")[2].startswith(("[", "range(")) else ""

@@ -1,9 +1,11 @@
 """A finished study, as an object, a table and JSON."""
 
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from diffpc_compiler.passes import Pipeline
 from diffpc_compiler.tuning.selection import SelectionRule
 from diffpc_compiler.tuning.trials import Outcome, Trial
 
@@ -20,6 +22,8 @@ class Study:
     """The network's text, with the chosen settings written into it."""
     final: Trial | None = None
     """The chosen trial again, trained on all the training data and scored on the test data."""
+    passes: Pipeline | None = None
+    """The chosen trial's passes, with their options, which `source` cannot hold."""
 
     def __str__(self) -> str:
         rows = self.table()
@@ -51,6 +55,8 @@ class Study:
         lines = [str(trial) for trial in self.trials if trial.error]
         if self.chosen:
             lines.append(f"chose {self.chosen.title}: {self.reason}")
+        if self.passes and self.passes.text:
+            lines.append(f"use the chosen network with --passes={shlex.quote(self.passes.text)}")
         if final := self.final:
             result = f"test {final.outcome.score}" if final.outcome else f"failed: {final.error}"
             lines.append(f"trained again on all the training data: {result}")
@@ -63,6 +69,7 @@ class Study:
             "test_loss": test and test.loss,
             "test_error": self.final and self.final.error,
             "chosen": self.chosen and _to_json(self.chosen),
+            "passes": self.passes and self.passes.text,
             "reason": self.reason,
             "trials": [_to_json(trial) for trial in self.trials],
         }

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from diffpc_compiler.frontend import parse_network
-from diffpc_compiler.frontend.overrides import override_texts
+from diffpc_compiler.frontend.overrides import PassOverride, override_texts, split_overrides
 from diffpc_compiler.network import Network
+from diffpc_compiler.passes import Passes, Pipeline, configure
+from diffpc_compiler.passes.resolving import settable
 from diffpc_compiler.runtime.scores import Score
+from diffpc_compiler.support.caching import cached_property
 
 Point: TypeAlias = dict[str, str]
 """A value for each searched key, as `--set` would take it."""
@@ -15,17 +18,33 @@ Point: TypeAlias = dict[str, str]
 
 @dataclass(frozen=True)
 class NetworkTemplate:
-    """The `.dpc` text that is being tuned, and the overrides that hold in every trial."""
+    """The `.dpc` text that is being tuned, and the overrides and passes of every trial."""
 
     text: str
     filename: str
     overrides: tuple[str, ...]
+    passes: Passes = None
 
-    def overrides_at(self, point: Point) -> list[str]:
-        return [*self.overrides, *override_texts(point)]
+    def split(self, point: Point) -> tuple[list[str], list[PassOverride]]:
+        """The overrides at this point: the network's, and the passes'."""
+        return split_overrides(self._at(point), self._settable)
+
+    def pipeline(self, point: Point) -> Pipeline:
+        return configure(self.passes, self._at(point))[0]
+
+    def is_option(self, key: str) -> bool:
+        """Whether the key names an option of a pass, and not a setting of the network."""
+        return bool(split_overrides([f"{key}="], self._settable)[1])
 
     def network(self, point: Point) -> Network:
-        return parse_network(self.text, filename=self.filename, overrides=self.overrides_at(point))
+        return parse_network(self.text, filename=self.filename, overrides=self.split(point)[0])
+
+    @cached_property
+    def _settable(self) -> list[str]:
+        return settable(self.passes)
+
+    def _at(self, point: Point) -> list[str]:
+        return [*self.overrides, *override_texts(point)]
 
 
 @dataclass(frozen=True)

@@ -224,6 +224,6 @@ def test_the_hint_of_a_run_that_stops_helps(bad, said, cure):
 
 def test_a_bad_trial_is_scored_and_neither_fails_nor_warns():
     template = NetworkTemplate(SMALL, "n.dpc", ("learn.lr=1e-6",))
-    runner = TrialRunner(template, DIGITS, 0.2, None, "numba", None, 0)
+    runner = TrialRunner(template, DIGITS, 0.2, None, "numba", 0)
     trial = runner.run(Trial(0, {}))
     assert (trial.error, trial.outcome.score.accuracy < 0.2) == (None, True)
