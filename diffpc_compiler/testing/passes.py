@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TypeAlias
@@ -10,7 +11,7 @@ from diffpc_compiler.backend import FixedPointEngine, ReferenceTarget
 from diffpc_compiler.equivalence import compare_with_float, differences
 from diffpc_compiler.equivalence.invariants import broken_invariants
 from diffpc_compiler.equivalence.recording import Recording, record, twin
-from diffpc_compiler.errors import CompileError, Overflow
+from diffpc_compiler.errors import CompileError, Overflow, RunError
 from diffpc_compiler.ir import Graph, format_graph
 from diffpc_compiler.passes import Pass, Passes, resolve
 from diffpc_compiler.passes.pipeline import DEFAULT, LOWERING, apply_verified
@@ -36,7 +37,8 @@ def check_pass(
 
     Bit-exact covers faults, the registers that the host reads, the number of spikes that reach a
     synapse, and what `learn local` learns. With a `tolerance`, which may depend on the case, only
-    states, errors and predictions are compared, and each may move that far.
+    states, errors and predictions are compared, and each may move that far. An overflow at which
+    a model would widen its format and go on is no fault.
 
     The pass runs where `+step` would put it, or `after` a default pass. One that has the name of
     a default pass takes its place. A lowering pass has no earlier behaviour to keep, so what it
@@ -66,7 +68,7 @@ def check_pass(
             problem = _departure(changed, case)
         else:
             limit = tolerance(case) if callable(tolerance) else tolerance
-            problem = _change(case, engine, changed, limit)
+            problem = _change(case, engine, changed, (earlier, chosen), limit)
             if not problem and limit is None and result.plasticity != before.plasticity:
                 names: list[str | Pass] = [each.name for each in earlier.steps]
                 models = (case.model(passes=passes) for passes in (names, [*names, chosen]))
@@ -134,10 +136,18 @@ def _position(step: Pass, after: str | None) -> int:
 
 
 def _change(
-    case: Case, before: FixedPointEngine, after: FixedPointEngine, limit: float | None
+    case: Case,
+    before: FixedPointEngine,
+    after: FixedPointEngine,
+    passes: tuple[Pass, ...],
+    limit: float | None,
 ) -> str | None:
     """The first change that the host can see, with the tick on which the runs part."""
     expected, actual = (record(engine, case.batch, trace="ticks") for engine in (before, after))
+    if isinstance(actual.fault, Overflow) and not expected.fault:
+        actual = _widened(actual, passes)
+    if limit is not None and not expected.fault and _met_a_fixed_width(expected, actual):
+        actual = differences.without_overflow(actual)
     if isinstance(expected.fault, Overflow) and not actual.fault:
         expected = differences.without_overflow(expected)  # the register may be dead, or wider
     if expected.fault and (actual.fault or limit is not None):
@@ -147,6 +157,27 @@ def _change(
     if problem and (start := next(differences.in_ticks(expected, actual), None)):
         return f"{problem}.\nThe first difference: {start}."
     return problem
+
+
+def _widened(run: Recording, passes: tuple[Pass, ...]) -> Recording:
+    """The run in the formats that a model would widen to. That changes no integer's meaning."""
+    setup = replace(run.engine.setup, passes=passes, formats=run.engine.formats)
+    engine = ReferenceTarget().engine(setup)
+    with suppress(RunError):
+        engine.run(run.batch, run.phases)
+    fresh = ReferenceTarget().engine(replace(setup, formats=engine.formats))
+    return record(fresh, run.batch, trace="ticks")
+
+
+def _met_a_fixed_width(expected: Recording, actual: Recording) -> bool:
+    """Whether a value, which may move, passed the width that the network's text gives it."""
+    fault = actual.fault
+    if not (isinstance(fault, Overflow) and actual.graph.network.settings.quantize.state):
+        return False
+    old, new = (
+        run.graph.core(fault.layer).formats.get(fault.register) for run in (expected, actual)
+    )
+    return old == new
 
 
 def _inexact(expected: Recording, actual: Recording) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Run these with `python -m pytest` in this folder."""
+"""Run these with `pytest` in this folder."""
 
 import numpy as np
 import pytest
@@ -14,11 +14,22 @@ def test_it_is_not_bit_exact() -> None:
         testing.check_pass(TwoThirds())
 
 
-def test_it_moves_no_value_by_more_than_two_thresholds() -> None:
-    schedule = st.just("schedule cyclic(n=5, gamma=0.05)")
-    networks = testing.networks(schedule=schedule, prime=st.just(""))
-    cases = testing.cases(networks, testing.weights(max_scale=1))
-    testing.check_pass(TwoThirds(), cases, tolerance=2 / 16)
+def two_thresholds(case: testing.Case) -> float:
+    """Two of the finest threshold, through all the weights that lead back to a hidden neuron."""
+    weights = case.engine().weights()["y.weight"]
+    return 2 / 16 * float(abs(weights).sum(axis=0).max())
+
+
+def test_an_error_arrives_within_two_thresholds() -> None:
+    networks = testing.networks(
+        features=(),
+        min_hidden=1,
+        max_hidden=1,
+        schedule=st.just("schedule cyclic(n=5, cycles=8, gamma=0.25)"),
+        prime=st.just("prime graded"),
+        infer=st.just("infer predictions=fixed, precision=1"),
+    )
+    testing.check_pass(TwoThirds(), testing.cases(networks), tolerance=two_thresholds)
 
 
 def test_it_is_still_predictive_coding() -> None:

@@ -1,4 +1,4 @@
-"""Run this with `python -m pytest` in this folder."""
+"""Run this with `pytest` in this folder."""
 
 from scalar import Scalar
 

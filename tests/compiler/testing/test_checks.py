@@ -4,6 +4,7 @@ import itertools
 import runpy
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 from diffpc_compiler import CompileError
 from diffpc_compiler.backend.reference import Interpreter
-from diffpc_compiler.ir import Const, Graph, Ref, Stage, Unit
+from diffpc_compiler.ir import Assign, Const, Graph, Program, Ref, Register, Stage, Unit
 from diffpc_compiler.testing import Case, Counterexample, Inputs, Weights, check_pass, check_target
 
 SEEDED = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "miscompilations.py"))
@@ -74,6 +75,35 @@ def test_a_tolerance_is_kept_to() -> None:
     for tolerance, message in ((None, "at the end"), (2**-17, "moves by")):
         with pytest.raises(Counterexample, match=message):
             check_rounding(cases=CASE, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("narrower", [0, 1])
+def test_an_overflow_is_a_fault_only_if_no_widening_cures_it(narrower: int) -> None:
+    def hoarding(graph: Graph) -> Graph:
+        graph, state = graph.copy(), graph.formats.layers["h"].state
+        register = Register(replace(state, bits=state.bits - narrower))
+        fill = Program((Assign("hoard", Const(2**23)),))
+        graph.put(Unit("h", "extra", registers={"hoard": register}, programs={"reset": fill}))
+        return graph
+
+    for tolerance in (None, 0.0):
+        with pytest.raises(Counterexample, match="overflowed") if narrower else nullcontext():
+            check_pass(Faulty(hoarding), CASE, tolerance=tolerance)
+
+
+def test_a_value_that_passes_a_fixed_width_is_held_to_the_tolerance() -> None:
+    def pushed(graph: Graph) -> Graph:
+        far = 2 * graph.formats.layers["y"].state.limit
+        graph = graph.copy()
+        push = Program((Assign("x_T", Const(far)),))
+        graph.put(Unit("y", "extra", programs={"learn": push}))
+        return graph
+
+    case = replace(CASE, text=TEXT + "quantize state=24\n")
+    check_pass(Faulty(pushed), case, tolerance=1e6)
+    for tolerance, message in ((1.0, "moves by"), (None, "overflowed")):
+        with pytest.raises(Counterexample, match=message):
+            check_pass(Faulty(pushed), case, tolerance=tolerance)
 
 
 def test_a_pass_among_the_lowering_is_held_to_the_rule() -> None:
