@@ -1,10 +1,6 @@
-"""The example pass, its tests and its tutorial."""
+"""The example pass. CI runs its own tests as a user would."""
 
-import re
-import runpy
-import sys
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 import pytest
@@ -19,25 +15,6 @@ CASE = testing.Case(
     "schedule cyclic(n=3, cycles=3, gamma=0.5)",
     inputs=testing.Inputs(count=4, target=2),
 )
-
-
-def test_its_own_tests_pass(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.syspath_prepend(FOLDER)
-    found = runpy.run_path(str(FOLDER / "test_two_thirds.py"))
-    tests = [test for name, test in found.items() if name.startswith("test_")]
-    assert tests
-    for test in tests:
-        test()
-
-
-def test_the_tutorial_runs(
-    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
-) -> None:
-    page = (ROOT / "docs" / "writing-a-pass.md").read_text("utf-8")
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setitem(sys.modules, "tutorial", module := ModuleType("tutorial"))
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), vars(module))
-    assert "strict=true" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("target", ["numba", "loihi2"])

@@ -1,6 +1,5 @@
-"""The example back end."""
+"""The example back end. CI runs its own test as a user would."""
 
-import runpy
 from pathlib import Path
 
 import pytest
@@ -12,12 +11,6 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 FOLDER = EXAMPLES / "custom_target"
 TARGET = f"{FOLDER / 'scalar.py'}:Scalar"
 TEXT = "input x: [1, 4] \n layer h = relu(conv(x, 2, kernel=2)) \n output y = dense({}, 2)"
-
-
-def test_its_own_test_passes(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.syspath_prepend(FOLDER)
-    tests = runpy.run_path(str(FOLDER / "test_scalar.py"))
-    tests["test_it_agrees_with_the_reference_interpreter"]()
 
 
 def test_it_loads_from_its_file_and_takes_a_custom_pass() -> None:

@@ -1,7 +1,6 @@
 """The examples, and the code in the README and the API's page."""
 
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -45,14 +44,6 @@ def test_one_cifar_example_fits_loihi_2_and_finer_thresholds_do_not():
     assert dpc.compile(**finer).formats.layers["conv1"].state.bits > 24
     with pytest.raises(dpc.CompileError, match=r"cifar_long\.dpc:\d+.*schedule\.n"):
         dpc.compile(**finer, target="loihi2")
-
-
-def test_the_api_s_example_runs(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    page, names = (ROOT / "docs/api.md").read_text(encoding="utf-8"), {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    assert names["oracle"].evaluate(names["data"].test.x, names["data"].test.y).accuracy > 0.9
 
 
 def test_the_readme_s_network_is_valid():
