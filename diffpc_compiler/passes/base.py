@@ -23,7 +23,7 @@ class Pass(ABC):
         try:
             return self.name + write_options(options_of(self))
         except TypeError:
-            return self.name + repr(vars(self))
+            return self.name + repr(options_of(self))
 
     @abstractmethod
     def apply(self, graph: Graph) -> Graph:

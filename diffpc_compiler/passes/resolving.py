@@ -1,7 +1,6 @@
 """From what a user or a model file asks for to the passes that run."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -150,12 +149,13 @@ def _joined(base: Sequence[str], added: Sequence[_Request], origin: object) -> l
 
 def _inheriting(request: _Request, text: str) -> _Request:
     """The request, with the saved value of each option that it does not name, if there is one."""
-    options = dict(request.options)
-    with suppress(CompileError):
-        for name, value in options_in(text).items():
-            with suppress(CompileError):  # the class may have changed since
-                options = checked(request.kind, {name: value}) | options
-    return replace(request, options=options)
+    try:
+        saved = options_in(text)
+    except CompileError:  # text could not hold them
+        return request
+    unnamed = plugins.options_of(request.kind) - request.options.keys()
+    kept = checked(request.kind, {name: saved[name] for name in saved if name in unnamed})
+    return replace(request, options={**kept, **request.options})
 
 
 def _recorded(text: str, origin: object) -> _Request:

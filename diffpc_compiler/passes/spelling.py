@@ -9,6 +9,8 @@ from contextlib import suppress
 from enum import Enum
 from numbers import Integral, Real
 
+import numpy as np
+
 from diffpc_compiler.errors import CompileError
 
 _WORDS = {"true": True, "false": False, "none": None, "inf": math.inf, "-inf": -math.inf}
@@ -89,7 +91,7 @@ def _write(value: object) -> str:
     match value:
         case Enum():
             return _write(value.value)
-        case bool() | None:
+        case np.bool_() | bool() | None:
             return str(value).lower()
         case Integral():
             return str(int(value))

@@ -212,7 +212,7 @@ def test_a_file_with_the_old_spelling_opens_and_resumes():
     record("model.safetensors", "lossy-links{'share': 1, 'count': 1, 'on': False}")
     assert added(dpc.load("model.safetensors", "float").passes) == [lossy(1.0)]
     fit("+lossy-links(share=1)")
-    with pytest.raises(dpc.DataError, match="another run .passes"):
+    with pytest.raises(dpc.DataError, match=r"another run \(passes"):
         fit("+lossy-links(share=0.5)")
 
 
