@@ -59,7 +59,11 @@ def whole_run(
     _begin(learner, intake, unscaled, data)
     learn = learner.network.settings.learn
     batches = loader.batches if loader else -(-len(data) // learn.batch)
-    course = Course(learn, learn.epochs_for(batches) if epochs is None else epochs, batches)
+    course = Course(
+        learn,
+        learn.epochs_for(batches, learner.network.depth) if epochs is None else epochs,
+        batches,
+    )
     if loader:
         return LoadedBatches(learner, data, held_out, course, loader)
     return ShuffledBatches(learner, data, held_out, course)

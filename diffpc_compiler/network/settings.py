@@ -7,6 +7,8 @@ MAX_TICKS = 24
 """The most ticks in a cycle."""
 ENOUGH_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 3000, 10, 100
 """An automatic run aims at so many steps. More epochs than the most fit a small set's noise."""
+SHALLOW = 4
+"""A deeper network needs fewer steps, since each step changes more layers."""
 
 
 @dataclass(frozen=True)
@@ -113,9 +115,10 @@ class Learn:
     AdamW's first steps move all of a neuron's weights one way, which can silence a narrow layer.
     """
 
-    def epochs_for(self, batches: int) -> int:
-        """Its `epochs` or, for `auto`, enough to learn from so many batches an epoch."""
-        return self.epochs or max(FEWEST_EPOCHS, min(MOST_EPOCHS, -(-ENOUGH_STEPS // batches)))
+    def epochs_for(self, batches: int, depth: int) -> int:
+        """Its `epochs` or, for `auto`, enough for a network this deep and so many batches."""
+        steps = ENOUGH_STEPS * min(depth, SHALLOW) // depth
+        return self.epochs or max(FEWEST_EPOCHS, min(MOST_EPOCHS, -(-steps // batches)))
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """What a pass is."""
 
 from abc import ABC, abstractmethod
+from dataclasses import fields, is_dataclass
 from typing import ClassVar
 
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.ir import Graph
+from diffpc_compiler.passes.spelling import write_options
 
 
 class Pass(ABC):
@@ -14,8 +16,15 @@ class Pass(ABC):
 
     @property
     def spelling(self) -> str:
-        """How a model file records it: by its name alone, unless it has options."""
-        return self.name + (repr(vars(self)) if vars(self) else "")
+        """The text that `--passes` takes and a model file records: `name(a=1, b=true)`.
+
+        Options that text cannot hold, such as functions, are recorded by their `repr`. That tells
+        two runs apart, but cannot set the pass up again.
+        """
+        try:
+            return self.name + write_options(options_of(self))
+        except TypeError:
+            return self.name + repr(options_of(self))
 
     @abstractmethod
     def apply(self, graph: Graph) -> Graph:
@@ -29,3 +38,10 @@ def check_range(step: Pass, **ranges: tuple[float, float]) -> None:
             raise CompileError(
                 f"{step.name}.{option} must be from {low:g} to {high:g}, not {value}"
             )
+
+
+def options_of(step: Pass) -> dict[str, object]:
+    """The keywords that make this pass again. It is no method, so a field may have any name."""
+    if is_dataclass(step):
+        return {field.name: getattr(step, field.name) for field in fields(step) if field.init}
+    return dict(vars(step))
