@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointTarget, Setup
 from diffpc_compiler.backend.emit import package_files
-from diffpc_compiler.backend.pass_tensors import unmasked
+from diffpc_compiler.backend.pass_tensors import MEMORY, unmasked
 from diffpc_compiler.backend.results import Run
 from diffpc_compiler.data.loaders import inputs_of, is_loader
 from diffpc_compiler.equivalence import tracing
@@ -81,6 +81,16 @@ class Model(Learner):
         from diffpc_compiler.report.summary import notebook_summary
 
         return str(notebook_summary(self))
+
+    @property
+    def memories(self) -> dict[str, NDArray[np.float64]]:
+        """The real values of the memories that its passes change, by `layer.register`."""
+        found = (
+            (key.removeprefix(MEMORY), v)
+            for key, v in self.setup.kept.items()
+            if key.startswith(MEMORY)
+        )
+        return {name.replace(":", "."): values.copy() for name, values in found}
 
     def set_weights(self, weights: Mapping[str, object]) -> None:
         """Replace some or all of the weights. If this fails, nothing has changed.

@@ -38,6 +38,8 @@ def _is_picture(layer: Layer, survey: Survey) -> bool:
     size = survey.x.shape[1]
     if size < FEWEST_PIXELS:
         return False
+    if survey.is_bytes and len(layer.shape) > 1:
+        return True
     (low, high), (floor, top) = survey.extent(size), survey.extent(1)
     lit, spans = survey.lit(size), high - low
     if any(_has_rows(survey, width) for width in _widths(layer, size)):

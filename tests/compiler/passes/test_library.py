@@ -234,3 +234,16 @@ def test_an_option_out_of_range_is_refused():
         dpc.CompileError, match=r"magnitude-pruning\.keep must be from 0 to 1, not 10"
     ):
         MagnitudePruning(keep=10)
+
+
+@pytest.mark.parametrize("format", ["onnx", "nir"])
+@pytest.mark.parametrize("step", STRONG, ids=repr)
+def test_an_export_is_refused_if_it_would_predict_otherwise(step, format, run):
+    dpc.compile(NET, "reference", passes=[step]).save("m.safetensors")
+    export = "export", "m.safetensors", "--format", format
+    code, _, error = run(*export)
+    if isinstance(step, FeedbackAlignment | MagnitudePruning):
+        assert code == 0
+    else:
+        assert "a pass makes its prediction read" in error
+        assert run(*export, f"--passes=-{step.name}")[0] == 0
