@@ -190,6 +190,8 @@ class Model(Learner):
         """The outputs, `[N, outputs]`. With `softmax` or `sigmoid`, they are probabilities."""
         if type(x) is not np.ndarray and not isinstance(x, Sequence) and is_loader(x):
             return np.concatenate([self.predict(inputs) for inputs in inputs_of(x)])
+        if self.missing.to_predict:
+            self.check_target()
         intake = self.intake
         outputs = self.engine.predict_all(intake.inputs(x))
         return intake.preparation.answers(outputs).reshape(-1, *self.network.output.shape)

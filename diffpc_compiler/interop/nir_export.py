@@ -9,8 +9,8 @@ import numpy as np
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, Reader, check_new
-from diffpc_compiler.interop.exportable import check_passes
 from diffpc_compiler.interop.probes import activities, probes, sampled
+from diffpc_compiler.learning.additions import Additions
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Layer
 from diffpc_compiler.support.extras import require
@@ -60,7 +60,7 @@ def export_nir(
         raise DataError(f"steps and samples must be 1 or more, not {steps} and {samples}")
     network, weights, preparation = model.network, model.weights, model.setup.preparation
     check_new(Path(path))
-    check_passes(model, "NIR")
+    Additions.of(model.setup).check("NIR")
     check_convertible(network)
     inputs = _inputs(model, x if test is None else test, samples, held_out=True)
     seen = activities(network, weights, preparation.input.apply(_inputs(model, x, PROBES)))

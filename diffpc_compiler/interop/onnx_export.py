@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.interop import check_new, refusal
-from diffpc_compiler.interop.exportable import check_passes
+from diffpc_compiler.learning.additions import Additions
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import (
     GELU,
@@ -44,7 +44,7 @@ def export_onnx(model: Model, path: str | Path) -> None:
     from onnx import TensorProto, helper, numpy_helper
 
     check_new(Path(path))
-    check_passes(model, "ONNX")
+    Additions.of(model.setup).check("ONNX")
     network, builder = model.network, _Builder(model.network, model.weights)
     builder.scale_input(model.setup.preparation.input)
     for layer in network.predicted:

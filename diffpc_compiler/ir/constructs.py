@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Literal, TypeAlias, get_args
 
+from diffpc_compiler.ir.bindings import Name
 from diffpc_compiler.ir.expr import Op, walk
 from diffpc_compiler.ir.graph import Graph
-from diffpc_compiler.ir.program import expressions, flatten
+from diffpc_compiler.ir.phases import INFERENCE
+from diffpc_compiler.ir.program import expressions, flatten, reads
 
 Construct: TypeAlias = Literal["random numbers", "memories", "own weights"]
 CONSTRUCTS: frozenset[Construct] = frozenset(get_args(Construct))
@@ -20,3 +22,10 @@ def constructs(graph: Graph) -> Iterator[tuple[str, Construct]]:
             yield unit.layer, "random numbers"
     yield from ((layer, "memories") for layer, _ in graph.memories())
     yield from ((synapse.target, "own weights") for synapse in graph.synapses() if synapse.weight)
+
+
+def prediction_extras(graph: Graph) -> Iterator[Name]:
+    """The memories and random keys that a prediction reads, beside its weights."""
+    for layer, register in (*graph.memories(), *graph.bindings.keys.items()):
+        if any(register in reads(graph.program(layer, phase).statements) for phase in INFERENCE):
+            yield layer, register

@@ -14,6 +14,7 @@ from diffpc_compiler.data.vocabulary import Vocabulary, column_names
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import Formats
 from diffpc_compiler.ir import Graph
+from diffpc_compiler.learning.additions import Additions
 from diffpc_compiler.learning.history import Epoch
 from diffpc_compiler.learning.initialization import rescale_for
 from diffpc_compiler.learning.measuring import measured
@@ -49,6 +50,8 @@ class Learner:
         self.has_streamed = False
         setup = setup.from_rounded() if isinstance(target, FixedPointTarget) else setup
         self.setup, self._engine = setup, target.engine(setup)
+        self.missing = Additions() if isinstance(target, FixedPointTarget) else Additions.of(setup)
+        """What its passes add that its target leaves out."""
         self._optimizer: MomentumOptimizer | None = None
         self.revision = self._reviewed = 0
         """It goes up whenever the weights change, which tells an open stream to start afresh."""
@@ -125,8 +128,12 @@ class Learner:
     def score(self, data: Batch) -> Score:
         """How well it predicts data that has been checked: all of it in order, or a part."""
         assert data.y is not None
+        self.check_target()
         x = data.x if len(data) == len(data.x) else gather(data.x, data.rows)
         return self.setup.preparation.score(self.engine.predict_all(x), data.y[data.rows])
+
+    def check_target(self, *, is_learning: bool = False) -> None:
+        self.missing.check(f"the target '{self.target.name}'", is_learning=is_learning)
 
     def close(self) -> None:
         """Stop any processes that the target has started. The model stays usable."""

@@ -101,6 +101,7 @@ def labelled(intake: Intake, x: object, y: object) -> Batch:
 def _begin(learner: Learner, intake: Intake, unscaled: Batch, data: Batch) -> None:
     if unscaled.y is not None and not (targets := intake.preparation.output).is_identity:
         targets.check_near(targets.centred(unscaled.y), "targets")
+    learner.check_target(is_learning=True)
     check_trainable(learner.network)
     check_targets(learner.network, data.y)
     learner.adopt(intake)

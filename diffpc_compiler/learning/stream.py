@@ -54,6 +54,7 @@ class Stream:
                 "frames are not standardised until you call model.prepare(some_frames)",
                 stacklevel=3,
             )
+        model.check_target(is_learning=True)
         self._model, self._network = model, network
         self._threshold = _amount("the threshold of an update", threshold)
         self.rate = settings.learn.lr

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -245,5 +246,18 @@ def test_an_export_is_refused_if_it_would_predict_otherwise(step, format, run):
     if isinstance(step, FeedbackAlignment | MagnitudePruning):
         assert code == 0
     else:
-        assert "a pass makes its prediction read" in error
+        assert f"{format.upper()} has no form for the register" in error
         assert run(*export, f"--passes=-{step.name}")[0] == 0
+
+
+@pytest.mark.parametrize("step", STRONG, ids=repr)
+def test_the_float_target_refuses_what_it_would_leave_out(step):
+    model = dpc.compile(NET, "float", passes=[step])
+    with pytest.raises(dpc.CompileError, match="the target 'float' has no form for"):
+        model.fit(TRAIN.x, TRAIN.y)
+    if isinstance(step, FeedbackAlignment | MagnitudePruning):
+        assert model.predict(TEST.x).shape == (359, 10)
+    else:
+        for use in partial(model.predict, TEST.x), partial(accuracy, model):
+            with pytest.raises(dpc.CompileError, match="has no form for the register"):
+                use()
