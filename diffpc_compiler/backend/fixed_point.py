@@ -23,29 +23,25 @@ from diffpc_compiler.backend.pass_tensors import (
 from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
 from diffpc_compiler.backend.sums import ExactSums
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
-from diffpc_compiler.errors import CompileError, Overflow, RunError
+from diffpc_compiler.backend.widening import widened
+from diffpc_compiler.errors import Overflow, RunError
 from diffpc_compiler.formats import Format, Formats, Sizes
 from diffpc_compiler.formats.centring import centre
-from diffpc_compiler.formats.choose import FAMILIES, Family, choose_formats, widen
+from diffpc_compiler.formats.choose import Family, choose_formats
 from diffpc_compiler.formats.weights import quantize
 from diffpc_compiler.ir import (
-    CONSTRUCTS,
     INFERENCE,
     PHASES,
     Construct,
     Graph,
-    InvalidGraph,
     Name,
     Phase,
-    constructs,
 )
+from diffpc_compiler.ir.constructs import check_constructs
 from diffpc_compiler.network import Connection
 from diffpc_compiler.passes import lower
 from diffpc_compiler.runtime import Batch, Binder, Factors, Integers, Machine, Predict, Spikes
 from diffpc_compiler.support.caching import cached_property
-
-MOST_HEADROOM = 24
-"""A format widens by itself up to a range of ±2**MOST_HEADROOM."""
 
 
 class Trainer(ABC):
@@ -293,34 +289,10 @@ class FixedPointEngine(Engine):
                 return
 
     def _widen(self, overflow: Overflow) -> bool:
-        """Widen the format that the register follows, or else its own, if that is allowed."""
-        layer, register = overflow.layer, overflow.register
-        core, is_input = self.graph.core(layer), self.network.layer(layer).role == "input"
-        if self.network.settings.quantize.state or (format := core.formats.get(register)) is None:
-            return False
-        if (room := format.bits - format.fraction + 1) > MOST_HEADROOM:
-            return False
-        for family in () if is_input else reversed(FAMILIES):
-            if getattr(self.formats.layers[layer], family) != format:
-                continue
-            headroom = self.headroom | {(layer, family): room}
-            formats = widen(self.network, self.formats, headroom)
-            # Two formats may be equal by chance, so see whether the register really grows.
-            graph = lower(self.network, formats, self.setup.passes, verify_each=False)
-            if graph.core(layer).formats.get(register) != format:
-                self.headroom = headroom
-                self.adopt(formats)
-                return True
-        if core.registers[register].source != "program":
-            return False
-        formats = replace(
-            self.formats, widened={**self.formats.widened, f"{layer}.{register}": room}
-        )
-        try:
-            self.adopt(formats)
-        except InvalidGraph:  # its arithmetic would no longer fit
-            return False
-        return True
+        if found := widened(self.graph, self.setup.passes, self.headroom, overflow):
+            self.adopt(found[0])
+            self.headroom = dict(found[1])
+        return bool(found)
 
     def _choose(self, settled: Mapping[str, Format]) -> Formats:
         for name, values in self.parameters.flat.items():
@@ -336,7 +308,7 @@ class FixedPointEngine(Engine):
         is_first = "graph" not in vars(self)  # after that, only the numbers in the graph change
         graph = lower(self.network, formats, self.setup.passes, verify_each=is_first)
         graph.factors = kept_factors(graph, self.parameters, self.setup.kept)
-        _check_constructs(self.target, graph)
+        check_constructs(graph, self.target.name, self.target.constructs)
         self.target.check(graph)
         own = PassTensors(graph, self.parameters, self.integers, self.setup.kept)
         self.close()
@@ -385,12 +357,3 @@ class FixedPointEngine(Engine):
             totals = self.traffic.error_spikes if is_error else self.traffic.activity_spikes
             totals[port[0]] += int(counts.sum())
         return spikes
-
-
-def _check_constructs(target: Backend, graph: Graph) -> None:
-    for layer, construct in () if target.constructs == CONSTRUCTS else constructs(graph):
-        if construct not in target.constructs:
-            raise CompileError(
-                f"{graph.network.at(layer)}a pass has given layer '{layer}' {construct}, which the "
-                f"target '{target.name}' does not support"
-            )

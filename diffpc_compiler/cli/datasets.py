@@ -55,6 +55,6 @@ def check_test(model: Model, training: Samples, test: Samples, name: str) -> Non
 
 def batch_for(model: Model, samples: Samples) -> Batch:
     """The samples as the engine takes them. A model that has met no data is scaled to these."""
-    if model.setup.preparation.input.is_open:
+    if not model.setup.preparation.input.is_measured:
         model.prepare(samples.x, samples.y)
     return model.intake.batch(samples.x, samples.y)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, TypeAlias, get_args
 
+from diffpc_compiler.errors import CompileError
 from diffpc_compiler.ir.bindings import Name
 from diffpc_compiler.ir.expr import Op, walk
 from diffpc_compiler.ir.graph import Graph
@@ -29,3 +30,12 @@ def prediction_extras(graph: Graph) -> Iterator[Name]:
     for layer, register in (*graph.memories(), *graph.bindings.keys.items()):
         if any(register in reads(graph.program(layer, phase).statements) for phase in INFERENCE):
             yield layer, register
+
+
+def check_constructs(graph: Graph, target: str, supported: frozenset[Construct]) -> None:
+    for layer, construct in () if supported == CONSTRUCTS else constructs(graph):
+        if construct not in supported:
+            raise CompileError(
+                f"{graph.network.at(layer)}a pass has given layer '{layer}' {construct}, which the "
+                f"target '{target}' does not support"
+            )

@@ -165,7 +165,7 @@ class Learner:
             self._engine.setup = replace(self._engine.setup, preparation=intake.preparation)
         else:
             self.engine.flush()
-            if is_first := old.is_open and not old.is_measured:
+            if is_first := old.is_unknown:
                 setup = replace(setup, parameters=self.copied_parameters())
                 rescale_for(self.network, new, setup.parameters)
             self.rebuild(replace(setup, formats=None, sizes={}), keep_moments=not is_first)

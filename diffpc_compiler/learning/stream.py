@@ -132,7 +132,7 @@ class Stream:
         are_faint = 0 < np.abs(as_float(first.x)).max() <= FAINT * reach
         are_large = not first.has_classes and np.abs(first.y).max() > LARGE_TARGET
         ends = (preparation.input, are_faint), (preparation.output, are_large)
-        if any(end.is_open and not end.is_measured and is_odd for end, is_odd in ends):
+        if any(end.is_unknown and is_odd for end, is_odd in ends):
             raise DataError(
                 "these frames need scaling, and a stream cannot see them ahead; first call "
                 "model.prepare(frames, labels) with some that are typical"

@@ -88,6 +88,11 @@ class Scaling:
         ends = as_float32(np.stack([self.low, self.high]) - self.origin) * self.scale + self.offset
         return replace(self, peak=min(float(np.abs(ends).max()), DEVIATIONS))
 
+    @property
+    def is_unknown(self) -> bool:
+        """Whether it has yet to meet any data."""
+        return self.is_open and not self.is_measured
+
     @cached_property
     def has_origin(self) -> bool:
         return bool(self.origin.any())

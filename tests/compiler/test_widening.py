@@ -43,8 +43,8 @@ def test_a_register_in_the_state_format_widens_it(target):
     assert model.formats.layers["h"].state.bits > STATE.bits
 
 
-def test_a_format_of_its_own_is_an_error_even_if_it_equals_the_state_format():
+def test_a_format_of_its_own_widens_alone_even_if_it_equals_the_state_format():
     model = dpc.compile(NET, "reference", passes=Hoard(follows_state=False))
-    with pytest.raises(dpc.RunError, match="hoard of layer 'h' overflowed"):
-        model.predict(X)
+    model.predict(X)
     assert model.formats.layers["h"].state == STATE
+    assert model.graph.format(("h", "hoard")).bits > STATE.bits

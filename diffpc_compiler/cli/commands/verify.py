@@ -77,12 +77,12 @@ def verify(
 
 def _setup(model: Model, part: Samples) -> Setup:
     """A saved model keeps its formats. Any other gets those that training would soon choose."""
+    from diffpc_compiler.cli.datasets import batch_for
     from diffpc_compiler.learning.probes import probe_of
 
-    model.prepare(part.x, part.y)
+    batch = batch_for(model, part)
     if not model.setup.formats:
-        probe = probe_of(model.intake.labelled(part.x, part.y), model.network)
-        model.engine.review(probe, is_late=True)
+        model.engine.review(probe_of(batch, model.network), is_late=True)
     return replace(model.setup, formats=model.formats)
 
 
