@@ -1,7 +1,7 @@
 """Magnitude pruning: the smallest weights are removed, a few at a time, as a run goes on.
 
 The share that is kept falls as a cubic (Zhu and Gupta, 2017), so the network can adapt while it has
-weights to spare. Each weight is ranked within the whole network, so larger tensors lose more.
+weights to spare. Weights are ranked over the whole network, so larger tensors lose more.
 """
 
 from collections.abc import Mapping
