@@ -11,7 +11,7 @@ from diffpc_compiler.formats.arithmetic import to_fixed
 from diffpc_compiler.formats.weights import quantize
 from diffpc_compiler.ir import Graph, InvalidGraph, Name, Synapse
 from diffpc_compiler.runtime import Integers, Machine
-from diffpc_compiler.runtime.machine import memory_name
+from diffpc_compiler.runtime.machine import mask_name, memory_name
 
 Kept: TypeAlias = dict[str, NDArray[Any]]
 """What outlasts formats and engines, and is saved. A name starts with one of these kinds."""
@@ -44,7 +44,7 @@ def unmasked(kept: Kept) -> Kept:
 
 
 class PassTensors:
-    """One graph's memories and own weights, as the `integers` that a machine loads."""
+    """One graph's memories, own weights and masks, as the `integers` that a machine loads."""
 
     def __init__(self, graph: Graph, parameters: Tensors, weights: Tensors, kept: Kept) -> None:
         """`weights` are the integers of the `parameters`."""
@@ -55,6 +55,9 @@ class PassTensors:
             name: np.zeros(s.connection.operator.weight_shape, np.int16, "F")
             for name, s in self._synapses.items()
         }
+        for weight, factors in graph.factors.items():
+            if not factors.all():
+                self.integers[mask_name(weight)] = np.asfortranarray(factors != 0)
         for name, register in graph.memories().items():
             first = np.full(graph.core(name[0]).size, register.initial, np.int64)
             self.integers[memory_name(*name)] = first

@@ -29,6 +29,7 @@ from diffpc_compiler.runtime.machine import (
     as_loaded,
     bias_register,
     check_sum,
+    mask_name,
     over_layer,
     storage,
 )
@@ -78,6 +79,7 @@ __all__ = [
     "cached_property",
     "check_sum",
     "chunks",
+    "mask_name",
     "mix",
     "neuron_noise",
     "over_layer",

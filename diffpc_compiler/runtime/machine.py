@@ -47,7 +47,7 @@ class Machine(ABC):
     def load(self, weights: Mapping[str, Integers]) -> None:
         """Take these weights and biases, in PyTorch's shapes. They change only before a `load`.
 
-        Among them are any memories, and the weight that each `Synapse.carried` names.
+        Among them are any memories and masks, and the weight that each `Synapse.carried` names.
         A mapping that is given again holds the same arrays, changed in place. So does `changed`.
         """
 
@@ -196,6 +196,11 @@ def bias_register(layer: Layer, weights: Mapping[str, Integers]) -> NDArray[np.i
 def memory_name(layer: str, register: str) -> str:
     """What `Machine.load` is given a memory's values under."""
     return f"{layer}:{register}"
+
+
+def mask_name(weight: str) -> str:
+    """What `Machine.load` is given a masked weight's pattern under: True where a weight remains."""
+    return f"{weight}:present"
 
 
 def as_loaded(layer: Layer, register: str, source: str) -> Layer:
