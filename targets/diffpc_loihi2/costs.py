@@ -59,6 +59,7 @@ def _memory(layer: str, placed: Sequence[Placement], profile: Profile) -> Row:
         "cores": len(placed),
         "chips": len({core.chip for core in placed}),
         "bytes": used,
+        "index_bytes": sum(core.index_bytes for core in placed),
         "percent_full": round(100 * used / (len(placed) * profile.bytes_per_core), 1),
     }
 

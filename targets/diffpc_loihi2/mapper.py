@@ -2,19 +2,22 @@
 
 A neuron lives with its registers and its incoming weights, so a layer is cut into runs of neurons
 that fill a core. A neuron whose weights alone overfill one is split by its inputs: each part sums
-its share on a core of its own. A max-pool is a population too, because it keeps totals.
+its share on a core of its own. A max-pool is a population too, because it keeps totals. Under a
+mask, each core stores only the weights that remain, with their indices, if that is smaller.
 """
 
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from diffpc_compiler.ir import Core, Graph, Synapse
-from diffpc_compiler.runtime import CompileError
+from diffpc_compiler.runtime import CompileError, Dense
 from diffpc_loihi2.operators import OPERATORS
 from diffpc_loihi2.profile import Profile
-from diffpc_loihi2.widths import register_bits, weight_settings
+from diffpc_loihi2.widths import register_bits, remaining, weight_settings
 
 
 class ChipLimitError(CompileError):
@@ -35,6 +38,15 @@ class Placement:
     synapses: int
     """The number of stored weights. A kernel counts once, however many neurons share it."""
     bytes: int
+    index_bytes: int
+    """The part of `bytes` that says where masked synapses' weights belong."""
+
+
+class Held(NamedTuple):
+    """What one core stores of one synapse."""
+
+    weights: int
+    index_bits: int = 0
 
 
 class WeightStorage(NamedTuple):
@@ -44,12 +56,27 @@ class WeightStorage(NamedTuple):
     shared: int
     each: int
     bits: int
+    before: list[int] | None = None
+    """Under a mask, the number of weights that remain in all the runs before each."""
 
-    def held(self, first: int, stop: int) -> int:
-        """The number of weights that the neurons from `first` to `stop` need."""
+    def held(self, first: int, stop: int) -> Held:
+        """What the neurons from `first` to `stop` need, in the smaller of two forms.
+
+        A spike names its sender, so the sparse form is a list for each sender that has a weight on
+        the core. A weight has its run's index there, and a list has a pointer to its start.
+        """
         low, high = max(first, self.neurons.start), min(stop, self.neurons.stop)
-        runs = [(neuron - self.neurons.start) // self.shared for neuron in (low, high - 1)]
-        return (runs[1] - runs[0] + 1) * self.each if low < high else 0
+        if low >= high:
+            return Held(0)
+        start, last = ((neuron - self.neurons.start) // self.shared for neuron in (low, high - 1))
+        count = (last - start + 1) * self.each
+        dense = Held(count)
+        if self.before is None:
+            return dense
+        count = self.before[last + 1] - self.before[start]
+        indices = count * (last - start).bit_length() + min(self.each, count) * count.bit_length()
+        sparse = Held(count, indices)
+        return min(dense, sparse, key=lambda form: form.weights * self.bits + form.index_bits)
 
 
 @dataclass(frozen=True)
@@ -66,11 +93,14 @@ class Demand:
 
     def placement(self, first: int, neurons: int, parts: int = 1) -> Placement:
         """A core with these neurons, and with one of `parts` equal shares of their weights."""
-        held = [(-(-w.held(first, first + neurons) // parts), w.bits) for w in self.weights]
-        size = self.shared_bytes + neurons * self.neuron_bytes
-        size += sum(_bytes(count * bits) for count, bits in held)
-        synapses = sum(count for count, _ in held)
-        return Placement(0, 0, self.layer, self.kind, first, neurons, synapses, size)
+        size, synapses, indices = self.shared_bytes + neurons * self.neuron_bytes, 0, 0
+        for storage in self.weights:
+            count, index_bits = (-(-n // parts) for n in storage.held(first, first + neurons))
+            size, synapses = size + _bytes(count * storage.bits), synapses + count
+            indices += _bytes(index_bits)
+        return Placement(
+            0, 0, self.layer, self.kind, first, neurons, synapses, size + indices, indices
+        )
 
 
 def map_cores(graph: Graph, profile: Profile) -> list[Placement]:
@@ -146,7 +176,20 @@ def _weights(graph: Graph, core: Core, synapse: Synapse) -> WeightStorage:
         bits = graph.plasticity[c.weight].format.bits
     neurons = range(core.size) if synapse.transposed else range(core.size)[c.neurons]
     shared, each = OPERATORS[type(c.operator)].sharing(synapse, core.size)
-    return WeightStorage(neurons, shared, each, bits)
+    if (counts := remaining(graph, synapse)) is None:
+        return WeightStorage(neurons, shared, each, bits)
+    return WeightStorage(
+        neurons, shared, each, bits, [0, *np.cumsum(_folded(synapse, counts)).tolist()]
+    )
+
+
+def _folded(synapse: Synapse, counts: Any) -> Any:
+    """The weights of each run of receivers, from those of the operator's own, behind any pool."""
+    c = synapse.connection
+    if not (c.pool and synapse.transposed and isinstance(c.operator, Dense)):
+        return counts * c.averaged
+    window = c.pool.window  # a neuron holds the weights of each window that it lies in
+    return window.scatter(counts.reshape(1, window.channels, 1, -1).repeat(window.taps, axis=2))
 
 
 def _out_of_cores(graph: Graph, demand: Demand, run: Placement, profile: Profile) -> ChipLimitError:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from diffpc_compiler.ir import Synapse
+from diffpc_compiler.ir import Graph, Synapse
 from diffpc_compiler.runtime import Conv, Dense, Identity
 from diffpc_loihi2.widths import fan_in
 
@@ -36,4 +36,11 @@ OPERATORS: dict[type, Lowering] = {
     Conv: Lowering("conv", "ConvSynapse", _shared_by_channel),
     Identity: Lowering("synapses", "IdentitySynapse", _unshared),
 }
+MASKED: dict[type, Lowering] = {Dense: Lowering("sparse", "SparseSynapse", _unshared)}
+"""The operators that have a process for masked weights. The others run a masked weight as 0."""
 POOL_KINDS = ("avg", "max")
+
+
+def lowering(graph: Graph, synapse: Synapse) -> Lowering:
+    table = OPERATORS if graph.present(synapse) is None else OPERATORS | MASKED
+    return table[type(synapse.connection.operator)]

@@ -132,5 +132,5 @@ class Loihi2Target(FixedPointTarget):
         return cost_tables(graph, self.profile, activity)
 
     def core_map(self, graph: Graph) -> list[dict[str, Any]]:
-        """Each core in use: its chip, core, layer, kind, first_neuron, neurons, synapses, bytes."""
+        """Each core in use: the fields of its `Placement`."""
         return [asdict(placement) for placement in map_cores(graph, self.profile)]

@@ -1,6 +1,10 @@
 """How many bits each value needs on the chip, from the IR's range analysis."""
 
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from diffpc_compiler.ir import (
     INFERENCE,
@@ -98,9 +102,31 @@ def fan_in(synapse: Synapse) -> int:
     return synapse.connection.fan_out if synapse.transposed else synapse.connection.fan_in
 
 
+def remaining(graph: Graph, synapse: Synapse) -> NDArray[np.int64] | None:
+    """How many weights a mask leaves to each receiver of the operator, or to each channel of them.
+
+    It is None if no weight is masked. A pool is not counted.
+    """
+    if (present := graph.present(synapse)) is None:
+        return None
+    groups = getattr(synapse.connection.operator, "groups", 1)
+    kernels = present.reshape(groups, len(present) // groups, present.shape[1], -1)
+    counts: Any = kernels.sum(axis=(1 if synapse.transposed else 2, 3))
+    return np.ravel(counts)
+
+
+def masked_fan_in(graph: Graph, synapse: Synapse) -> int:
+    """`fan_in`, counting only the weights that remain."""
+    c, most = synapse.connection, fan_in(synapse)
+    if (counts := remaining(graph, synapse)) is None:
+        return most
+    pooled = most // (c.operator.fan_out if synapse.transposed else c.operator.fan_in)
+    return min(most, int(counts.max()) * pooled)
+
+
 def worst_sums(graph: Graph, synapse: Synapse) -> dict[Phase, int]:
     """The largest Σ weight · spike of one tick, were every sender and weight at its limit."""
-    gain = fan_in(synapse) * largest_weight(graph, synapse)
+    gain = masked_fan_in(graph, synapse) * largest_weight(graph, synapse)
     return {phase: gain * size for phase, size in largest_messages(graph, synapse).items()}
 
 

@@ -5,7 +5,7 @@ import re
 from diffpc_compiler.backend import Code, literal_module
 from diffpc_compiler.ir import Core, Graph, Require, Synapse, flatten
 from diffpc_loihi2.layer_source import layer_source, plasticity_source
-from diffpc_loihi2.operators import OPERATORS
+from diffpc_loihi2.operators import lowering
 from diffpc_loihi2.runtime.specs import Link, PlasticitySpec, Population, Wiring
 from diffpc_loihi2.widths import largest_weight, pool_gain, worst_sums, worths
 
@@ -32,15 +32,14 @@ def generate(graph: Graph, accumulator_bits: int) -> tuple[Wiring, dict[str, str
 
 def _components_source(graph: Graph) -> str:
     """A module that imports only the classes in use, so that a package carries no others."""
-    connections = graph.network.connections
-    lowerings = [OPERATORS[type(c.operator)] for c in connections]
+    lowerings = [lowering(graph, s) for layer in graph.cores() for s in _incoming(graph, layer)]
     classes = {each.synapse: each.module for each in lowerings}
-    if any(c.pool for c in connections):
+    if any(c.pool for c in graph.network.connections):
         classes["PoolProcess"] = "pool"
     if graph.plasticity:
         classes["PlasticityProcess"] = "plasticity"
     return literal_module(
-        "The process classes that this network uses, and the synapse of each connection.",
+        "The process classes that this network uses, and the synapse of each link in turn.",
         {"SYNAPSES": [Code(each.synapse) for each in lowerings]},
         [f"from diffpc_loihi2.runtime.{m} import {name}" for name, m in sorted(classes.items())],
     )
@@ -49,7 +48,6 @@ def _components_source(graph: Graph) -> str:
 def _population(graph: Graph, core: Core, number: int) -> Population:
     statements = flatten(s for program in core.programs.values() for s in program.statements)
     factors = (name for rule in graph.plasticity.values() for name in rule.update)
-    incoming = [synapse for synapse in graph.synapses() if synapse.target == core.layer]
     ports = sorted({*core.ports(), *(s.port for s in graph.synapses() if s.source == core.layer)})
     return Population(
         layer=core.layer,
@@ -60,9 +58,15 @@ def _population(graph: Graph, core: Core, number: int) -> Population:
         loaded={name: r.source for name, r in core.registers.items() if r.is_loaded},
         factors=tuple(sorted({name[1] for name in factors if name and name[0] == core.layer})),
         ports={port: _spike_sum_limit(graph, core, port) for port in ports},
-        links=tuple(_link(graph, synapse, n) for n, synapse in enumerate(incoming)),
+        links=tuple(
+            _link(graph, synapse, n) for n, synapse in enumerate(_incoming(graph, core.layer))
+        ),
         requirements=tuple(s.message for s in statements if isinstance(s, Require)),
     )
+
+
+def _incoming(graph: Graph, layer: str) -> list[Synapse]:
+    return [synapse for synapse in graph.synapses() if synapse.target == layer]
 
 
 def _link(graph: Graph, synapse: Synapse, number: int) -> Link:

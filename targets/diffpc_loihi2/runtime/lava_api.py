@@ -58,6 +58,7 @@ try:
     from lava.proc.sparse.models import PySparseModelBitAcc
     from lava.proc.sparse.process import Sparse
     from lava.utils.weightutils import SignMode
+    from scipy.sparse import csr_matrix
     from scipy.sparse import identity as sparse_identity
 except ImportError as error:
     raise CompileError(

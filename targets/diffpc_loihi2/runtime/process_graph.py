@@ -59,7 +59,8 @@ class ProcessGraph:
             for number, c in enumerate(self.network.connections)
             if c.pool
         }
-        self.synapses = [self._synapse(link, weights) for link in links]
+        kinds = zip(links, self._components.SYNAPSES, strict=True)
+        self.synapses = [self._synapse(link, kind, weights) for link, kind in kinds]
         self.priming_only = [
             synapse
             for synapse, link in zip(self.synapses, links, strict=True)
@@ -78,12 +79,11 @@ class ProcessGraph:
         self.controlled = [*self.reporters.values(), *self.plasticity]
         """The processes that take commands."""
 
-    def _synapse(self, link: Link, weights: Parameters) -> LavaSynapse:
+    def _synapse(self, link: Link, kind: type[LavaSynapse], weights: Parameters) -> LavaSynapse:
         c, pool = self.network.connections[link.connection], self.pools.get(link.connection)
         c = c.with_weight(link.own_weight)
         sender, receiver = (c.target, c.source) if link.transposed else (c.source, c.target)
         source, inlet = self._member(sender, link.port), getattr(self.layers[receiver], link.inlet)
-        kind: type[LavaSynapse] = self._components.SYNAPSES[link.connection]
         synapse = kind(f"{receiver}.{link.inlet}", c, link.transposed, weights)
         if c.weight:
             self.parameters.append(ParameterVar([c.weight], synapse.var, np.int32, synapse.encode))

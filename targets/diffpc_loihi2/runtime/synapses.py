@@ -1,4 +1,4 @@
-"""Synapses: Lava's stock processes, forward or transposed. Convolutions are in `conv.py`.
+"""Synapses: Lava's stock processes, forward or transposed. See also `conv.py` and `sparse.py`.
 
 Every synapse delays by one step. A layer's neurons are flat, in channel, row, column order.
 """
@@ -59,6 +59,11 @@ class LavaSynapse(ABC):
         spikes.connect(self.process.s_in)
         self._flat_output().connect(destination)
 
+    def _matrix(self, weights: Parameters) -> Any:
+        """A dense connection's part of the weights, as `[receivers, senders]`."""
+        part = self.connection.part(weights)
+        return part.T if self.transposed else part
+
     def _arrange(self, neurons: NDArray[Any]) -> NDArray[Any]:
         """The indices of the sending neurons, in the shape of the process's input."""
         return neurons
@@ -75,8 +80,7 @@ class DenseSynapse(LavaSynapse):
         return pin(process, PyDenseModelBitAcc)
 
     def encode(self, weights: Parameters) -> NDArray[np.int32]:
-        part = self.connection.part(weights).astype(np.int32)
-        return np.ascontiguousarray(2 * (part.T if self.transposed else part))
+        return 2 * np.ascontiguousarray(self._matrix(weights), np.int32)
 
 
 class IdentitySynapse(LavaSynapse):
