@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import diffpc_compiler as dpc
+from diffpc_compiler.library import MagnitudePruning
 
 # Python's keywords and the generator's own names are fine names for layers.
 TEXT = """
@@ -113,4 +114,19 @@ def test_a_package_carries_only_what_it_runs(tmp_path, layers, folders):
     assert not list(package.rglob("plasticity*"))
     np.save(tmp_path / "x.npy", x)
     assert command(tmp_path, "x.npy", "-o", "outputs.npy").stderr == ""
+    np.testing.assert_array_equal(np.load(tmp_path / "outputs.npy"), model.predict(x))
+
+
+def test_a_pruned_network_takes_the_sparse_product(emitted, tmp_path):
+    assert not list((emitted[0] / "a package").rglob("sparse*"))
+    model = dpc.compile("input x: 150\noutput y = dense(x, 400)", passes=[MagnitudePruning(0.05)])
+    model.emit(tmp_path / "a package")
+    np.save(tmp_path / "x.npy", x := np.random.default_rng(0).random((70, 150), np.float32))
+    code = """if True:
+        import numpy as np, simulator
+        network = simulator.load()
+        np.save("outputs", network.predict(np.load("x.npy")))
+        assert network.machine.projections[0].link._lists[False].get("sums").any()
+    """
+    assert run(tmp_path, code).stderr == ""
     np.testing.assert_array_equal(np.load(tmp_path / "outputs.npy"), model.predict(x))

@@ -9,12 +9,15 @@ from diffpc_compiler.runtime import Connection, Conv, Dense, Identity
 from diffpc_numba.codegen.kernel_source import KernelPrinter
 from diffpc_numba.runtime.conv.link import ConvLink
 from diffpc_numba.runtime.dense.link import DenseLink
+from diffpc_numba.runtime.dense.sparse_link import SparseLink
 from diffpc_numba.runtime.links import ConnectionPlan, IdentityLink, Link, Projection
 from diffpc_numba.runtime.plans import LayerPlan, RegisterPlan, StagePlan, SynapsePlan, Wiring
 from diffpc_numba.runtime.pool.projection import PooledProjection
 
 LINKS: dict[type, type[Link]] = {Dense: DenseLink, Conv: ConvLink, Identity: IdentityLink}
 POOLS = {"max": PooledProjection, "avg": PooledProjection}
+MOST_DENSITY = 0.5
+"""The share of its weights from which a connection gains nothing, however busy its senders."""
 HEADER = '''\
 """One kind of layer, printed from its unit programs. Kernels take `LANES` neurons at a time."""
 
@@ -35,7 +38,13 @@ def _connection(graph: Graph, c: Connection) -> ConnectionPlan:
         return ConnectionPlan(link, projection, 0, [])
     pre = graph.bindings.updates[c].pre_register
     seen = sorted({pre, graph.bindings.sent.get(c.source, pre)})
+    link = SparseLink if link is DenseLink and _is_sparse(graph, c) else link
     return ConnectionPlan(link, projection, graph.formats.weights[c.weight].limit, seen)
+
+
+def _is_sparse(graph: Graph, c: Connection) -> bool:
+    """Whether so few weights remain that the sparse product can win."""
+    return c.weight in graph.factors and (c.part(graph.factors) != 0).mean() < MOST_DENSITY
 
 
 def generate(graph: Graph) -> tuple[Wiring, dict[str, str]]:

@@ -117,13 +117,15 @@ class DenseUpdate(WeightUpdate[DenseLink]):
             return None
         windows = aligned_zeros((THREADS, MOST_ROWS * (len(weight) + 2)), np.float32)
         after = [stepping(windows), Step(pack, self.link.packing_arguments(weight))]
-        return self._summing(pre, post, after, out=windows, window=windows.shape[1])
+        steps = self._summing(pre, post, after, out=windows, window=windows.shape[1])
+        return steps._replace(per_batch=[*steps.per_batch, *self.link.after_packing()])
 
     def repacking(self, weights: Mapping[str, Array], changed: Mapping[str, Array]) -> list[Step]:
         if (name := self.link.connection.weight or "") not in changed:
             return self.link.packing(weights)
         packing = self.link.packing_arguments(weights[name], changed=changed[name])
-        return [in_parallel(Step(repack, packing), 64 * LANES, len(self.link.source))]
+        repacking = in_parallel(Step(repack, packing), 64 * LANES, len(self.link.source))
+        return [repacking, *self.link.after_packing()]
 
     def _summing(self, pre: Array, post: Array, after: list[Step], **fields: Any) -> UpdateSteps:
         link, c = self.link, self.link.connection

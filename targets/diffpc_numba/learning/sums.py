@@ -14,12 +14,17 @@ from diffpc_numba.learning.dense_update import DenseUpdate
 from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate
 from diffpc_numba.runtime.conv.link import ConvLink
 from diffpc_numba.runtime.dense.link import DenseLink
+from diffpc_numba.runtime.dense.sparse_link import SparseLink
 from diffpc_numba.runtime.links import Array, Link, Projection
 from diffpc_numba.runtime.schedule.layers import LayerMemory
 from diffpc_numba.runtime.schedule.simulator import Simulator
 
 BLOCK = 1 << 15
-UPDATES: dict[type[Link], type[WeightUpdate[Any]]] = {DenseLink: DenseUpdate, ConvLink: ConvUpdate}
+UPDATES: dict[type[Link], type[WeightUpdate[Any]]] = {
+    DenseLink: DenseUpdate,
+    SparseLink: DenseUpdate,
+    ConvLink: ConvUpdate,
+}
 
 
 class UpdateSums:

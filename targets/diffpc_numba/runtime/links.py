@@ -36,6 +36,8 @@ class Link(ABC):
     both_ways: bool
 
     wants_channels_last: ClassVar[bool] = False
+    wants_whole_tiles: ClassVar[bool] = False
+    """Whether a delivery takes as long for a few samples as for `MOST_ROWS`."""
     positions: int = field(default=1, init=False)
     """How many positions of the target share each weight."""
 

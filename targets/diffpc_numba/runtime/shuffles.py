@@ -62,7 +62,7 @@ def compress(
 def transpose(
     e: Emitter, source: Value, source_stride: Value, target: Value, stride: Value
 ) -> None:
-    """`transpose(source, its stride, target, its stride)` for 16 × 16 values of 8 or 16 bits."""
+    """`transpose(source, its stride, target, its stride)` for 16 × 16 values of up to 32 bits."""
     b, per_lane = e.builder, 8
 
     def address(pointer: Value, step: Value, row: int, column: int, width: int) -> Any:
@@ -70,7 +70,8 @@ def transpose(
         kind = e.llvm(VectorType(pointer.type.dtype, width))
         return e.address(pointer, Value(types.int64, index), kind)
 
-    stored, short = VectorType(source.type.dtype, LANES), VectorType(types.int16, LANES)
+    stored = VectorType(source.type.dtype, LANES)
+    short = VectorType(types.int16, LANES) if stored.dtype == types.int8 else stored
     # Shuffles are cheap only within 128 bits, so loads do the one exchange that crosses them.
     for left in range(0, LANES, per_lane):
         halves = [

@@ -63,6 +63,12 @@ def pack(p: Packing, start: int, stop: int, tick: int, thread: int) -> None:
 
 
 @inline
+def tiled_cost(matrix: Panels, samples: int) -> int:
+    """The events that could be delivered one by one in the time of the tiled product."""
+    return int(TILED_DENSITY * (samples + 3) * matrix.rows)
+
+
+@inline
 def _deliver_wide(s: DenseDelivery, row: int, thread: int) -> None:
     a, sums = s.accumulator, sum_wide(s.wide, s.port, row, s.matrix, s.peak, thread)
     for column in range(0, a.stride, LANES):
@@ -95,7 +101,7 @@ def deliver(s: DenseDelivery, start: int, stop: int, tick: int, thread: int) -> 
                 short, events = short | 1 << row - start, events + port.count[row]
             else:
                 _deliver_wide(s, row, thread)
-    if a.stride > LANES and events > TILED_DENSITY * (stop - start + 3) * matrix.rows:
+    if a.stride > LANES and events > tiled_cost(matrix, stop - start):
         _deliver_tiled(s, start, stop, short, thread)
         return
     column, share = 0, matrix.rows // (stop - start) + 1 if events > matrix.rows else 0

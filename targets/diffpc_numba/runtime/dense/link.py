@@ -31,7 +31,11 @@ class DenseLink(Link):
 
     def packing(self, weights: Mapping[str, Array]) -> list[Step]:
         arguments = self.packing_arguments(weights[self.connection.weight or ""])
-        return [self.over_source(Step(pack, arguments))]
+        return [self.over_source(Step(pack, arguments)), *self.after_packing()]
+
+    def after_packing(self) -> list[Step]:
+        """Steps that must follow any change to the panels."""
+        return []
 
     def over_source(self, step: Step) -> Step:
         """The step, run in parallel over all places of the source, `MOST_ROWS` at a time."""

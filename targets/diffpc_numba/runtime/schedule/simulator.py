@@ -42,7 +42,8 @@ class Simulator(Machine):
         self._by_connection = dict(zip(network.connections, self.projections, strict=True))
         self._neurons = sum(layer.size for layer in network.predicted)
         weights = sum(map(math.prod, network.weight_shapes().values()))
-        most = MOST_ROWS if weights > CACHED_WEIGHTS else MOST_ROWS // 2
+        is_wanted = any(plan.link.wants_whole_tiles for plan in wiring.connections)
+        most = MOST_ROWS if is_wanted or weights > CACHED_WEIGHTS else MOST_ROWS // 2
         self.tile = min(most, max(2, PRIMING_NEURONS // self._neurons))
         """How many samples a thread takes at a time."""
         self._weights: Mapping[str, Integers] = {}
@@ -75,8 +76,7 @@ class Simulator(Machine):
         packing = self._packings.get(key) if weights is self._weights else None
         if packing is None:
             arrays: dict[str, Any] = {
-                name: np.asfortranarray(values, np.int16 if values.ndim > 1 else np.int64)
-                for name, values in weights.items()
+                name: _for_kernels(values) for name, values in weights.items()
             }
             packing = build(arrays)
             if weights is not self._weights:
@@ -200,3 +200,10 @@ class Simulator(Machine):
     def _counters(self) -> Iterator[NDArray[Any]]:
         for port in self._ports.values():
             yield from (port.get("priming_tally"), port.get("tally")[: self._most])
+
+
+def _for_kernels(values: Integers) -> NDArray[Any]:
+    """A weight or a bias in the type and order that kernels read. No kernel reads a mask."""
+    if values.dtype == np.bool_:
+        return values
+    return np.asfortranarray(values, np.int16 if values.ndim > 1 else np.int64)
