@@ -37,7 +37,7 @@ class RandomMasks(Pass):
         return graph
 
     def choose(self, weights, progress):
-        random = np.random.default_rng(0)
+        random = np.random.default_rng(99)  # not a seed of the weights, or only negative ones stay
         return {name: random.random(each.shape) < self.keep for name, each in weights.items()}
 
 
@@ -91,7 +91,7 @@ def test_the_masked_fan_in_bounds_what_reaches_each_neuron():
     ids=["pools and concat", "nothing left", "local", "own weights"],
 )
 def test_it_agrees_with_the_reference(text, passes, train):
-    case = Case(text + SHORT, Weights(scale=2), Inputs(count=2))
+    case = Case(text + SHORT, Weights(scale=4), Inputs(count=2, target=3))
     check_target("loihi2", case, passes=passes, train=train)
 
 
