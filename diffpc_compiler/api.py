@@ -14,6 +14,7 @@ from diffpc_compiler.learning.measuring import unmeasured
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Passes, configure
+from diffpc_compiler.passes.pipeline import with_installed
 from diffpc_compiler.storage import model_file
 from diffpc_compiler.storage.restoring import setup_from_model, setup_from_state_dict, take_names
 
@@ -31,10 +32,15 @@ def compile(
     """A new model of a `.dpc` file, or of `.dpc` text if `source` has more than one line.
 
     `set` overrides settings and passes' options, as `{"schedule.n": 7}`. `weights` names a model
-    file or a state dict to start from. Other keywords are the target's options, such as the float
-    target's `rule`.
+    file, which brings its installed passes, or a state dict to start from. Other keywords are the
+    target's options, such as the float target's `rule`.
     """
-    pipeline, set = configure(passes, set)
+    if not isinstance(weights, str | PathLike | None):
+        raise CompileError("`weights` names a file. Give arrays to `set_weights`")
+    saved = model_file.read(weights) if weights and model_file.is_model(weights) else None
+    pipeline, set = configure(
+        passes, set, with_installed(saved.header.passes if saved else ()), weights
+    )
     if isinstance(source, Network):
         network = parse_network(format_network(source), overrides=set) if set else source
     elif isinstance(source, str) and "\n" in source:
@@ -43,15 +49,12 @@ def compile(
         network = read_network(source, overrides=set)
     if not isinstance(seed, Integral) or seed < 0:
         raise CompileError(f"the seed must be a whole number, 0 or more, not {seed!r}")
-    target, saved = find_target(target, **options), None
+    target = find_target(target, **options)
     target.footprint.check_model(network)
     if weights is None:
         preparation = unmeasured(network)
         setup = Setup(network, initial_parameters(network, seed), preparation, pipeline)
-    elif not isinstance(weights, str | PathLike):
-        raise CompileError("`weights` names a file. Give arrays to `set_weights`")
-    elif model_file.is_model(weights):
-        saved = model_file.read(weights)
+    elif saved:
         setup = setup_from_model(network, Path(weights), saved, pipeline)
     else:
         setup = setup_from_state_dict(network, Path(weights), pipeline)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointTarget, Setup
 from diffpc_compiler.backend.emit import package_files
-from diffpc_compiler.backend.pass_tensors import MEMORY, unmasked
+from diffpc_compiler.backend.pass_tensors import MEMORY, before_masks, unmasked
 from diffpc_compiler.backend.results import Run
 from diffpc_compiler.data.loaders import inputs_of, is_loader
 from diffpc_compiler.equivalence import tracing
@@ -95,13 +95,18 @@ class Model(Learner):
     def set_weights(self, weights: Mapping[str, object]) -> None:
         """Replace some or all of the weights. If this fails, nothing has changed.
 
-        Weights on the input or the output fix the scaling there. Another model's bring theirs.
+        Weights on the input or the output fix the scaling there. Another model's bring theirs,
+        and the tensors of its passes.
         """
         self._engine.flush()  # with no review, which weights that have diverged would fail
         parameters, network = self.copied_parameters(weights), self.network
-        preparation = self.setup.preparation
-        if isinstance(weights, Weights) and weights.keys() == parameters.keys():
-            preparation = inherited(network, preparation, weights.preparation)
+        preparation, is_whole = self.setup.preparation, weights.keys() == parameters.keys()
+        kept = {} if is_whole else self.setup.kept
+        if isinstance(weights, Weights) and is_whole:
+            theirs, passes, kept = weights.origin
+            preparation = inherited(network, preparation, theirs)
+            if passes == [step.spelling for step in self.passes]:  # the masks will act again
+                parameters.assign(before_masks(parameters, kept))
         else:
             given = [c for c in network.connections if c.weight in weights]
             roles = {network.layer(name).role for c in given for name in (c.source, c.target)}
@@ -109,9 +114,7 @@ class Model(Learner):
                 input=preparation.input.is_open and "input" not in roles,
                 output=preparation.output.is_open and "output" not in roles,
             )
-        setup = Setup(
-            self.setup.network, parameters, preparation, self.passes, kept=unmasked(self.setup.kept)
-        )
+        setup = Setup(self.setup.network, parameters, preparation, self.passes, kept=unmasked(kept))
         self.rebuild(setup, keep_moments=False)
         self._first = None
 

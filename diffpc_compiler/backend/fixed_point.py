@@ -19,6 +19,8 @@ from diffpc_compiler.backend.pass_tensors import (
     PassTensors,
     chosen_factors,
     kept_factors,
+    masked,
+    unmasked,
 )
 from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
 from diffpc_compiler.backend.sums import ExactSums
@@ -79,7 +81,10 @@ class FixedPointEngine(Engine):
         self._memory_changes: Changes = {}
         self._optimizer: Optimizer | None = None
         self._trainer: Trainer | None = None
+        is_settled = setup.formats and len(unmasked(setup.kept)) < len(setup.kept)
         self.adopt(setup.formats or self._choose({}))
+        if not is_settled and any(abs(each).max() > 1 for each in self.graph.factors.values()):
+            self.adopt(self._choose({}))  # with room for what the masks enlarge
         self._quantize()
 
     @cached_property
@@ -141,7 +146,7 @@ class FixedPointEngine(Engine):
     def sum_updates(self, batch: Batch, gain: float, out: Gradients, products: Products) -> None:
         machine, updates = self.machine, self.graph.bindings.updates
         machine.sum_updates(updates, self.factors(gain, len(batch), products), out)
-        self._memory_changes = self.own.changes(machine, {})
+        self._memory_changes = self.own.gains(self.own.changes(machine, {}), len(batch))
         for c, product in products.items():
             update = updates[c]
             product.pre[...] = machine.seen(c, update.pre_register)
@@ -159,7 +164,7 @@ class FixedPointEngine(Engine):
         for _ in parts:
             sums.add(self.machine, self.binder.formats)
             changes = self.own.changes(self.machine, changes)
-        self._memory_changes = changes
+        self._memory_changes = self.own.gains(changes, samples)
         sums.write(self.factors(gain, samples), out)
 
     def factors(self, gain: float, samples: int, but: Collection[Connection] = ()) -> Factors:
@@ -226,7 +231,8 @@ class FixedPointEngine(Engine):
 
     def review(self, probe: Batch | None = None, *, is_late: bool = False) -> None:
         if probe and not is_late:
-            centre(self.network, self.parameters)
+            uneven = [name for name, each in self.graph.factors.items() if (each != 1).any()]
+            centre(self.network, self.parameters, but=uneven)
         self.sizes = self.measure(probe) if probe else self.sizes
         formats = self._choose(self.formats.weights if is_late else {})
         if formats != self.formats:
@@ -299,10 +305,10 @@ class FixedPointEngine(Engine):
             if not -LARGEST < values.min() <= values.max() < LARGEST:
                 raise RunError(f"'{name}' has grown without bound. Lower learn.lr")
         peak = self.setup.preparation.input.peak
-        formats = choose_formats(
-            self.network, self.parameters, peak, self.headroom, self.sizes, settled
-        )
-        return replace(formats, widened=self.formats.widened) if "graph" in vars(self) else formats
+        is_first = "graph" not in vars(self)
+        seen = self.parameters if is_first else masked(self.parameters, self.graph.factors)
+        formats = choose_formats(self.network, seen, peak, self.headroom, self.sizes, settled)
+        return formats if is_first else replace(formats, widened=self.formats.widened)
 
     def adopt(self, formats: Formats) -> None:
         is_first = "graph" not in vars(self)  # after that, only the numbers in the graph change

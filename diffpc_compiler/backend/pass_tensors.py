@@ -1,5 +1,6 @@
 """The tensors that passes add to a model: memories, synapses' own weights, and masks."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,6 +44,25 @@ def unmasked(kept: Kept) -> Kept:
     return {name: values for name, values in kept.items() if not name.startswith(MASK)}
 
 
+def masked(parameters: Tensors, factors: Mapping[str, NDArray[Any]]) -> Tensors:
+    """The parameters as spikes see them. Unless there are no factors, that is a copy."""
+    if not factors:
+        return parameters
+    seen = Tensors({name: values.shape for name, values in parameters.items()})
+    seen.assign({name: values * factors.get(name, 1) for name, values in parameters.items()})
+    return seen
+
+
+def before_masks(weights: Mapping[str, Any], kept: Kept) -> dict[str, Any]:
+    """The inverse of `masked`, by the factors in `kept`."""
+    factors = {n: kept[MASK + n] for n in weights if MASK + n in kept}
+    return {**weights} | {
+        name: weights[name] / np.where(each, each, 1)
+        for name, each in factors.items()
+        if np.shape(weights[name]) == each.shape
+    }
+
+
 class PassTensors:
     """One graph's memories, own weights and masks, as the `integers` that a machine loads."""
 
@@ -63,12 +83,18 @@ class PassTensors:
             self.integers[memory_name(*name)] = first
             if register.change and not self._has(MEMORY + memory_name(*name), first):
                 kept[MEMORY + memory_name(*name)] = first * graph.format(name).step
-        for key, synapse in self._synapses.items():
-            self._keep_own_weight(key, synapse)
+        for synapse in self._synapses.values():
+            self._keep_own_weight(synapse)
         learnt = any(s.weight and s.weight.learnt for s in self._synapses.values())
         self.are_changing = bool(self._memories) or learnt
         """Whether each step of learning changes some."""
         self.round()
+
+    def names(self) -> set[str]:
+        """All that it uses of what is kept."""
+        memories = (MEMORY + memory_name(*name) for name in self._memories)
+        masks = (MASK + name for name in self._graph.factors)
+        return {*memories, *masks, *map(_key, self._synapses.values())}
 
     def round(self) -> None:
         """Bring the integers up to date with what is kept, and with the weights."""
@@ -80,12 +106,11 @@ class PassTensors:
             )
         for key, synapse in self._synapses.items():
             c, format = synapse.connection, self._format(synapse)
+            kept = self._kept[_key(synapse)]
             if synapse.weight and synapse.weight.learnt:
-                values = quantize(
-                    c.part(self._weights) * format.step + self._kept[OFFSET + key], format
-                )
+                values = quantize(c.part(self._weights) * format.step + kept, format)
             else:
-                values = self._kept[FIXED + key].clip(-format.limit, format.limit)
+                values = quantize(kept, _of_range(format))
             self.integers[key][...] = values
 
     def changes(self, machine: Machine, earlier: Changes) -> Changes:
@@ -94,6 +119,13 @@ class PassTensors:
             name: machine.read(name[0], r.change or "").sum(axis=0, dtype=np.int64)
             + earlier.get(name, 0)
             for name, r in self._memories.items()
+        }
+
+    def gains(self, changes: Changes, samples: int) -> Changes:
+        """What a batch with these summed changes adds to each memory."""
+        return {
+            name: (2 * total + samples) // (2 * samples) if self._memories[name].averaged else total
+            for name, total in changes.items()
         }
 
     def step(self, changes: Changes, retained: float) -> None:
@@ -105,20 +137,20 @@ class PassTensors:
             key, format = memory_name(*name), self._graph.format(name)
             total = (self.integers[key] + change).clip(-format.limit, format.limit)
             self._kept[MEMORY + key] = total * format.step
-        for key in (OFFSET + name for name in self._synapses if OFFSET + name in self._kept):
+        for key in (key for key in map(_key, self._synapses.values()) if key.startswith(OFFSET)):
             self._kept[key] = self._kept[key] * np.float32(retained)
         self.round()
 
-    def _keep_own_weight(self, name: str, synapse: Synapse) -> None:
+    def _keep_own_weight(self, synapse: Synapse) -> None:
         assert synapse.weight
-        key = (OFFSET if synapse.weight.learnt else FIXED) + name
-        if not self._has(key, weight := synapse.connection.part(self._parameters)):
+        if not self._has(key := _key(synapse), weight := synapse.connection.part(self._parameters)):
             what = f"the own weight of the synapse from {synapse.source} to {synapse.target}"
             values = _checked(synapse.weight.initial(weight.copy()), weight.shape, what)
-            is_learnt = synapse.weight.learnt
-            self._kept[key] = (
-                values - weight if is_learnt else quantize(values, self._format(synapse))
-            )
+            if synapse.weight.learnt:
+                self._kept[key] = values - weight
+            else:
+                format = self._format(synapse)
+                self._kept[key] = np.float32(_of_range(format).step) * quantize(values, format)
 
     def _has(self, key: str, like: NDArray[Any]) -> bool:
         return key in self._kept and self._kept[key].shape == like.shape
@@ -126,6 +158,17 @@ class PassTensors:
     def _format(self, synapse: Synapse) -> Format:
         graph = self._graph
         return graph.formats.roundings(graph.network)[synapse.connection.weight or ""]
+
+
+def _key(synapse: Synapse) -> str:
+    assert synapse.weight
+    kind = OFFSET if synapse.weight.learnt else FIXED
+    return f"{kind}{synapse.weight_name}/{synapse.weight.maker}"
+
+
+def _of_range(format: Format) -> Format:
+    """A fixed weight is kept as a share of its format's range, which holds for any width."""
+    return Format(format.bits, format.bits - 1)
 
 
 def _checked(values: Any, shape: tuple[int, ...], what: str) -> NDArray[np.float32]:

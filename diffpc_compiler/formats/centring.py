@@ -5,7 +5,7 @@ and one large error of the other. Through the weights' mean, that surplus pushes
 a direction that the loss cannot see, so nothing pushes back and their activity runs away.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,14 @@ from numpy.typing import NDArray
 from diffpc_compiler.network import Architecture, Connection, Dense
 
 
-def centre(network: Architecture, parameters: Mapping[str, NDArray[np.float32]]) -> None:
+def centre(
+    network: Architecture,
+    parameters: Mapping[str, NDArray[np.float32]],
+    but: Container[str | None] = (),
+) -> None:
+    """`but` names the weights with a mask, through which a common shift would show."""
     for c in _into_relative(network):
-        if _can_centre(network, c):
+        if _can_centre(network, c) and c.weight not in but:
             weight = c.part(parameters)
             weight -= weight.mean(axis=0, dtype=np.float64).astype(np.float32)
 

@@ -24,7 +24,7 @@ from diffpc_compiler.network import Connection, Network
 
 @dataclass(frozen=True)
 class Register:
-    """One integer in each neuron. A value that leaves its format stops the run."""
+    """One integer in each neuron. If a value leaves its format, the format is widened."""
 
     format: Format | None = None
     source: Literal["program", "sample", "bias", "memory"] = "program"
@@ -38,6 +38,8 @@ class Register:
     """A memory's first value, in all neurons or in each."""
     change: str | None = None
     """The register whose final values, summed over a batch, a step of learning adds to a memory."""
+    averaged: bool = False
+    """Whether a memory gains their mean instead, so that its pace suits any size of batch."""
 
     @property
     def is_loaded(self) -> bool:
@@ -88,6 +90,8 @@ class OwnWeight:
     """Its real values, in W's shape, given W as it is when a model first meets the pass."""
     learnt: bool = False
     """Whether it takes the optimiser's step for W, and decays as W does. If not, it stays."""
+    maker: str = ""
+    """Set by `lower`: the pass that gave it, with its options. Under others it is made again."""
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,9 @@ def _register(register: Register) -> str:
         source = (
             f", memory, at first {initial if isinstance(initial, int) else format_table(initial)}"
         )
-        source += f", gaining {register.change}" * bool(register.change)
+        source += f", gaining {'the mean ' * register.averaged}{register.change}" * bool(
+            register.change
+        )
     return f"{register.format or '?'}{source}" + ", observed" * register.observed
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend import Engine, FixedPointEngine, FixedPointTarget, Setup, Target
+from diffpc_compiler.backend.pass_tensors import MASK, Kept, masked
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data.storage import gather
 from diffpc_compiler.data.vocabulary import Vocabulary, column_names
@@ -26,18 +27,24 @@ from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.runtime.scores import Score
 
 
-class Weights(dict[str, NDArray[np.float32]]):
-    """Weights by name. They keep the scaling that they learnt under, for `set_weights`."""
+class Origin(NamedTuple):
+    preparation: Preparation
+    passes: list[str]
+    kept: Kept
 
-    def __init__(self, values: Mapping[str, NDArray[np.float32]], preparation: Preparation) -> None:
+
+class Weights(dict[str, NDArray[np.float32]]):
+    """Weights by name. For `set_weights`, they keep their scaling and their passes' tensors."""
+
+    def __init__(self, values: Mapping[str, NDArray[np.float32]], origin: Origin) -> None:
         super().__init__(values)
-        self.preparation = preparation
+        self.origin = origin
 
     def copy(self) -> "Weights":
-        return Weights(self, self.preparation)
+        return Weights(self, self.origin)
 
     def __or__(self, changes: Any) -> Any:
-        return Weights({**self, **changes}, self.preparation)
+        return Weights({**self, **changes}, self.origin)
 
 
 class Learner:
@@ -49,12 +56,23 @@ class Learner:
         self.history: list[Epoch] = []
         self.has_streamed = False
         setup = setup.from_rounded() if isinstance(target, FixedPointTarget) else setup
-        self.setup, self._engine = setup, target.engine(setup)
-        self.missing = Additions() if isinstance(target, FixedPointTarget) else Additions.of(setup)
-        """What its passes add that its target leaves out."""
+        self.setup = setup
+        self._engine, self.missing = self._start(setup)
         self._optimizer: MomentumOptimizer | None = None
         self.revision = self._reviewed = 0
         """It goes up whenever the weights change, which tells an open stream to start afresh."""
+
+    def _start(self, setup: Setup) -> tuple[Engine, Additions]:
+        """An engine, and what the passes add that it leaves out."""
+        if not isinstance(self.target, FixedPointTarget):
+            missing = Additions.of(setup)
+            setup.kept.update({MASK + name: each for name, each in missing.factors.items()})
+            seen = masked(setup.parameters, missing.factors)
+            return self.target.engine(replace(setup, parameters=seen)), missing
+        engine = self.target.engine(setup)
+        for name in setup.kept.keys() - engine.own.names():  # of a pass that has gone
+            del setup.kept[name]
+        return engine, Additions()
 
     @property
     def network(self) -> Network:
@@ -90,7 +108,8 @@ class Learner:
         weights, preparation = self.engine.weights(), self.setup.preparation
         ends = preparation.input, preparation.output
         is_plain = all(end.is_identity and not end.is_open for end in ends)
-        return weights if is_plain else Weights(weights, preparation)
+        origin = Origin(preparation, [step.spelling for step in self.passes], dict(self.setup.kept))
+        return weights if is_plain and not origin.kept else Weights(weights, origin)
 
     @property
     def engine(self) -> Engine:
@@ -178,7 +197,7 @@ class Learner:
 
     def rebuild(self, setup: Setup, *, keep_moments: bool = True) -> None:
         """Go on from another setup. If its engine cannot be made, nothing has changed."""
-        engine: Engine = self.target.engine(setup)
+        engine, self.missing = self._start(setup)
         self.close()
         self.setup, self._engine = replace(setup, rounded={}), engine
         self._optimizer = self._optimizer if keep_moments else None

@@ -16,6 +16,7 @@ from diffpc_compiler.equivalence.float_target import FloatEngine
 from diffpc_compiler.errors import CompileError, Overflow, RunError
 from diffpc_compiler.formats import Formats
 from diffpc_compiler.ir import Name, Phase
+from diffpc_compiler.ir.constructs import may_lose_spikes
 from diffpc_compiler.learning.thresholded import ROWS, ThresholdedSGD
 from diffpc_compiler.native import THREADS
 from diffpc_compiler.native.simd import LANES
@@ -53,6 +54,13 @@ class SpikingStreamEngine(FixedPointEngine):
             for layer in self.network.predicted
         }
         """What the next frame adds to each layer's x_F, as rows to be summed."""
+        self._is_lossy = may_lose_spikes(self.graph)
+        """If so, each frame is sent whole, since a change that was lost would stay lost."""
+        if self._is_lossy and self.network.settings.infer.carry != "none":
+            raise CompileError(
+                f"{self.network.at('infer')}a pass loses spikes, so a stream must start each frame "
+                "afresh. Set infer.carry=none"
+            )
 
     def _rows(self, layer: Layer) -> int:
         """One for each thread that may step a matrix into the layer."""
@@ -76,7 +84,7 @@ class SpikingStreamEngine(FixedPointEngine):
         self.forget()
 
     def feed(self, batch: Batch, phases: Sequence[Phase]) -> Mapping[Name, Integers]:
-        if self._is_fresh:
+        if self._is_fresh or self._is_lossy:
             self.machine.forget()
             for layer in self.network.predicted:
                 self._corrections[layer.name].fill(0)

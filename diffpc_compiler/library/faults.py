@@ -44,15 +44,17 @@ class HardwareFaults(Pass):
 
     def _fail(self, graph: Graph, layer: str, statement: Statement) -> Statement:
         def alive(value: Expr) -> Expr:
-            if graph.network.layer(layer).role != "hidden":
+            if not self.dead_neurons or graph.network.layer(layer).role != "hidden":
                 return value
             is_dead = chance(graph, layer, f"dead {self.seed}", self.dead_neurons, per="neuron")
             return where(is_dead, 0, value)
 
         match statement:
-            case Send(port, spike):
+            case Send(port, spike) if self.lost_spikes:
                 is_lost = chance(graph, layer, f"lost {port} {self.seed}", self.lost_spikes)
                 return replace(statement, spike=where(is_lost, 0, alive(spike)))
+            case Send(_, spike):
+                return replace(statement, spike=alive(spike))
             case Assign("pre" | "post", value):
                 return replace(statement, value=alive(value))
         return statement

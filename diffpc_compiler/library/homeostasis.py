@@ -14,9 +14,9 @@ from diffpc_compiler.passes import Pass, check_range
 
 WORD = Format(24, 18)
 ONE = 1 << WORD.fraction
-RECENT = 8
-"""The share is an average over about this many batches."""
-x_F, x_A, theta, shown, share = map(Ref, ("x_F", "x_A", "theta", "theta_shown", "share"))
+RECENT = 4
+"""The share is an average over about 2**RECENT steps of learning."""
+x_F, x_T, theta, shown, share = map(Ref, ("x_F", "x_T", "theta", "theta_shown", "share"))
 step, least, most, up, down = (Ref(f"theta_{n}") for n in ("step", "least", "most", "up", "down"))
 
 
@@ -42,25 +42,26 @@ class HomeostaticThresholds(Pass):
         return graph
 
     def _unit(self, graph: Graph, layer: str) -> Unit:
-        state, batch = graph.format((layer, x_F.name)), graph.network.settings.learn.batch
+        state = graph.format((layer, x_F.name))
         middle = round((self.least + self.most) / 2 * ONE)
         registers = {
-            theta.name: Register(WORD, "memory", change="theta_change"),
-            share.name: Register(WORD, "memory", initial=middle, change="share_change"),
+            theta.name: Register(WORD, "memory", change="theta_change", averaged=True),
+            share.name: Register(
+                WORD, "memory", initial=middle, change="share_change", averaged=True
+            ),
             shown.name: Register(state),
         } | dict.fromkeys(("theta_change", "share_change"), Register(WORD))
         constants = {
-            step.name: round(self.rate * ONE / batch),
+            step.name: round(self.rate * ONE),
             least.name: round(self.least * ONE),
             most.name: round(self.most * ONE),
             up.name: max(0, state.fraction - WORD.fraction),
             down.name: max(0, WORD.fraction - state.fraction),
-            "share_shift": (RECENT * batch).bit_length() - 1,
         }
-        gap = where(x_A > 0, ONE, 0) - share
+        gap = where(x_T > 0, ONE, 0) - share
         reset = (Assign(shown.name, ir.round_shift(theta << up, down)),)
         learn = (
-            Assign("share_change", ir.round_shift(gap, Ref("share_shift"))),
+            Assign("share_change", ir.round_shift(gap, RECENT)),
             Assign("theta_change", where(share > most, step, where(share < least, -step, 0))),
         )
         programs: dict[ir.Phase, Program] = {"reset": Program(reset), "learn": Program(learn)}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from diffpc_compiler.ir import (
+    PHASES,
     Expr,
     Graph,
     Op,
@@ -35,10 +36,13 @@ class StochasticFiring(Pass):
         check_range(self, strength=(0, 1))
 
     def apply(self, graph: Graph) -> Graph:
-        graph = graph.copy()
+        # Ternary priming is a binary search, in which one stray spike is never made good.
+        graph, is_graded = graph.copy(), graph.network.settings.prime.kind == "graded"
+        phases = [phase for phase in PHASES if phase != "prime" or is_graded]
         for unit in (unit for unit in graph.units() if unit.kind in ("state", "error")):
             draw = random(graph, unit.layer, f"firing {unit.kind} {self.seed}", bits=BITS)
-            graph.put(unit.map_blocks(partial(rewrite_block, rule=partial(self._dither, draw))))
+            dither = partial(rewrite_block, rule=partial(self._dither, draw))
+            graph.put(unit.map_blocks(dither, phases))
         return graph
 
     def _dither(self, draw: Expr, expr: Expr) -> Expr:

@@ -1,5 +1,6 @@
 """The default order of the passes, and the driver that runs them."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -36,6 +37,12 @@ def with_pass_after_lowering(passes: Sequence[Pass], *added: Pass) -> tuple[Pass
     return (*passes[:at], *added, *passes[at:])
 
 
+def with_installed(saved: Sequence[str]) -> tuple[str, ...]:
+    """The default pipeline, with the installed passes that a saved one had added to it."""
+    others = plugins.installed(GROUP).keys() - DEFAULT if saved else ()
+    return (*LOWERING, *(each for each in saved if each.partition("(")[0] in others), *OPTIMISING)
+
+
 def lower(
     network: Network,
     formats: Formats,
@@ -51,6 +58,7 @@ def lower(
             raise CompileError(f"{step.name} cannot run yet, as {missing}")
         graph = apply_verified(step, graph) if verify_each else step.apply(graph)
         graph = graph.map_units(partial(_widened, formats)) if formats.widened else graph
+        _sign(graph, step)
         if after:
             after(step, graph)
     if not list(graph.units()):
@@ -60,6 +68,14 @@ def lower(
         )
     verify(graph, complete=True)
     return graph
+
+
+def _sign(graph: Graph, step: Pass) -> None:
+    """Name the pass in the own weights that it gave, without any function's address."""
+    for synapse in list(graph.synapses()):
+        if synapse.weight and not synapse.weight.maker:
+            maker = re.sub(r" at 0x\w+", "", step.spelling)
+            graph.put(replace(synapse, weight=replace(synapse.weight, maker=maker)))
 
 
 def _widened(formats: Formats, unit: Unit) -> Unit:

@@ -31,7 +31,7 @@ FAULTS = HardwareFaults(lost_spikes=0.2, dead_neurons=0.2, weight_noise=0.3)
 STRONG = [
     FeedbackAlignment(),
     FeedbackAlignment(learnt=True),
-    HomeostaticThresholds(rate=0.5),
+    HomeostaticThresholds(rate=0.5, least=0.5, most=0.5),
     StochasticFiring(),
     MagnitudePruning(keep=0.5),
     FAULTS,
@@ -63,6 +63,7 @@ def accuracy(model):
         StochasticFiring(strength=0),
         MagnitudePruning(keep=1),
         HardwareFaults(),
+        HardwareFaults(lost_spikes=1e-9, dead_neurons=1e-9),
     ],
     ids=repr,
 )
@@ -261,3 +262,72 @@ def test_the_float_target_refuses_what_it_would_leave_out(step):
         for use in partial(model.predict, TEST.x), partial(accuracy, model):
             with pytest.raises(dpc.CompileError, match="has no form for the register"):
                 use()
+
+
+@pytest.mark.parametrize("step", STRONG, ids=repr)
+def test_its_model_predicts_the_same_from_its_weights(step, tmp_path):
+    (model := trained(step, target="reference", epochs=1)).save(file := tmp_path / "m.safetensors")
+    given = dpc.compile(NET, "reference", passes=[step], seed=1)
+    given.set_weights(model.weights)
+    started, outputs = dpc.compile(NET, "reference", weights=file), model.predict(TEST.x)
+    np.testing.assert_array_equal(started.predict(TEST.x), outputs)
+    np.testing.assert_equal(given.memories, model.memories)
+    for name, values in model.weights.items():  # its formats are chosen again
+        np.testing.assert_allclose(given.weights[name], values, atol=0.01)
+    assert dpc.compile(NET, "reference", weights=file, passes="").setup.kept == {}
+
+
+@pytest.mark.parametrize("step", [MagnitudePruning(), HardwareFaults(weight_noise=1)], ids=repr)
+def test_floats_and_spikes_both_see_a_mask_that_is_added_to_a_saved_model(step, tmp_path):
+    (plain := trained(epochs=1)).save(file := tmp_path / "m.safetensors")
+    spikes, floats = (dpc.load(file, target, passes=[step]) for target in ("reference", "float"))
+    for name, factors in spikes.graph.factors.items():
+        wanted = plain.setup.parameters[name] * factors
+        np.testing.assert_array_equal(floats.weights[name], wanted)
+        np.testing.assert_allclose(spikes.weights[name], wanted, atol=abs(wanted).max() / 30)
+    floats.save(file)
+    np.testing.assert_equal(dpc.load(file, "float").weights, floats.weights)
+
+
+def test_a_review_leaves_a_masked_softmax_as_it_predicts():
+    text = NET.replace("dense(b, 10)", "softmax(dense(b, 10))")
+    model = dpc.compile(text, "reference", passes=[MagnitudePruning(keep=0.5)])
+    before = model.weights["y.weight"]
+    model.engine.review(model.intake.batch(TRAIN.x[:64], TRAIN.y[:64]))
+    np.testing.assert_allclose(model.weights["y.weight"], before, atol=0.003)
+
+
+def test_fixed_feedback_follows_its_options_and_not_its_bits(tmp_path):
+    def feedback(*overrides):
+        model = dpc.load(file, "reference", set=overrides)
+        assert len(model.setup.kept) == 2
+        return model.engine.loaded["y:0"].ravel() / model.formats.weights["y.weight"].limit
+
+    trained(FeedbackAlignment(), epochs=1).save(file := tmp_path / "m.safetensors")
+    np.testing.assert_allclose(feedback("quantize.weights=12"), feedback(), atol=0.01)
+    assert abs(np.corrcoef(feedback("feedback-alignment.seed=1"), feedback())[0, 1]) < 0.2
+
+
+@pytest.mark.parametrize("samples", [1, 7, 64])
+def test_a_threshold_moves_at_its_rate_whatever_the_batch(samples):
+    model = dpc.compile(NET, "reference", passes=[HomeostaticThresholds(0.01, least=0.5, most=0.5)])
+    for _ in range(2):  # the first step takes the share out of its band
+        model.partial_fit(TRAIN.x[:samples], TRAIN.y[:samples])
+    assert abs(model.memories["a.theta"]).max() == pytest.approx(0.01, rel=0.001)
+
+
+def test_a_stream_that_loses_spikes_does_not_drift():
+    model = trained(HardwareFaults(lost_spikes=0.1), target="reference", epochs=1)
+    with model.stream() as stream:
+        outputs = [stream.step(x) for x in TEST.x[:20]]
+    np.testing.assert_array_equal(outputs, model.predict(TEST.x[:20]))
+    carried = NET + "infer carry=errors"
+    dpc.compile(carried, "reference", passes=[StochasticFiring()]).stream().close()
+    with pytest.raises(dpc.CompileError, match=r"Set infer\.carry=none"):
+        dpc.compile(carried, "reference", passes=[FAULTS]).stream()
+
+
+def test_stochastic_firing_leaves_a_binary_search_alone():
+    text = NET + "prime ternary"
+    plain, changed = (dpc.compile(text, "reference", passes=p) for p in ([], [StochasticFiring()]))
+    np.testing.assert_array_equal(changed.predict(TEST.x), plain.predict(TEST.x))
