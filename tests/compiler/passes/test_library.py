@@ -248,7 +248,8 @@ def test_an_export_is_refused_if_it_would_predict_otherwise(step, format, run):
         assert code == 0
     else:
         assert f"{format.upper()} has no form for the register" in error
-        assert run(*export, f"--passes=-{step.name}")[0] == 0
+        assert error.split()[-1] == f"--passes=-{step.name}"
+        assert run(*export, error.split()[-1])[0] == 0
 
 
 @pytest.mark.parametrize("step", STRONG, ids=repr)
