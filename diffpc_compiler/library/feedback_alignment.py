@@ -2,6 +2,7 @@
 
 No synapse then needs another's weight. W comes to agree with B enough for learning to work
 (Lillicrap et al., 2016). If B is `learnt` too, the two converge (Kolen and Pollack, 1994).
+A synapse to which an earlier pass gave a weight keeps that one.
 """
 
 from dataclasses import dataclass, replace
@@ -28,7 +29,7 @@ class FeedbackAlignment(Pass):
     def apply(self, graph: Graph) -> Graph:
         graph = graph.copy()
         for number, synapse in enumerate(graph.synapses() if self.strength or self.learnt else ()):
-            if synapse.transposed and synapse.connection.weight:
+            if synapse.transposed and synapse.connection.weight and not synapse.weight:
                 weight = OwnWeight(partial(self.feedback, number), self.learnt)
                 graph.put(replace(synapse, weight=weight))
         return graph
