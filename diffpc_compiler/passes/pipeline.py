@@ -86,7 +86,7 @@ def apply_verified(step: Pass, graph: Graph) -> Graph:
                 "bring schedule.m, "
                 "error_scale and learn.lr nearer to their defaults"
             ) from None
-        raise InvalidGraph(f"the graph is invalid after {step.name}: {error}") from None
+        raise type(error)(f"the graph is invalid after {step.name}: {error}") from None
     return result
 
 
