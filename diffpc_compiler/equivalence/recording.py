@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointEngine, FixedPointTarget, ReferenceTarget
+from diffpc_compiler.backend.pass_tensors import Kept
 from diffpc_compiler.backend.reference import Interpreter
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.errors import RunError
@@ -87,9 +88,15 @@ def record(
     return recording
 
 
-def twin(engine: FixedPointEngine, target: FixedPointTarget, graph: Graph) -> FixedPointEngine:
-    """An engine with the same weights and formats, which runs `graph` on `target`."""
-    return target.engine(replace(engine.setup, passes=(_Given(graph),), formats=engine.formats))
+def twin(
+    engine: FixedPointEngine, target: FixedPointTarget, graph: Graph, kept: Kept | None = None
+) -> FixedPointEngine:
+    """An engine with the same weights and formats, which runs `graph` on `target`.
+
+    It shares the tensors that passes keep, unless it is given others.
+    """
+    setup = engine.setup if kept is None else replace(engine.setup, kept=kept)
+    return target.engine(replace(setup, passes=(_Given(graph),), formats=engine.formats))
 
 
 def unchecked(engine: FixedPointEngine) -> FixedPointEngine:
