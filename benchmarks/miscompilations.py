@@ -1,30 +1,57 @@
 """Seed the compiler with bugs, and see that the testing kit catches and shrinks each.
 
-    python benchmarks/miscompilations.py [--seeds 1] [--show] [NAME ...]
+    python benchmarks/miscompilations.py [--seeds 1] [--no-shrink] [--show] [NAME ...]
 
-Each bug is a pass or a machine. The kit runs at its default settings, and knows nothing of them.
+The kit draws its default cases, and knows nothing of the bugs. A decorator says where each one is:
+
+    in_graph, in_units, in_expressions   a pass, for `check_pass`
+    in_machine                           a subclass of the interpreter, for `check_target`
+    in_wiring                            a change to the graph that a target's machine is given
+    in_engine("module.Class.method")     a function that all targets share, for one target alone
+    in_target("numba", "module.name")    a function of an installed target
+
+The last two decorate `bug(original, *arguments)`, which runs in the function's place. Name the
+function where it is looked up, as for `unittest.mock.patch`.
 """
 
 import argparse
+import inspect
+import pkgutil
+import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
-from diffpc_compiler.backend import FixedPointTarget
+from diffpc_compiler.backend import FixedPointTarget, Target
 from diffpc_compiler.backend.reference import Interpreter
-from diffpc_compiler.ir import Assign, Const, Core, Expr, Graph, Op, Ref, Table, Unit, transform
+from diffpc_compiler.ir import (
+    CONSTRUCTS,
+    Assign,
+    Const,
+    Core,
+    Expr,
+    Graph,
+    Op,
+    Ref,
+    Table,
+    Unit,
+    transform,
+)
 from diffpc_compiler.network import Connection, Conv, Winners
 from diffpc_compiler.passes import Pass
 from diffpc_compiler.runtime import Integers, Machine
-from diffpc_compiler.testing import Counterexample, check_pass, check_target
+from diffpc_compiler.testing import Counterexample, check_pass, check_target, search
 
-MOST_LAYERS, MOST_NEURONS, MOST_SECONDS = 3, 4, 30
+MOST_LAYERS, MOST_NEURONS = 3, 4
 BUGS: dict[str, Callable[..., int]] = {}
 """Each takes the keywords of `check_pass`, and should raise `Counterexample`."""
+Bug = Callable[..., Any]
+check_all = partial(check_target, stream=True)
 
 
 @dataclass(frozen=True)
@@ -38,7 +65,7 @@ class Faulty(Pass):
 
 @dataclass(frozen=True)
 class FaultyTarget(FixedPointTarget):
-    name = "faulty"
+    name, constructs = "faulty", CONSTRUCTS
     build: Callable[[Graph], Machine]
 
     def machine(self, graph: Graph) -> Machine:
@@ -58,7 +85,43 @@ def in_expressions(rule: Callable[[Expr], Expr]) -> None:
 
 
 def in_machine(machine: type[Interpreter]) -> None:
-    BUGS[machine.__name__] = partial(check_target, FaultyTarget(machine))
+    BUGS[machine.__name__] = partial(check_all, FaultyTarget(machine))
+
+
+def in_wiring(change: Callable[[Graph], Graph]) -> None:
+    target = FaultyTarget(lambda graph: Interpreter(change(graph.copy())))
+    BUGS[change.__name__] = partial(check_all, target)
+
+
+def in_engine(function: str) -> Callable[[Bug], None]:
+    """The reference model shares the function, so it gets the original: else both would agree."""
+    return partial(_patch, FaultyTarget(Interpreter), function, _is_for_faulty_target)
+
+
+def in_target(target: str, function: str) -> Callable[[Bug], None]:
+    return partial(_patch, target, function, lambda: True)
+
+
+def _patch(target: str | Target, function: str, applies: Callable[[], bool], bug: Bug) -> None:
+    def check(**options: Any) -> int:
+        original = pkgutil.resolve_name(function)
+
+        def patched(*arguments: Any, **keywords: Any) -> Any:
+            return (partial(bug, original) if applies() else original)(*arguments, **keywords)
+
+        with patch(function, patched):
+            return check_all(target, **options)
+
+    BUGS[bug.__name__] = check
+
+
+def _is_for_faulty_target() -> bool:
+    """Whether the nearest engine or model among the callers is the faulty target's."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if isinstance(target := getattr(frame.f_locals.get("self"), "target", None), Target):
+            return isinstance(target, FaultyTarget)
+    return False
 
 
 @in_units
@@ -223,35 +286,64 @@ def is_small(found: Counterexample) -> bool:
     return len(layers) <= MOST_LAYERS and all(layer.size <= MOST_NEURONS for layer in layers)
 
 
+class Outcome(NamedTuple):
+    found: Counterexample | None
+    seconds: float
+
+
+def look_for(name: str, seed: int) -> Outcome:
+    began = time.process_time()
+    try:
+        BUGS[name](seed=seed)
+    except Counterexample as found:
+        return Outcome(found, time.process_time() - began)
+    return Outcome(None, time.process_time() - began)
+
+
+def summary(name: str, outcomes: list[Outcome], *, shrinks: bool) -> str:
+    """The seeds that caught it, the examples that each needed, and the longest search."""
+    caught = [found for found, _ in outcomes if found]
+    examples = " ".join(f"{found.examples if found else '-':>3}" for found, _ in outcomes)
+    small = f", {sum(map(is_small, caught))} shrunk small" * shrinks
+    slowest = max(seconds for _, seconds in outcomes)
+    return (
+        f"{name:<28} caught on {len(caught)} of {len(outcomes)}{small}  "
+        f"examples {examples}  at most {slowest:4.1f} s"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BUGS))
     parser.add_argument("--seeds", type=int, default=1, help="search from this many seeds")
+    parser.add_argument("--no-shrink", action="store_true", help="stop at the first failure")
     parser.add_argument("--show", action="store_true", help="print each failure in full")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - BUGS.keys():
         parser.error(f"there is no bug called {min(unknown)}")
-    searches = [(name, seed) for name in arguments.names or BUGS for seed in range(arguments.seeds)]
-    good = 0
-    for seed in range(arguments.seeds):  # a failure must be the seeded bug's doing
+    if arguments.seeds < 1:
+        parser.error("--seeds must be at least 1")
+    if arguments.no_shrink:
+        search.SHRINKING_SECONDS = 0
+    seeds, caught, names = range(arguments.seeds), [], arguments.names or BUGS
+    for seed in seeds:  # a failure must be the seeded bug's doing
         check_pass(Faulty(Graph.copy), seed=seed)
-        check_target(FaultyTarget(Interpreter), seed=seed)
+        check_all(FaultyTarget(Interpreter), seed=seed)
     print("with no bug, both checks pass", flush=True)
-    for name, seed in searches:
-        began, verdict, is_good = time.process_time(), "MISSED", False
-        try:
-            BUGS[name](seed=seed)
-        except Counterexample as found:
-            sizes = "-".join(str(layer.size) for layer in found.case.network.layers)
-            verdict = f"caught, shrunk to {sizes}" + f"\n\n{found}\n" * arguments.show
-            is_good = is_small(found)
-        seconds = time.process_time() - began
-        good += is_good and seconds < MOST_SECONDS
-        print(f"{name:<28} seed {seed}  {seconds:5.1f} s  {verdict}", flush=True)
+    for name in names:
+        outcomes = [look_for(name, seed) for seed in seeds]
+        print(summary(name, outcomes, shrinks=not arguments.no_shrink), flush=True)
+        caught.append(found := [each.found for each in outcomes if each.found])
+        for failure in found if arguments.show else ():
+            print(f"\n{failure}\n")
+    examples = [found.examples for each in caught for found in each]
     print(
-        f"{good} of {len(searches)} caught in under {MOST_SECONDS} s of CPU time, and shrunk to at "
-        f"most {MOST_LAYERS} layers of at most {MOST_NEURONS} neurons"
+        f"{sum(len(each) == len(seeds) for each in caught)} of {len(names)} bugs caught on every "
+        f"seed, and {len(examples)} of {len(names) * len(seeds)} searches succeeded"
+        + (f", after a median of {statistics.median(examples):g} examples" if examples else "")
     )
+    if not arguments.no_shrink:
+        print(f"small is at most {MOST_LAYERS} layers of at most {MOST_NEURONS} neurons")
 
 
 if __name__ == "__main__":

@@ -11,8 +11,17 @@ if find_spec("hypothesis") is None:
 
 from diffpc_compiler.testing.case import Case, Inputs, Weights
 from diffpc_compiler.testing.passes import check_equivalence, check_pass
+from diffpc_compiler.testing.probes import (
+    IndexProbe,
+    MaskProbe,
+    MemoryProbe,
+    OwnWeightProbe,
+    RandomProbe,
+    WideningProbe,
+)
 from diffpc_compiler.testing.search import Counterexample, Discard, check
 from diffpc_compiler.testing.strategies import (
+    added_passes,
     cases,
     formats,
     inputs,
@@ -28,8 +37,15 @@ __all__ = [
     "Case",
     "Counterexample",
     "Discard",
+    "IndexProbe",
     "Inputs",
+    "MaskProbe",
+    "MemoryProbe",
+    "OwnWeightProbe",
+    "RandomProbe",
     "Weights",
+    "WideningProbe",
+    "added_passes",
     "cases",
     "check",
     "check_equivalence",

@@ -1,4 +1,4 @@
-"""A test case: the text of a network, and short recipes for its weights and samples.
+"""A test case: the text of a network, short recipes for its weights and samples, and any passes.
 
 A recipe does not depend on the network, so the network can shrink while the recipe stays valid,
 and the `repr` of a failing case is code that makes it again.
@@ -17,7 +17,8 @@ from diffpc_compiler.data import as_inputs, as_targets
 from diffpc_compiler.frontend import parse_network
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network
-from diffpc_compiler.passes import Passes, resolve
+from diffpc_compiler.passes import Pass, Passes, resolve
+from diffpc_compiler.passes.pipeline import LOWERING
 from diffpc_compiler.runtime import Batch, sample_keys
 from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.runtime.scores import answers
@@ -52,6 +53,8 @@ class Inputs:
     """The share of inputs that are not 0."""
     target: float = 1.0
     step: float = 0.0
+    part: int | None = None
+    """A target under test learns a batch of more samples than this in parts."""
 
     def of(self, network: Network) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         shape, (low, high) = (self.count, *network.input.shape), network.input_range
@@ -69,6 +72,8 @@ class Case:
     text: str
     weights: Weights = field(default_factory=Weights)
     inputs: Inputs = field(default_factory=Inputs)
+    passes: tuple[Pass, ...] = ()
+    """They run straight after lowering, in every model and engine of the case."""
 
     @cached_property
     def network(self) -> Network:
@@ -91,7 +96,8 @@ class Case:
 
     def reseeded(self, seed: int) -> "Case":
         """The same network and recipes, with other random values."""
-        return Case(self.text, replace(self.weights, seed=seed), replace(self.inputs, seed=seed))
+        weights, inputs = replace(self.weights, seed=seed), replace(self.inputs, seed=seed)
+        return replace(self, weights=weights, inputs=inputs)
 
     def model(self, target: str | Target = "reference", passes: Passes = None) -> Model:
         """A new model with these weights."""
@@ -107,7 +113,15 @@ class Case:
     def setup(self, passes: Passes = None) -> Setup:
         network = self.network
         preparation = Preparation.identity(network)
-        return Setup(network, self.weights.of(network), preparation, resolve(passes))
+        return Setup(network, self.weights.of(network), preparation, self.pipeline(passes))
+
+    def pipeline(self, passes: Passes = None) -> tuple[Pass, ...]:
+        """What `passes` asks for, with each of the case's own whose name is not among them."""
+        asked = resolve(passes)
+        names = [step.name for step in asked]
+        own = [step for step in self.passes if step.name not in names]
+        at = max((k for k, name in enumerate(names, 1) if name in LOWERING), default=len(names))
+        return (*asked[:at], *own, *asked[at:]) if own else asked
 
 
 def _uniform(

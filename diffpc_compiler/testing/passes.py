@@ -1,8 +1,7 @@
 """Checks of passes: one against the graph before it, and a pipeline against float PC."""
 
 import difflib
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TypeAlias
@@ -10,15 +9,19 @@ from typing import TypeAlias
 from diffpc_compiler.backend import FixedPointEngine, ReferenceTarget
 from diffpc_compiler.equivalence import compare_with_float, differences
 from diffpc_compiler.equivalence.invariants import broken_invariants
-from diffpc_compiler.equivalence.recording import Recording, record, twin
-from diffpc_compiler.errors import CompileError, Overflow, RunError
+from diffpc_compiler.equivalence.recording import Recording, record
+from diffpc_compiler.errors import CompileError, Overflow
 from diffpc_compiler.ir import Graph, format_graph
+from diffpc_compiler.ir.verify import TooWide
+from diffpc_compiler.model import Model
 from diffpc_compiler.passes import Pass, Passes, resolve
 from diffpc_compiler.passes.pipeline import DEFAULT, LOWERING, apply_verified
 from diffpc_compiler.support.plugins import unknown
 from diffpc_compiler.testing.case import Case
+from diffpc_compiler.testing.engines import fresh_twin, widen
 from diffpc_compiler.testing.search import Cases, Discard, check, discarding_refusals
-from diffpc_compiler.testing.targets import in_training
+from diffpc_compiler.testing.strategies import CONSTRUCTS, with_passes
+from diffpc_compiler.testing.training import in_training
 
 Tolerance: TypeAlias = float | Callable[[Case], float] | None
 MOST_DIFF_LINES = 80
@@ -30,15 +33,20 @@ def check_pass(
     *,
     tolerance: Tolerance = None,
     after: str | None = None,
+    constructs: Collection[str] = CONSTRUCTS,
     examples: int | None = None,
     seed: int = 0,
 ) -> int:
     """Raise `Counterexample` unless the pass is valid, pure, deterministic and bit-exact.
 
     Bit-exact covers faults, the registers that the host reads, the number of spikes that reach a
-    synapse, and what `learn local` learns. With a `tolerance`, which may depend on the case, only
-    states, errors and predictions are compared, and each may move that far. An overflow at which
-    a model would widen its format and go on is no fault.
+    synapse, and whatever plasticity, memories, masks and own weights make of training. With a
+    `tolerance`, which may depend on the case, only states, errors and predictions are compared,
+    and each may move that far. An overflow at which a model would widen its format and go on is no
+    fault.
+
+    Drawn passes first put `constructs` into the graph. They depart from the rule on purpose, so a
+    check with a `tolerance`, or of a lowering pass, runs without them.
 
     The pass runs where `+step` would put it, or `after` a default pass. One that has the name of
     a default pass takes its place. A lowering pass has no earlier behaviour to keep, so what it
@@ -46,15 +54,23 @@ def check_pass(
     """
     __tracebackhide__ = True
     chosen = _instance(step)
-    earlier = _Chain(resolve(DEFAULT)[: _position(chosen, after)])
-    is_lowering = len(earlier.steps) < len(LOWERING)
+    defaults = resolve(DEFAULT)[: _position(chosen, after)]
+    is_lowering = len(defaults) < len(LOWERING)
+    is_exact = tolerance is None and not is_lowering
     # A lowering pass needs the rest of the lowering before anything can run.
-    later = _Chain(resolve(LOWERING)[len(earlier.steps) + (after is None) :])
-    baseline = (_Chain(resolve(LOWERING)) if is_lowering else earlier,)
+    later = _Chain(resolve(LOWERING)[len(defaults) + (after is None) :])
 
     def preserves(case: Case) -> str | None:
+        drawn = [each for each in case.passes if is_exact and each.name != chosen.name]
+        earlier = _Chain((*defaults[: len(LOWERING)], *drawn, *defaults[len(LOWERING) :]))
+        baseline = _Chain(resolve(LOWERING)) if is_lowering else earlier
         with discarding_refusals():
-            engine = ReferenceTarget().engine(replace(case.setup(), passes=baseline))
+            try:
+                engine = ReferenceTarget().engine(replace(case.setup(), passes=(baseline,)))
+            except TooWide as error:  # before the pass under test has run
+                raise Discard(str(error)) from None
+            if drawn:
+                widen(engine, case.batch)
             before = earlier.apply(Graph(engine.network, engine.formats))
             text = format_graph(before)
             result = apply_verified(chosen, before)
@@ -63,18 +79,17 @@ def check_pass(
         first, second = format_graph(result), format_graph(chosen.apply(before))
         if first != second:
             return f"{chosen.name} gave two results for one graph:\n\n{_diff(first, second)}"
-        changed = twin(engine, ReferenceTarget(), later.apply(result))
+        changed = fresh_twin(engine, ReferenceTarget(), later.apply(result))
         if is_lowering:
             problem = _departure(changed, case)
         else:
             limit = tolerance(case) if callable(tolerance) else tolerance
             problem = _change(case, engine, changed, (earlier, chosen), limit)
-            if not problem and limit is None and result.plasticity != before.plasticity:
-                names: list[str | Pass] = [each.name for each in earlier.steps]
-                models = (case.model(passes=passes) for passes in (names, [*names, chosen]))
-                problem = next(in_training(case, *models), None)
+            if not problem and is_exact and _may_learn_otherwise(before, result):
+                problem = _in_training(case, (earlier,), (earlier, chosen))
         return problem and f"After {chosen.name}: {problem}\n\n{_diff(text, first)}"
 
+    cases = with_passes(cases, constructs) if is_exact else cases
     return check(preserves, cases, examples=examples, seed=seed)
 
 
@@ -84,13 +99,13 @@ def check_equivalence(
     """Raise `Counterexample` unless what the passes make is DiffPC.
 
     Its states and errors in every cycle, and its weight updates, must be within the derived bound
-    of lagged float PC, and it must keep the rule's invariants.
+    of lagged float PC, and it must keep the rule's invariants. A case's own passes are left out.
     """
     __tracebackhide__ = True
 
     def is_diffpc(case: Case) -> str | None:
         with discarding_refusals():
-            engine = case.engine("reference", passes)
+            engine = replace(case, passes=()).engine("reference", passes)
         return _departure(engine, case)
 
     return check(is_diffpc, cases, examples=examples, seed=seed)
@@ -135,6 +150,22 @@ def _position(step: Pass, after: str | None) -> int:
     return DEFAULT.index(after) + 1
 
 
+def _may_learn_otherwise(before: Graph, after: Graph) -> bool:
+    """Whether training has a part that the registers of one run do not show."""
+    return after.plasticity != before.plasticity or any(
+        graph.masks
+        or any(memory.change for memory in graph.memories().values())
+        or any(synapse.weight for synapse in graph.synapses())
+        for graph in (before, after)
+    )
+
+
+def _in_training(case: Case, *pipelines: tuple[Pass, ...]) -> str | None:
+    setups = (replace(case.setup(), passes=passes) for passes in pipelines)
+    models = (Model(setup, ReferenceTarget(), case.inputs.seed) for setup in setups)
+    return next(in_training(case, *models), None)
+
+
 def _change(
     case: Case,
     before: FixedPointEngine,
@@ -163,10 +194,8 @@ def _widened(run: Recording, passes: tuple[Pass, ...]) -> Recording:
     """The run in the formats that a model would widen to. That changes no integer's meaning."""
     setup = replace(run.engine.setup, passes=passes, formats=run.engine.formats)
     engine = ReferenceTarget().engine(setup)
-    with suppress(RunError):
-        engine.run(run.batch, run.phases)
-    fresh = ReferenceTarget().engine(replace(setup, formats=engine.formats))
-    return record(fresh, run.batch, trace="ticks")
+    widen(engine, run.batch)
+    return record(engine, run.batch, trace="ticks")
 
 
 def _met_a_fixed_width(expected: Recording, actual: Recording) -> bool:

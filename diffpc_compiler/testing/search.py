@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import TypeAlias
 
 import hypothesis
@@ -34,12 +35,14 @@ SHRINKING_SECONDS = 15
 class Counterexample(AssertionError):
     """The smallest case found that breaks a property."""
 
-    def __init__(self, case: Case, problem: str) -> None:
+    def __init__(self, case: Case, problem: str, examples: int = 1) -> None:
         super().__init__(
             f"{problem}\n\nThe smallest network found:\n\n{case.text}\n"
             f"To run it again, pass cases={case!r}"
         )
         self.case, self.problem = case, problem
+        self.examples = examples
+        """How many cases the search used, up to and including the first that failed."""
 
 
 class Discard(Exception):
@@ -93,7 +96,9 @@ def check(
     try:
         holds()
     except Counterexample as found:
-        raise Counterexample(found.case, found.problem) from None
+        outcomes = search.outcomes.values()
+        before = takewhile(lambda outcome: not isinstance(outcome, Counterexample), outcomes)
+        raise Counterexample(found.case, found.problem, list(before).count(None) + 1) from None
     except Unsatisfiable:
         pass
     discards = [outcome for outcome in search.outcomes.values() if outcome]
@@ -133,7 +138,7 @@ class _Search:
             return None
         if case.network.settings != self.failures[-1].network.settings:
             return None
-        first = replace(self.failures[0], text=case.text)
+        first = replace(self.failures[0], text=case.text, passes=case.passes)
         tries = (self._run(first.reseeded(seed)) for seed in range(RESEEDINGS))
         return next((each for each in tries if isinstance(each, Counterexample)), None)
 

@@ -5,13 +5,17 @@ Each list of choices starts with its simplest, which is where shrinking ends.
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
+from diffpc_compiler import ir, library
 from diffpc_compiler.network.settings import Quantize
+from diffpc_compiler.passes import Pass
 from diffpc_compiler.support.plugins import unknown
+from diffpc_compiler.testing import probes
 from diffpc_compiler.testing.architectures import (
     Join,
     LayerPlan,
@@ -25,6 +29,7 @@ from diffpc_compiler.testing.case import Case, Inputs, Weights
 T = TypeVar("T")
 N = TypeVar("N", int, float)
 Text: TypeAlias = st.SearchStrategy[str]
+Added: TypeAlias = st.SearchStrategy[tuple[Pass, ...]]
 Feature: TypeAlias = Literal[
     "dropout", "conv", "avgpool", "maxpool", "sum", "concat", "branch", "gain"
 ]
@@ -43,7 +48,7 @@ ACTIVATIONS = {
 LOSSES = {"squared error": "{}", "softmax": "softmax({})", "sigmoid": "sigmoid({})"}
 INFERENCES = (
     *("predictions=fixed", "nudge=0.3", "nudge=-0.25", "predictions=fixed, nudge=-1"),
-    "precision=1",
+    *("precision=auto", "precision=1"),
 )
 SCHEDULES = ("cyclic", "cyclic_decay", "constant_decay")
 JOINS: dict[Join, Feature] = {
@@ -56,15 +61,48 @@ JOINS: dict[Join, Feature] = {
 WIDTHS = (1, 2, 3, 4, 5, 7, 2, 3, 16, 17, 33, 65, 70)
 """Mostly small, and then around the widths of vectors and panels."""
 COUNTS = (1, 2, 3, 5, 8, 8, 17, 17, 35)
+NEED_NO_SUPPORT = frozenset({"masks", "own registers"})
+"""What a pass may add for any target, where a target must list each of `ir.CONSTRUCTS`."""
+CONSTRUCTS = NEED_NO_SUPPORT | ir.CONSTRUCTS
 
 
 def cases(
     network: Text | None = None,
     weight: st.SearchStrategy[Weights] | None = None,
     samples: st.SearchStrategy[Inputs] | None = None,
+    passes: Added | None = None,
 ) -> st.SearchStrategy[Case]:
-    """Cases drawn from `networks()`, `weights()` and `inputs()`, or from narrower strategies."""
-    return st.builds(Case, _or(network, networks()), _or(weight, weights()), _or(samples, inputs()))
+    """Cases drawn from `networks()`, `weights()` and `inputs()`, or from narrower strategies.
+
+    They carry no passes unless `passes` is a strategy such as `added_passes()`.
+    """
+    parts = _or(network, networks()), _or(weight, weights()), _or(samples, inputs())
+    return st.builds(Case, *parts, _or(passes, st.just(())))
+
+
+def with_passes(
+    given: st.SearchStrategy[Case] | Case | None, constructs: Collection[str]
+) -> st.SearchStrategy[Case] | Case:
+    """The cases, with `added_passes` in each that is drawn with none. One `Case` stays as it is."""
+    added = added_passes(constructs=constructs)
+    if isinstance(given, Case):
+        return given
+    return st.builds(
+        lambda case, passes: replace(case, passes=case.passes or passes), _or(given, cases()), added
+    )
+
+
+def added_passes(*, constructs: Collection[str] = CONSTRUCTS) -> Added:
+    """Passes that put only these constructs into a graph: the kit's probes, and the library's."""
+    _check_known("construct", constructs, CONSTRUCTS)
+    # As with layers, each pass has a slot, which shrinking empties in one step.
+    slots = [
+        st.tuples(_pick(*[False] * (rarity - 1), True), drawn)
+        for needs, rarity, drawn in _passes()
+        if needs <= set(constructs)
+    ]
+    some = st.tuples(*slots).map(lambda drawn: tuple(step for is_in, step in drawn if is_in))
+    return st.tuples(_pick(False, True, True), some).map(lambda drawn: drawn[1] if drawn[0] else ())
 
 
 def networks(
@@ -151,10 +189,14 @@ def formats(*, max_weight_bits: int = 16, max_state_bits: int = 60) -> Text:
 
 def learning(*, kinds: Collection[str] = ("adamw", "sgd", "local")) -> Text:
     """`learn` statements. `networks` leaves `local` out where weights are shared."""
-    batch, clip = _pick(2, 1, 3, 17), _pick(None, 0.05)
+    shared: dict[str, st.SearchStrategy[Any]] = {
+        "batch": _pick(2, 1, 3, 17),
+        "clip": _pick(None, 0.05),
+        "weight_decay": _pick(None, 0.5),
+    }
     known = {
-        "adamw": _call("learn adamw", lr=_pick(0.01, 0.1), batch=batch, clip=clip),
-        "sgd": _call("learn sgd", lr=_pick(0.05, 0.2), batch=batch, clip=clip),
+        "adamw": _call("learn adamw", lr=_pick(0.01, 0.1), **shared),
+        "sgd": _call("learn sgd", lr=_pick(0.05, 0.2), **shared),
         "local": _call("learn local", lr=_pick(0.05, 0.002), bits=_pick(None, 20)),
     }
     _check_known("kind of learning", kinds, known)
@@ -181,7 +223,53 @@ def inputs(*, max_count: int = max(COUNTS)) -> st.SearchStrategy[Inputs]:
         density=_pick(1.0, 1.0, 1.0, 1.0, 0.5, 0.5, 0.1, 0.0),
         target=_pick(1.0, 1.0, 4.0, 4.0, 0.0),
         step=_pick(0.0, 0.25, 0.0),
+        part=_pick(None, None, None, 1, 2),
     )
+
+
+def _passes() -> list[tuple[set[str], int, st.SearchStrategy[Pass]]]:
+    """Each kind of pass: what it adds, one in how many draws has it, and its options.
+
+    Those that change the programs of every layer are the rarest, as they cost the most to compile.
+    """
+    layer, flag, random = _pick(0, 1, 2, 3, 4), st.booleans(), {"random numbers", "memories"}
+    random_probes = st.builds(
+        probes.RandomProbe,
+        layer,
+        per=_pick("tick", "tick", "sample", "neuron"),
+        phase=_pick("relax", "relax", "prime"),
+        on_tick=flag,
+        listens=flag,
+    )
+    memory_probes = st.builds(
+        probes.MemoryProbe,
+        layer,
+        bits=_pick(4, 4, 12, 24, 40),
+        read_in=_pick("reset", "relax", "relax", None),
+    )
+    kinds = _pick(("fixed",), ("learnt",), ("learnt", "fixed"), ("transposed", "learnt", "fixed"))
+    factors = _pick((0, 1), (0, 1, 1, 0.5, -1, 2), (0.75, 1.25), (0, 0, 0, 1))
+    faults = st.builds(
+        library.HardwareFaults,
+        lost_spikes=_pick(0.0, 0.1, 0.1),
+        dead_neurons=_pick(0.0, 0.3),
+        weight_noise=_pick(0.0, 0.3),
+    )
+    homeostasis = st.builds(library.HomeostaticThresholds, _pick(0.5, 0.05), _pick(0.45, 0.05))
+    alignment = st.builds(library.FeedbackAlignment, _pick(1.0, 0.5), learnt=flag)
+    return [
+        (random, 3, random_probes),
+        ({"memories"}, 4, st.builds(probes.IndexProbe, layer)),
+        ({"memories"}, 3, memory_probes),
+        ({"own registers"}, 5, st.builds(probes.WideningProbe, layer, start=_pick(2, 5))),
+        ({"own weights"}, 3, st.builds(probes.OwnWeightProbe, kinds)),
+        ({"masks"}, 4, st.builds(probes.MaskProbe, factors, every=_pick(1, 2), by_row=flag)),
+        ({"own weights"}, 6, alignment),
+        ({"masks"}, 6, st.builds(library.MagnitudePruning, _pick(0.5, 0.1), end=_pick(0.6, 0.1))),
+        ({"memories"}, 8, homeostasis),
+        (random, 7, st.builds(library.StochasticFiring, _pick(1.0, 0.5))),
+        (random | {"masks"}, 7, faults),
+    ]
 
 
 def _write_file(shape: Shape, value_range: str, plans: list[LayerPlan], *statements: str) -> str:

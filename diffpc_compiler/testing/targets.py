@@ -1,20 +1,21 @@
 """`check_target`: a back end against the reference interpreter."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 
-from diffpc_compiler.backend import ReferenceTarget, Target
+from diffpc_compiler.backend import FixedPointEngine, FixedPointTarget, ReferenceTarget, Target
+from diffpc_compiler.backend.targets import find_target
 from diffpc_compiler.equivalence import differences
-from diffpc_compiler.equivalence.recording import record, twin
-from diffpc_compiler.errors import DiffPCError, Overflow, RunError
+from diffpc_compiler.equivalence.recording import Recording, record
+from diffpc_compiler.errors import Overflow
 from diffpc_compiler.ir import INFERENCE
-from diffpc_compiler.model import Model
 from diffpc_compiler.passes import Passes
 from diffpc_compiler.runtime import Machine
 from diffpc_compiler.testing.case import Case
+from diffpc_compiler.testing.engines import fresh_twin, widen
 from diffpc_compiler.testing.search import Cases, Discard, check, discarding_refusals
-
-TRAINING_BATCHES, TRAINING_EPOCHS = 2, 2
+from diffpc_compiler.testing.strategies import NEED_NO_SUPPORT, with_passes
+from diffpc_compiler.testing.training import in_streams, in_training
 
 
 def check_target(
@@ -22,66 +23,72 @@ def check_target(
     cases: Cases = None,
     *,
     passes: Passes = None,
+    constructs: Collection[str] | None = None,
     trace: bool = True,
     train: bool = True,
+    stream: bool = False,
     examples: int | None = None,
     seed: int = 0,
 ) -> int:
     """Raise `Counterexample` unless the target agrees with the reference interpreter, bit for bit.
 
     It compares faults, final registers, spike counts, summed updates and predictions; with
-    `trace`, every tick that the machine shows; and with `train`, the weights after a few steps of
-    `Model.fit`. A case that the target refuses with `CompileError` is discarded.
+    `trace`, every tick that the machine shows; with `train`, the weights, what passes keep and the
+    predictions after a few steps of `Model.fit`; and with `stream`, the same after a few frames.
+
+    Drawn passes put `constructs` into the graph, which by default are all that the target runs.
+    A case that the target refuses with `CompileError` is discarded.
     """
     __tracebackhide__ = True
+    chosen = find_target(target)
+    if constructs is None:
+        listed = chosen.constructs if isinstance(chosen, FixedPointTarget) else ()
+        constructs = NEED_NO_SUPPORT.union(listed)
+    ways_to_learn = [in_training] * train + [in_streams] * stream
+
+    def in_learning(case: Case) -> Iterator[str]:
+        for compare in ways_to_learn:
+            with case.model("reference", passes) as expected, case.model(chosen, passes) as actual:
+                actual.engine.part_size = case.inputs.part or actual.engine.part_size
+                yield from compare(case, expected, actual)
 
     def agrees(case: Case) -> str | None:
-        nonlocal train
-        if problem := next(_in_runs(case, target, passes, trace), None):
-            train = False  # one run is enough to shrink this, and far quicker
-        elif train:
-            with case.model("reference", passes) as expected, case.model(target, passes) as actual:
-                problem = next(in_training(case, expected, actual), None)
+        if problem := next(_in_runs(case, chosen, passes, trace), None):
+            ways_to_learn.clear()  # one run is enough to shrink this, and far quicker
+        problem = problem or next(in_learning(case), None)
         return problem and f"The target differs from the reference interpreter: {problem}"
 
-    return check(agrees, cases, examples=examples, seed=seed)
+    return check(agrees, with_passes(cases, constructs), examples=examples, seed=seed)
 
 
-def in_training(case: Case, expected: Model, actual: Model) -> Iterator[str]:
-    """Where two models differ after the same few steps on the case's samples."""
-    count = TRAINING_BATCHES * case.network.settings.learn.batch
-
-    def fit(model: Model) -> DiffPCError | None:
-        try:
-            model.fit(
-                case.x[:count], case.y[:count], epochs=TRAINING_EPOCHS, progress=False, check=False
-            )
-        except DiffPCError as error:
-            return error
-        return None
-
-    wanted, got = fit(expected), fit(actual)
-    if isinstance(got, RunError) and not wanted:
-        yield f"training should end normally, but stops with: {got}"
-    elif wanted and not got and not isinstance(wanted, Overflow):  # it may be inside a cycle
-        yield f"training ends normally, but should stop with: {wanted}"
-    elif not (wanted or got):
-        yield from differences.in_tensors("after training", expected.weights, actual.weights)
-
-
-def _in_runs(case: Case, target: str | Target, passes: Passes, trace: bool) -> Iterator[str]:
+def _in_runs(case: Case, target: Target, passes: Passes, trace: bool) -> Iterator[str]:
     with discarding_refusals():
         engine = case.engine(target, passes)
-        machine = engine.machine
     with closing(engine):
-        reference = twin(engine, ReferenceTarget(), engine.graph)
-        expected = record(reference, case.batch, trace="ticks")
-        if trace and type(machine).trace is not Machine.trace:
-            yield from differences.between_targets(
-                expected, record(engine, case.batch, trace="ticks")
-            )
-        yield from differences.between_targets(expected, record(engine, case.batch))
-        predictions = (record(each, case.batch, INFERENCE) for each in (reference, engine))
-        yield from differences.between_targets(*predictions)
+        expected = _on_reference(engine, case)
+        yield from _in_formats(engine, expected, trace)
+        if isinstance(expected.fault, Overflow) and case.passes:  # which may count on widening
+            roomy = case.engine("reference", passes)
+            with discarding_refusals():
+                widen(roomy, case.batch)
+                engine.adopt(roomy.formats)
+            expected = _on_reference(engine, case)
+            yield from () if expected.fault else _in_formats(engine, expected, trace)
     if expected.fault:
         raise Discard(f"both stop with: {expected.fault}")
+
+
+def _on_reference(engine: FixedPointEngine, case: Case) -> Recording:
+    return record(fresh_twin(engine, ReferenceTarget(), engine.graph), case.batch, trace="ticks")
+
+
+def _in_formats(engine: FixedPointEngine, expected: Recording, trace: bool) -> Iterator[str]:
+    """The differences in the engine's formats as they are."""
+    batch = expected.batch
+    with discarding_refusals():
+        machine = engine.machine
+    if trace and type(machine).trace is not Machine.trace:
+        yield from differences.between_targets(expected, record(engine, batch, trace="ticks"))
+    yield from differences.between_targets(expected, record(engine, batch))
+    predictions = (record(each, batch, INFERENCE) for each in (expected.engine, engine))
+    yield from differences.between_targets(*predictions)

@@ -4,7 +4,6 @@ import itertools
 import runpy
 import subprocess
 import sys
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -87,8 +86,12 @@ def test_an_overflow_is_a_fault_only_if_no_widening_cures_it(narrower: int) -> N
         return graph
 
     for tolerance in (None, 0.0):
-        with pytest.raises(Counterexample, match="overflowed") if narrower else nullcontext():
-            check_pass(Faulty(hoarding), CASE, tolerance=tolerance)
+        check_pass(Faulty(hoarding), CASE, tolerance=tolerance)
+    if narrower:
+        fixed = replace(CASE, text=TEXT + "quantize state=24\n")
+        for tolerance in (None, 0.0):
+            with pytest.raises(Counterexample, match="overflowed"):
+                check_pass(Faulty(hoarding), fixed, tolerance=tolerance)
 
 
 def test_a_value_that_passes_a_fixed_width_is_held_to_the_tolerance() -> None:
