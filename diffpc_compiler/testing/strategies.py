@@ -85,11 +85,10 @@ def with_passes(
 ) -> st.SearchStrategy[Case] | Case:
     """The cases, with `added_passes` in each that is drawn with none. One `Case` stays as it is."""
     added = added_passes(constructs=constructs)
-    if isinstance(given, Case):
+    given = cases() if given is None else given
+    if isinstance(given, Case) or not constructs:
         return given
-    return st.builds(
-        lambda case, passes: replace(case, passes=case.passes or passes), _or(given, cases()), added
-    )
+    return st.builds(lambda case, passes: replace(case, passes=case.passes or passes), given, added)
 
 
 def added_passes(*, constructs: Collection[str] = CONSTRUCTS) -> Added:
@@ -136,13 +135,15 @@ def networks(
     # Shrinking empties a slot in one step, where it seldom manages to take a layer out of a list.
     slots = [st.none() | hidden] * (max_hidden - min_hidden) + [hidden] * min_hidden
     plans = st.tuples(*slots, output).map(lambda drawn: [plan for plan in drawn if plan])
+    timings = st.tuples(_or(schedule, schedules()), _or(prime, primings()))
+    if schedule is None and prime is None:
+        timings = _pick(*[timings] * 5, _hurried_primings()).flatmap(lambda chosen: chosen)
     return st.builds(
         _write_file,
         shapes,
         _pick("", " in [-1, 1]", " in [0, 3]"),
         plans,
-        _or(schedule, schedules()),
-        _or(prime, primings()),
+        timings.map("\n".join).map(str.strip),
         _or(infer, _pick(*[""] * 6, *(f"infer {each}" for each in INFERENCES))),
         _or(quantize, formats()),
         _or(learn, learning()),
@@ -225,6 +226,22 @@ def inputs(*, max_count: int = max(COUNTS)) -> st.SearchStrategy[Inputs]:
         step=_pick(0.0, 0.25, 0.0),
         part=_pick(None, None, None, 1, 2),
     )
+
+
+def _hurried_primings() -> st.SearchStrategy[tuple[str, str]]:
+    """A schedule and a priming that leaves the input spikes to send in relaxation.
+
+    Thresholds must decay further in relaxation than in priming, which separate draws seldom do.
+    """
+    schedule = _call(
+        "schedule cyclic_decay",
+        m=_pick(1, 2),
+        a=_pick(0.02, 0.05),
+        n=_pick(3, 2),
+        cycles=st.just(8),
+        gamma=_pick(0.25, 0.1, None),
+    )
+    return st.tuples(schedule, _call("prime ternary", cycles=_pick(3, 4)))
 
 
 def _passes() -> list[tuple[set[str], int, st.SearchStrategy[Pass]]]:

@@ -47,9 +47,9 @@ def _after(
     def outcome(model: Model) -> dict[str, Any] | DiffPCError:
         try:
             seen = learn(model)
+            return {**model.weights, **model.setup.kept, **seen}
         except DiffPCError as error:
             return error
-        return {**model.weights, **model.setup.kept, **seen}
 
     wanted, got = outcome(expected), outcome(actual)
     if isinstance(wanted, dict) and isinstance(got, dict):

@@ -13,6 +13,8 @@ from diffpc_compiler.ir import (
     Const,
     Graph,
     InvalidGraph,
+    Mask,
+    OwnWeight,
     Phase,
     Program,
     Reduce,
@@ -56,6 +58,15 @@ def synapse(**fields: Any) -> Change:
     return lambda graph: graph.put(replace(graph.synapses()[0], **fields))
 
 
+def backward(**fields: Any) -> Change:
+    return lambda graph: graph.put(replace(graph.synapses()[-1], **fields))
+
+
+def memory(format: Format = WORD, *, by: Register | None = None, **fields: Any) -> Change:
+    registers = {"m": Register(format, "memory", **fields), **({"d": by} if by else {})}
+    return unit(registers=registers)
+
+
 def stage(phase: Phase, value: Stage) -> Change:
     return lambda graph: graph.stages.update({phase: value})
 
@@ -80,12 +91,18 @@ def wide_update(graph: Graph) -> None:
     update(("h", "r"))(graph)
 
 
+def narrow_key(graph: Graph) -> None:
+    unit(registers={"key": Register(Format(23, 0), "sample")})(graph)
+    graph.bind(keys={"h": "key"})
+
+
 def without_errors(graph: Graph) -> None:
     graph.remove(next(each for each in graph.units("y") if each.kind == "error"))
 
 
 def invalid_graphs() -> dict[str, list[tuple[Change, str]]]:
-    zero = Assign("r", Const(0))
+    zero, own = Assign("r", Const(0)), OwnWeight(abs)
+    renamed = valid().synapses()[-1].connection.with_weight("h.weight")
     return {
         "units_belong_to_layers": [
             (unit("nowhere"), "belongs to no layer"),
@@ -108,6 +125,7 @@ def invalid_graphs() -> dict[str, list[tuple[Change, str]]]:
         ],
         "programs_write_their_own_registers": [
             (running(Assign("b", x_T)), "writes b"),
+            (running(Assign("m", x_T), registers={"m": Register(WORD, "memory")}), "writes m"),
             (synapse(register="gamma"), "writes gamma"),
         ],
         "layers_keep_one_clock": [(running(Assign("x_T", x_T), phase="prime"), "different cycles")],
@@ -117,7 +135,25 @@ def invalid_graphs() -> dict[str, list[tuple[Change, str]]]:
             (running(Send("s_X", Const(1)), phase="learn"), "does not wait"),
         ],
         "synapses_follow_connections": [
-            (synapse(transposed=True), "no connection runs"),
+            (synapse(transposed=True), "from x to h follows a connection that runs from h to x"),
+            (backward(connection=renamed), r"not one of the network's.*weight=OwnWeight"),
+            (synapse(weight=own), "does not transpose a weight"),
+            (backward(weight=own, receiver="h.error"), "must be the only one back"),
+        ],
+        "masks_name_weights": [
+            (lambda graph: graph.masks.append(Mask(("h.bias",), dict)), "'h.bias', which is not"),
+        ],
+        "memories_can_be_kept": [
+            (unit(registers={"r": Register(WORD, initial=1)}), "is not a memory"),
+            (unit(registers={"r": Register(WORD, change="x_T")}), "is not a memory"),
+            (memory(initial=(1, 2)), "one for each neuron"),
+            (memory(initial=(0.5, 1, 2)), "as one integer"),
+            (memory(initial=(0, -(2**23), 0)), "starts outside its format"),
+            (memory(Format(54, 0)), "may have 53 bits"),
+            (memory(change="d"), "d is not one"),
+            (memory(change="d", by=Register(WORD, "memory")), "d is not one"),
+            (memory(change="d", by=Register(Format(24, 1))), "d is not one"),
+            (memory(change="d", by=Register(Format(33, 0))), "d is not one"),
         ],
         "is_lowered": [
             (lambda graph: graph.stages.pop("drain"), "insert-schedulers"),
@@ -128,6 +164,7 @@ def invalid_graphs() -> dict[str, list[tuple[Change, str]]]:
         "bindings_name_registers": [
             (without_errors, "has no register post"),
             (lambda graph: graph.bind(inputs={"x": "x_A"}), "only if, a binding feeds it"),
+            (narrow_key, "takes a sample's key, so it needs 24 bits"),
         ],
         "updates_are_local": [
             (unbound(updates={}), "has no update"),

@@ -1,6 +1,7 @@
 """The strategies reach what they claim to, keep to what they are narrowed to, and shrink."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -9,10 +10,12 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from diffpc_compiler import testing
+from diffpc_compiler import ir, library, testing
 from diffpc_compiler.equivalence import record
 from diffpc_compiler.equivalence.recording import Recording
-from diffpc_compiler.network import Clip, Conv, Dense, Identity, Network
+from diffpc_compiler.errors import DiffPCError
+from diffpc_compiler.model import Model
+from diffpc_compiler.network import Clip, Conv, Dense, Identity, Layer, Network
 from diffpc_compiler.testing import Case
 from diffpc_compiler.testing.search import discarding_refusals
 
@@ -87,6 +90,7 @@ BEHAVIOURS: dict[str, Callable[[Recording], Any]] = {
     "saturation": is_saturated,
     "silence": lambda run: not any(sent.any() for sent in run.spikes.values()),
     "hidden spikes": lambda run: np.any(run.spikes.get(("h1", "s_A"), 0)),
+    "an input that fires in relaxation": lambda run: np.any(run.spikes.get(("x", "s_A"), 0)),
     "wide registers": lambda run: widest(run) > 32,
     "a dropped neuron": lambda run: any(
         name == "gain" and not gains.all() for (_, name), gains in run.registers.items()
@@ -115,9 +119,119 @@ def test_every_kind_of_setting_is_reached() -> None:
     assert {s.prime.kind for s in settings} == {"graded", "ternary"}
     assert {s.infer.predictions for s in settings} == {"live", "fixed"}
     assert {s.infer.nudge for s in settings} == {1, 0.3, -0.25, -1}
+    assert any(s.has_precisions and s.schedule.gamma for s in settings)
     assert {s.learn.kind for s in settings} == {"adamw", "sgd", "local"}
     assert {s.quantize.weights for s in settings} >= {2, 8, 16}
     assert len({layer.activation for network in networks() for layer in network.layers}) == 10
+
+
+@cache
+def graphs() -> list[tuple[Case, ir.Graph]]:
+    """Cases that carry passes, each with its graph."""
+    found = []
+
+    def lower(case: Case) -> None:
+        with discarding_refusals():
+            found.append((case, case.engine().graph))
+
+    testing.check(lower, testing.cases(passes=testing.added_passes().filter(bool)), examples=200)
+    return found
+
+
+def probed(graph: ir.Graph, kind: str) -> list[Layer]:
+    return [graph.network.layer(unit.layer) for unit in graph.units() if unit.kind == kind]
+
+
+def own(graph: ir.Graph) -> list[ir.Synapse]:
+    return [synapse for synapse in graph.synapses() if synapse.weight]
+
+
+def factors(graph: ir.Graph) -> set[float]:
+    return {factor for each in graph.factors.values() for factor in np.unique(each)}
+
+
+CONSTRUCTS: dict[str, Callable[[ir.Graph], Any]] = {
+    "an index in a picture": lambda g: any(
+        len(h.shape) > 1 and 1 < h.shape[0] < h.size for h in probed(g, "index_probe")
+    ),
+    "an index past a vector": lambda g: any(h.size > 16 for h in probed(g, "index_probe")),
+    "a memory in the input": lambda g: g.network.input in probed(g, "memory_probe"),
+    "a memory read in relaxation": lambda g: any(
+        "memory_level" in ir.reads(g.program(h.name, "relax").statements) for h in g.network.hidden
+    ),
+    "a memory that starts unequal": lambda g: any(
+        r.change and np.ptp(r.initial) for r in g.memories().values()
+    ),
+    "a memory of over 32 bits": lambda g: any(g.format(name).bits > 32 for name in g.memories()),
+    "fixed and learnt weights together": lambda g: len({s.weight.learnt for s in own(g)}) == 2,
+    "an own weight through a pool": lambda g: any(s.connection.pool for s in own(g)),
+    "an own weight in a concat": lambda g: any(
+        s.connection.first_input or s.connection.offset for s in own(g)
+    ),
+    "an own weight for a shared one": lambda g: any(
+        g.network.is_shared(s.connection) for s in own(g)
+    ),
+    "an own kernel": lambda g: any(isinstance(s.connection.operator, Conv) for s in own(g)),
+    "a mask of zeros and ones": lambda g: factors(g) == {0, 1},
+    "a mask with other factors": lambda g: factors(g) >= {0, 0.5, -1, 2},
+    "two masks": lambda g: len(g.masks) > 1,
+    "a mask under local learning": lambda g: g.masks and g.plasticity,
+}
+
+
+@pytest.mark.parametrize("name", CONSTRUCTS)
+def test_passes_reach(name: str) -> None:
+    assert any(CONSTRUCTS[name](graph) for _, graph in graphs())
+
+
+def test_every_pass_and_every_place_for_a_random_number_is_reached() -> None:
+    drawn = [(step, graph) for case, graph in graphs() for step in case.passes]
+    probes = {name for name in testing.__all__ if name.endswith("Probe")}
+    assert {type(step).__name__ for step, _ in drawn} == {*library.__all__, *probes}
+    random = [(step, graph) for step, graph in drawn if isinstance(step, testing.RandomProbe)]
+    assert len({(step.per, step.on_tick) for step, _ in random}) == 6
+    places = {(s.on_tick, g.stages[s.phase].fused) for s, g in random if g.stages[s.phase].n > 1}
+    assert places >= {(False, True), (True, True), (True, False)}
+
+
+def test_training_saturates_a_drawn_memory_and_widens_a_drawn_register() -> None:
+    def models(kind: type) -> Iterator[Model]:
+        for case, _ in graphs():
+            if any(isinstance(step, kind) for step in case.passes):
+                with suppress(DiffPCError), case.model() as model:
+                    model.fit(case.x[:4], case.y[:4], epochs=2, check=False)
+                    yield model
+
+    assert any(model.formats.widened for model in models(testing.WideningProbe))
+    assert any(
+        (abs(values) == 7 / 8).all() and len(set(values)) == 2
+        for model in models(testing.MemoryProbe)
+        for name, values in model.setup.kept.items()
+        if name.endswith("memory_level")
+    )
+
+
+def test_passes_keep_to_their_constructs() -> None:
+    small = st.just("input x: 2\nlayer h = dense(x, 2)\noutput y = dense(h, 1)")
+    passes = testing.added_passes(constructs=["memories"])
+    used = set()
+    for graph in (c.engine().graph for c in drawn(testing.cases(small, passes=passes), 15)):
+        used |= {construct for _, construct in ir.constructs(graph)}
+        assert not graph.masks
+    assert used == {"memories"}
+    with pytest.raises(InvalidArgument, match="Did you mean 'masks'"):
+        testing.added_passes(constructs=["mask"])
+
+
+def test_passes_shrink_to_the_one_that_matters_and_print_as_code() -> None:
+    def has_none(case: Case) -> str:
+        return "found" * any(isinstance(step, testing.MemoryProbe) for step in case.passes)
+
+    with pytest.raises(testing.Counterexample) as failure:
+        testing.check(has_none, testing.cases(passes=testing.added_passes()))
+    assert failure.value.case.passes == (testing.MemoryProbe(),)
+    assert [layer.size for layer in failure.value.case.network.layers] == [1, 1]
+    assert all(eval(repr(case), vars(testing) | vars(library)) == case for case, _ in graphs())
 
 
 def test_narrowing() -> None:
