@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from typing import TypeAlias
 
 import hypothesis
@@ -27,7 +26,7 @@ Property: TypeAlias = Callable[[Case], str | None]
 LEAST_SHARE = 0.2
 """A check fails if it could use less than this share of the cases that it drew."""
 TINY_LAYERS, TINY_NEURONS = 3, 4
-RESEEDINGS = 8
+RESEEDINGS, FEW_SEEDS = 8, 4
 SHRINKING_SECONDS = 15
 """Shrinking gets this much CPU time, so that a failure never keeps you waiting long."""
 
@@ -47,6 +46,10 @@ class Counterexample(AssertionError):
 
 class Discard(Exception):
     """Raised by a property that a case cannot test."""
+
+
+class _OutOfTime(BaseException):
+    """Ends shrinking. Hypothesis would take an `Exception` for another failure."""
 
 
 @contextmanager
@@ -86,9 +89,9 @@ def check(
     )
     @hypothesis.given(strategies.cases() if cases is None else cases)
     def holds(case: Case) -> None:
-        is_repeat = case in search.outcomes and not search.failures
-        outcome = search.outcome(case)
-        if is_repeat or isinstance(outcome, Discard):
+        if time.process_time() >= search.deadline:
+            raise _OutOfTime
+        if search.is_repeat(case) or isinstance(outcome := search.outcome(case), Discard):
             hypothesis.reject()
         if outcome:
             raise Counterexample(outcome.case, outcome.problem)
@@ -96,9 +99,9 @@ def check(
     try:
         holds()
     except Counterexample as found:
-        outcomes = search.outcomes.values()
-        before = takewhile(lambda outcome: not isinstance(outcome, Counterexample), outcomes)
-        raise Counterexample(found.case, found.problem, list(before).count(None) + 1) from None
+        raise search.report(found) from None
+    except _OutOfTime:
+        raise search.report() from None
     except Unsatisfiable:
         pass
     discards = [outcome for outcome in search.outcomes.values() if outcome]
@@ -120,13 +123,32 @@ class _Search:
     failures: list[Case] = field(default_factory=list)
     deadline: float = math.inf
 
+    def is_repeat(self, case: Case) -> bool:
+        """Whether it adds little to the search for a first failure.
+
+        Hypothesis follows a case with several that differ in one choice, and these would take half
+        of the examples. Where seeds are drawn, such a variant is known by having the same ones.
+        """
+        if self.failures:
+            return False
+        seeds = [(each.weights.seed, each.inputs.seed) for each in self.outcomes]
+        is_variant = seeds[-1:] == [(case.weights.seed, case.inputs.seed)]
+        return case in self.outcomes or (is_variant and len(set(seeds)) > FEW_SEEDS)
+
     def outcome(self, case: Case) -> Counterexample | Discard | None:
-        if case not in self.outcomes and time.process_time() < self.deadline:
+        if case not in self.outcomes:
             outcome = self.outcomes[case] = self._run(case) or self._retry(case)
             if isinstance(outcome, Counterexample):
                 self.failures.append(case)
                 self.deadline = min(self.deadline, time.process_time() + SHRINKING_SECONDS)
-        return self.outcomes.get(case)
+        return self.outcomes[case]
+
+    def report(self, smallest: Counterexample | None = None) -> Counterexample:
+        """The smallest failure, or else the latest, since shrinking tries only smaller cases."""
+        outcomes = list(self.outcomes.values())
+        failures = [each for each in outcomes if isinstance(each, Counterexample)]
+        found, passed = smallest or failures[-1], outcomes[: outcomes.index(failures[0])]
+        return Counterexample(found.case, found.problem, passed.count(None) + 1)
 
     def _retry(self, case: Case) -> Counterexample | None:
         """A failure with other seeds, if the case is a step towards a tiny network.

@@ -29,7 +29,7 @@ def drawn(cases: st.SearchStrategy[Case], count: int) -> list[Case]:
 @cache
 def networks() -> list[Network]:
     """That each of them parses is a test too."""
-    return [case.network for case in drawn(testing.cases(), 300)]
+    return [case.network for case in drawn(testing.cases(), 200)]
 
 
 @cache
@@ -134,7 +134,7 @@ def graphs() -> list[tuple[Case, ir.Graph]]:
         with discarding_refusals():
             found.append((case, case.engine().graph))
 
-    testing.check(lower, testing.cases(passes=testing.added_passes().filter(bool)), examples=200)
+    testing.check(lower, testing.cases(passes=testing.added_passes().filter(bool)), examples=120)
     return found
 
 
@@ -232,6 +232,12 @@ def test_passes_shrink_to_the_one_that_matters_and_print_as_code() -> None:
     assert failure.value.case.passes == (testing.MemoryProbe(),)
     assert [layer.size for layer in failure.value.case.network.layers] == [1, 1]
     assert all(eval(repr(case), vars(testing) | vars(library)) == case for case, _ in graphs())
+
+
+def test_examples_are_not_spent_on_variants_of_one_case() -> None:
+    assert len({(c.weights.seed, c.inputs.seed) for c in drawn(testing.cases(), 50)}) > 40
+    one_seed = testing.cases(weight=st.just(testing.Weights()), samples=st.just(testing.Inputs()))
+    assert len(drawn(one_seed, 20)) == 20
 
 
 def test_narrowing() -> None:
