@@ -88,7 +88,8 @@ def with_passes(
     given = cases() if given is None else given
     if isinstance(given, Case) or not constructs:
         return given
-    return st.builds(lambda case, passes: replace(case, passes=case.passes or passes), given, added)
+    # Hypothesis keeps the later parts of a long draw simple, so the passes come first.
+    return st.builds(lambda passes, case: replace(case, passes=case.passes or passes), added, given)
 
 
 def added_passes(*, constructs: Collection[str] = CONSTRUCTS) -> Added:
@@ -222,7 +223,7 @@ def inputs(*, max_count: int = max(COUNTS)) -> st.SearchStrategy[Inputs]:
         seed=st.integers(0, 255),
         count=_up_to(max_count, *COUNTS),
         density=_pick(1.0, 1.0, 1.0, 1.0, 0.5, 0.5, 0.1, 0.0),
-        target=_pick(1.0, 1.0, 4.0, 4.0, 0.0),
+        target=_pick(1.0, 1.0, 4.0, 6.0, 6.0, 0.0),
         step=_pick(0.0, 0.25, 0.0),
         part=_pick(None, None, None, 1, 2),
     )
