@@ -122,6 +122,8 @@ class _Search:
     outcomes: dict[Case, Counterexample | Discard | None] = field(default_factory=dict)
     failures: list[Case] = field(default_factory=list)
     deadline: float = math.inf
+    needs_passes: bool = True
+    """Once a failure has shown without its passes, shrinking runs every case without them."""
 
     def is_repeat(self, case: Case) -> bool:
         """Whether it adds little to the search for a first failure.
@@ -136,9 +138,14 @@ class _Search:
         return case in self.outcomes or (is_variant and len(set(seeds)) > FEW_SEEDS)
 
     def outcome(self, case: Case) -> Counterexample | Discard | None:
+        bare = replace(case, passes=())
+        case = case if self.needs_passes else bare
         if case not in self.outcomes:
             outcome = self.outcomes[case] = self._run(case) or self._retry(case)
             if isinstance(outcome, Counterexample):
+                if case.passes and isinstance(without := self._run(bare), Counterexample):
+                    self.outcomes[case] = self.outcomes[bare] = without
+                    self.needs_passes = False
                 self.failures.append(case)
                 self.deadline = min(self.deadline, time.process_time() + SHRINKING_SECONDS)
         return self.outcomes[case]

@@ -215,9 +215,7 @@ def test_a_check_against_the_rule_leaves_out_the_passes_of_a_case() -> None:
 
 
 def test_a_case_too_wide_for_the_default_passes_is_no_fault_of_the_pass() -> None:
-    wide = Case(
-        "input x: 1\nlayer h = dense(x, 1)\noutput y = dense(h, 1)\nlearn local(lr=100, bits=32)"
-    )
+    wide = Case(TEXT.replace("cycles=15, gamma=0.05", "cycles=1") + "learn local(lr=100)")
     with pytest.raises(AssertionError, match=r"1 of 1 cases were discarded.*bits"):
         check_pass(Faulty(Graph.copy), wide)
 
