@@ -48,7 +48,6 @@ def test_a_seeded_bug_is_found_and_shrunk(name: str) -> None:
     with pytest.raises(Counterexample, match="The first difference") as failure:
         BUGS[name](examples=100)
     assert SEEDED["is_small"](failure.value)
-    assert failure.value.case.passes == ()
 
 
 def test_a_failure_shows_the_text_the_ir_and_the_first_difference() -> None:

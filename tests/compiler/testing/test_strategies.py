@@ -259,8 +259,10 @@ def test_narrowing() -> None:
 
 
 def test_a_case_shrinks_to_what_matters_and_prints_as_code() -> None:
+    cases = testing.cases(passes=testing.added_passes().filter(bool))
     with pytest.raises(testing.Counterexample) as failure:
-        testing.check(lambda case: "found" * ("relu(" in case.text), examples=100)
+        testing.check(lambda case: "found" * ("relu(" in case.text), cases, examples=100)
     case = failure.value.case
+    assert case.passes == ()
     assert [layer.size for layer in case.network.layers] == [1, 1, 1]
     assert eval(str(failure.value).partition("cases=")[2], vars(testing)) == case
