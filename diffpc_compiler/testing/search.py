@@ -26,7 +26,7 @@ Property: TypeAlias = Callable[[Case], str | None]
 LEAST_SHARE = 0.2
 """A check fails if it could use less than this share of the cases that it drew."""
 TINY_LAYERS, TINY_NEURONS = 3, 4
-RESEEDINGS = 8
+RESEEDINGS, FEW_SEEDS = 8, 4
 SHRINKING_SECONDS = 15
 """Shrinking gets this much CPU time, so that a failure never keeps you waiting long."""
 
@@ -34,16 +34,22 @@ SHRINKING_SECONDS = 15
 class Counterexample(AssertionError):
     """The smallest case found that breaks a property."""
 
-    def __init__(self, case: Case, problem: str) -> None:
+    def __init__(self, case: Case, problem: str, examples: int = 1) -> None:
         super().__init__(
             f"{problem}\n\nThe smallest network found:\n\n{case.text}\n"
             f"To run it again, pass cases={case!r}"
         )
         self.case, self.problem = case, problem
+        self.examples = examples
+        """How many cases the search used, up to and including the first that failed."""
 
 
 class Discard(Exception):
     """Raised by a property that a case cannot test."""
+
+
+class _OutOfTime(BaseException):
+    """Ends shrinking. Hypothesis would take an `Exception` for another failure."""
 
 
 @contextmanager
@@ -83,9 +89,9 @@ def check(
     )
     @hypothesis.given(strategies.cases() if cases is None else cases)
     def holds(case: Case) -> None:
-        is_repeat = case in search.outcomes and not search.failures
-        outcome = search.outcome(case)
-        if is_repeat or isinstance(outcome, Discard):
+        if time.process_time() >= search.deadline:
+            raise _OutOfTime
+        if search.is_repeat(case) or isinstance(outcome := search.outcome(case), Discard):
             hypothesis.reject()
         if outcome:
             raise Counterexample(outcome.case, outcome.problem)
@@ -93,7 +99,9 @@ def check(
     try:
         holds()
     except Counterexample as found:
-        raise Counterexample(found.case, found.problem) from None
+        raise search.report(found) from None
+    except _OutOfTime:
+        raise search.report() from None
     except Unsatisfiable:
         pass
     discards = [outcome for outcome in search.outcomes.values() if outcome]
@@ -114,14 +122,40 @@ class _Search:
     outcomes: dict[Case, Counterexample | Discard | None] = field(default_factory=dict)
     failures: list[Case] = field(default_factory=list)
     deadline: float = math.inf
+    needs_passes: bool = True
+    """Once a failure has shown without its passes, shrinking runs every case without them."""
+
+    def is_repeat(self, case: Case) -> bool:
+        """Whether it adds little to the search for a first failure.
+
+        Hypothesis follows a case with several that differ in one choice, and these would take half
+        of the examples. Where seeds are drawn, such a variant is known by having the same ones.
+        """
+        if self.failures:
+            return False
+        seeds = [(each.weights.seed, each.inputs.seed) for each in self.outcomes]
+        is_variant = seeds[-1:] == [(case.weights.seed, case.inputs.seed)]
+        return case in self.outcomes or (is_variant and len(set(seeds)) > FEW_SEEDS)
 
     def outcome(self, case: Case) -> Counterexample | Discard | None:
-        if case not in self.outcomes and time.process_time() < self.deadline:
+        bare = replace(case, passes=())
+        case = case if self.needs_passes else bare
+        if case not in self.outcomes:
             outcome = self.outcomes[case] = self._run(case) or self._retry(case)
             if isinstance(outcome, Counterexample):
+                if case.passes and isinstance(without := self._run(bare), Counterexample):
+                    self.outcomes[case] = self.outcomes[bare] = without
+                    self.needs_passes = False
                 self.failures.append(case)
                 self.deadline = min(self.deadline, time.process_time() + SHRINKING_SECONDS)
-        return self.outcomes.get(case)
+        return self.outcomes[case]
+
+    def report(self, smallest: Counterexample | None = None) -> Counterexample:
+        """The smallest failure, or else the latest, since shrinking tries only smaller cases."""
+        outcomes = list(self.outcomes.values())
+        failures = [each for each in outcomes if isinstance(each, Counterexample)]
+        found, passed = smallest or failures[-1], outcomes[: outcomes.index(failures[0])]
+        return Counterexample(found.case, found.problem, passed.count(None) + 1)
 
     def _retry(self, case: Case) -> Counterexample | None:
         """A failure with other seeds, if the case is a step towards a tiny network.
@@ -133,7 +167,7 @@ class _Search:
             return None
         if case.network.settings != self.failures[-1].network.settings:
             return None
-        first = replace(self.failures[0], text=case.text)
+        first = replace(self.failures[0], text=case.text, passes=case.passes)
         tries = (self._run(first.reseeded(seed)) for seed in range(RESEEDINGS))
         return next((each for each in tries if isinstance(each, Counterexample)), None)
 
