@@ -28,7 +28,10 @@ from unittest.mock import patch
 import numpy as np
 
 from diffpc_compiler.backend import FixedPointTarget, Target
+from diffpc_compiler.backend.fixed_point import FixedPointEngine
+from diffpc_compiler.backend.pass_tensors import MEMORY, Changes, PassTensors
 from diffpc_compiler.backend.reference import Interpreter
+from diffpc_compiler.errors import Overflow
 from diffpc_compiler.ir import (
     CONSTRUCTS,
     Assign,
@@ -36,15 +39,20 @@ from diffpc_compiler.ir import (
     Core,
     Expr,
     Graph,
+    Name,
     Op,
+    Phase,
     Ref,
     Table,
     Unit,
+    rewrite_block,
     transform,
 )
+from diffpc_compiler.ir.randomness import CLOCK, INDEX, KEY
 from diffpc_compiler.network import Connection, Conv, Winners
 from diffpc_compiler.passes import Pass
 from diffpc_compiler.runtime import Integers, Machine
+from diffpc_compiler.runtime.machine import mask_name, memory_name
 from diffpc_compiler.testing import Counterexample, check_pass, check_target, search
 
 MOST_LAYERS, MOST_NEURONS = 3, 4
@@ -279,6 +287,117 @@ class StaleWeights(Interpreter):
 
     def load(self, weights: Mapping[str, Any]) -> None:
         super().load(self.weights or {name: values.copy() for name, values in weights.items()})
+
+
+# The next ten were written without sight of the kit's strategies, after those were frozen.
+
+
+@in_wiring
+def fusion_stops_the_clock(graph: Graph) -> Graph:
+    """All the ticks of a fused cycle draw the random numbers of its first."""
+
+    def held(phase: Phase, ticks: tuple[int, ...]) -> tuple[int, ...]:
+        stage = graph.stages[phase]
+        return tuple(ticks[k - k % stage.n] for k in range(len(ticks))) if stage.fused else ticks
+
+    for unit in graph.units():
+        if clock := unit.tables.get(CLOCK.name):
+            clock = replace(clock, values={p: held(p, v) for p, v in clock.values.items()})
+            graph.put(replace(unit, tables={**unit.tables, CLOCK.name: clock}))
+    return graph
+
+
+@in_machine
+class OneKeyForABatch(Interpreter):
+    """It loads the first sample's random key for all, as it would a bias."""
+
+    def _start(self, count: int) -> None:
+        super()._start(count)
+        for name in self.fed:
+            if name[1] == KEY.name:
+                self.values[name] = self.values[name][:1].repeat(count, axis=0)
+
+
+@in_engine("diffpc_compiler.backend.fixed_point.lower")
+def index_with_channels_last(original: Bug, *arguments: Any, **keywords: Any) -> Any:
+    """It numbers an image's neurons by row, column and channel."""
+    graph = original(*arguments, **keywords)
+    for unit in graph.units():
+        if index := unit.registers.get(INDEX.name):
+            channels = graph.network.layer(unit.layer).shape[0]
+            order = np.arange(len(index.initial)).reshape(-1, channels).T.ravel()
+            index = replace(index, initial=tuple(order.tolist()))
+            graph.put(replace(unit, registers={**unit.registers, INDEX.name: index}))
+    return graph
+
+
+@in_graph
+def memory_folded_to_a_constant(graph: Graph) -> Graph:
+    """No program assigns a memory, so it takes one for its initial value."""
+
+    def fold(unit: Unit) -> Unit:
+        known: dict[Expr, Expr] = {
+            Ref(name): Const(register.initial)
+            for (layer, name), register in graph.memories().items()
+            if layer == unit.layer and isinstance(register.initial, int)
+        }
+        return unit.map_blocks(partial(rewrite_block, rule=lambda expr: known.get(expr, expr)))
+
+    return graph.map_units(fold)
+
+
+@in_engine("diffpc_compiler.backend.pass_tensors.PassTensors.changes")
+def only_the_last_part_counts(original: Bug, own: PassTensors, machine: Machine, _: Changes) -> Any:
+    """When a batch runs in parts, memories lose the changes of the earlier ones."""
+    return original(own, machine, {})
+
+
+@in_engine("diffpc_compiler.backend.pass_tensors.PassTensors.gains")
+def mean_rounds_down(_: Bug, own: PassTensors, changes: Changes, samples: int) -> Changes:
+    """An `averaged` memory gains the floor of its samples' mean."""
+    return {n: c // samples if own._memories[n].averaged else c for n, c in changes.items()}
+
+
+@in_engine("diffpc_compiler.backend.pass_tensors.PassTensors.step")
+def memory_wraps(original: Bug, own: PassTensors, changes: Changes, retained: float) -> None:
+    """Past its format's limit it comes round from the other end, where it should stop."""
+
+    def wrapped(name: Name) -> Integers:
+        old, half = own.integers[memory_name(*name)], own._graph.format(name).limit + 1
+        return (old + changes[name] + half) % (2 * half) - half - old
+
+    original(own, {name: wrapped(name) for name in changes}, retained)
+
+
+@in_engine("diffpc_compiler.backend.pass_tensors.PassTensors.step")
+def own_weight_keeps_its_offset(
+    original: Bug, own: PassTensors, changes: Changes, _: float
+) -> None:
+    """Weight decay does not draw a learnt weight of a synapse's own towards W."""
+    original(own, changes, 1.0)
+
+
+@in_machine
+class MaskedOwnWeights(Interpreter):
+    """Where a mask removes a synapse of W, it removes that of the own weight too."""
+
+    def load(self, weights: Mapping[str, Integers]) -> None:
+        weights = dict(weights)
+        for synapse in self.synapses:
+            c, name = synapse.connection, synapse.weight_name
+            if name and c.weight and (present := weights.get(mask_name(c.weight))) is not None:
+                weights[name] = weights[name] * c.part({c.weight: present})
+        super().load(weights)
+
+
+@in_engine("diffpc_compiler.backend.fixed_point.FixedPointEngine._widen")
+def widening_resets_memories(original: Bug, engine: FixedPointEngine, overflow: Overflow) -> Any:
+    """The graph with the wider register starts its memories from their initial values."""
+    if is_wider := original(engine, overflow):
+        for name in [name for name in engine.setup.kept if name.startswith(MEMORY)]:
+            del engine.setup.kept[name]
+        engine.adopt(engine.formats)
+    return is_wider
 
 
 def is_small(found: Counterexample) -> bool:
