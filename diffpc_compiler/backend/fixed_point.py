@@ -14,6 +14,7 @@ from diffpc_compiler.backend.engine import Engine, Setup
 from diffpc_compiler.backend.footprint import Footprint
 from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
 from diffpc_compiler.backend.pass_tensors import (
+    FIXED,
     MASK,
     Changes,
     PassTensors,
@@ -82,8 +83,12 @@ class FixedPointEngine(Engine):
         self._optimizer: Optimizer | None = None
         self._trainer: Trainer | None = None
         is_settled = setup.formats and len(unmasked(setup.kept)) < len(setup.kept)
+        given = set(setup.kept)
         self.adopt(setup.formats or self._choose({}))
         if not is_settled and any(abs(each).max() > 1 for each in self.graph.factors.values()):
+            for name in setup.kept.keys() - given:
+                if name.startswith(FIXED):  # a share of a range that is about to grow
+                    del setup.kept[name]
             self.adopt(self._choose({}))  # with room for what the masks enlarge
         self._quantize()
 

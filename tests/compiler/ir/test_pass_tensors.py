@@ -25,7 +25,7 @@ from diffpc_compiler.ir import (
 )
 from diffpc_compiler.model import Model
 from diffpc_compiler.passes import Pass
-from diffpc_compiler.testing import Case, Inputs
+from diffpc_compiler.testing import Case, Inputs, probes
 
 TEXT = "input x: 3\nlayer h = relu(dense(x, 4))\noutput y = dense(h, 2)\n"
 TEXT += "schedule cyclic(n=3, cycles=4, gamma=0.5)\n"
@@ -148,6 +148,12 @@ def test_a_fixed_width_keeps_an_own_register_from_widening() -> None:
     )
     with pytest.raises(Overflow, match="widening_count"):
         model.relax(X, Y)
+
+
+def test_a_mask_that_enlarges_weights_leaves_a_fixed_own_weight_as_it_was_asked_for() -> None:
+    engine = replace(CASE, passes=(probes.OwnWeightProbe(), probes.MaskProbe((4,)))).engine()
+    step, asked = engine.formats.weights["y.weight"].step, np.roll(engine.parameters["y.weight"], 1)
+    assert engine.own.integers["y:0"] * step == pytest.approx(-1.5 * asked, abs=step)
 
 
 def test_the_text_shows_each_construct() -> None:
