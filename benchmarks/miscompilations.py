@@ -362,7 +362,7 @@ def mean_rounds_down(_: Bug, own: PassTensors, changes: Changes, samples: int) -
 def memory_wraps(original: Bug, own: PassTensors, changes: Changes, retained: float) -> None:
     """Past its format's limit it comes round from the other end, where it should stop."""
 
-    def wrapped(name: Name) -> Integers:
+    def wrapped(name: Name) -> Any:
         old, half = own.integers[memory_name(*name)], own._graph.format(name).limit + 1
         return (old + changes[name] + half) % (2 * half) - half - old
 
