@@ -51,6 +51,9 @@ class TensorWithGradient:
     def is_floating_point(self):
         return True
 
+    def element_size(self):
+        return 2
+
     def float(self):
         return np.array([[0, 1]], np.float32)
 

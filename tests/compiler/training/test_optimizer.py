@@ -24,7 +24,7 @@ def test_steps(kind, clip):
     )
     integers = Tensors(SHAPES, {"weight": np.int16, "bias": np.int64})
     formats = {"weight": Format(8, 6), "bias": Format(40, 30)}
-    optimizer.round_into(integers, formats)
+    optimizer.round_into(integers, formats, Tensors({}))
     m, v = dict.fromkeys(SHAPES, 0), dict.fromkeys(SHAPES, 0)
     for step in range(1, 5):
         optimizer.gradients.assign({n: random.normal(size=s) / step**2 for n, s in SHAPES.items()})
