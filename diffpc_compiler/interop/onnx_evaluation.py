@@ -1,10 +1,11 @@
 """Running an ONNX file as it stands, to check an import against it.
 
-It uses ONNX's reference evaluator, and nothing that the import is made with. Three operators are
-replaced: its pools loop over windows in Python, and its batch norm of opsets 9 to 13 mixes in the
-batch's own statistics.
+It uses ONNX's reference evaluator, and nothing that the import is made with. Four operators are
+replaced: its pools loop over windows in Python, its batch norm of opsets 9 to 13 mixes in the
+batch's own statistics, and its older releases have no Gelu for a graph without types.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def run_onnx(file: OnnxFile, x: Array) -> Array:
     size, outputs = file.batch or min(len(x), max(1, MOST_VALUES // x[0].size)), []
     try:
         evaluator = ReferenceEvaluator(
-            graph, opsets, new_ops=[MaxPool, AveragePool, BatchNormalization]
+            graph, opsets, new_ops=[MaxPool, AveragePool, BatchNormalization, Gelu]
         )
         for start in range(0, len(x), size):
             batch = x.take(range(start, start + size), axis=0, mode="wrap").astype(file.dtype)
@@ -76,3 +77,9 @@ class BatchNormalization(OpRun):
         return (
             ((x - mean) / np.sqrt(variance + options["epsilon"]) * gain + bias).astype(x.dtype),
         )
+
+
+class Gelu(OpRun):
+    def _run(self, x: Array, **options: Any) -> tuple[Array]:
+        gate = np.vectorize(math.erf, [float])(x / math.sqrt(2))  # an import refuses the tanh form
+        return ((x * (1 + gate) / 2).astype(x.dtype),)
