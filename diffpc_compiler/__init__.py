@@ -15,6 +15,7 @@ from diffpc_compiler.support.lazy import lazy_exports
 if TYPE_CHECKING:
     from diffpc_compiler.api import compile, load
     from diffpc_compiler.backend.results import Run
+    from diffpc_compiler.inference import Inference
     from diffpc_compiler.learning.history import Epoch, Problem
     from diffpc_compiler.model import Model
     from diffpc_compiler.runtime.scores import Score
@@ -25,6 +26,7 @@ __all__ = [
     "DataError",
     "DiffPCError",
     "Epoch",
+    "Inference",
     "Model",
     "Problem",
     "Run",
@@ -46,6 +48,7 @@ __getattr__ = lazy_exports(
     Model="model",
     tune="tuning.api",
     Epoch="learning.history",
+    Inference="inference",
     Problem="learning.history",
     Run="backend.results",
     Score="runtime.scores",

@@ -17,10 +17,14 @@ from diffpc_compiler.backend.emit import package_files
 from diffpc_compiler.backend.pass_tensors import MEMORY, before_masks, unmasked
 from diffpc_compiler.backend.results import Run
 from diffpc_compiler.data.loaders import inputs_of, is_loader
+from diffpc_compiler.data.named import bare
+from diffpc_compiler.data.sequences import Sequences
 from diffpc_compiler.equivalence import tracing
 from diffpc_compiler.errors import CompileError, DataError, TrainingWarning
+from diffpc_compiler.inference import CYCLES, Inference, infer
 from diffpc_compiler.learning.batches import ShuffledBatches
 from diffpc_compiler.learning.history import Epoch
+from diffpc_compiler.learning.lanes import in_context
 from diffpc_compiler.learning.learner import Learner, Weights
 from diffpc_compiler.learning.loop import train
 from diffpc_compiler.learning.measuring import inherited
@@ -29,7 +33,9 @@ from diffpc_compiler.learning.runs import FirstSamples, labelled, partial_run, w
 from diffpc_compiler.learning.stream import THRESHOLD, Stream
 from diffpc_compiler.learning.verdict import judge
 from diffpc_compiler.runtime import Batch, chunks
-from diffpc_compiler.runtime.scores import Score
+from diffpc_compiler.runtime.intake import check_sequences
+from diffpc_compiler.runtime.rolls import bounds_of
+from diffpc_compiler.runtime.scores import Score, by_sequence
 from diffpc_compiler.storage import model_file
 from diffpc_compiler.storage.checkpoints import Checkpoints
 from diffpc_compiler.storage.restoring import snapshot
@@ -109,7 +115,7 @@ class Model(Learner):
                 parameters.assign(before_masks(parameters, kept))
         else:
             given = [c for c in network.connections if c.weight in weights]
-            roles = {network.layer(name).role for c in given for name in (c.source, c.target)}
+            roles = {network.origin(name).role for c in given for name in (c.source, c.target)}
             preparation = preparation.with_open(
                 input=preparation.input.is_open and "input" not in roles,
                 output=preparation.output.is_open and "output" not in roles,
@@ -123,6 +129,7 @@ class Model(Learner):
         x: object,
         y: object = None,
         *,
+        sequence: object = None,
         epochs: int | None = None,
         validation: object = None,
         save_to: str | Path | None = None,
@@ -134,7 +141,9 @@ class Model(Learner):
         """Train on labels or real targets, and return what each epoch did.
 
         With no `y`, `x` is a loader: any iterable of `(x, y)` batches, each of which is one step.
-        The first call measures the data, and scales it from then on.
+        Several inputs or outputs go in dicts, by name, and a network with no input takes None.
+        Rows that share an id in `sequence` are frames, in order, and `y` labels each frame or each
+        sequence. The first call measures the data, and scales it from then on.
 
         `validation` is a fraction of the data to hold out, other data `(x, y)`, or a loader. The
         rate decays over this call's epochs. By default, progress shows only on a terminal.
@@ -149,7 +158,9 @@ class Model(Learner):
             raise DataError("resume needs save_to, the file that the run was saving to")
         if epochs is not None and (not isinstance(epochs, int | np.integer) or epochs < 0):
             raise DataError(f"epochs must be a whole number, 0 or more, not {epochs!r}")
-        batches = whole_run(self, x, y, validation, None if epochs is None else int(epochs))
+        batches = whole_run(
+            self, x, y, sequence, validation, None if epochs is None else int(epochs)
+        )
         self._first = None
         files = Checkpoints(batches, Path(save_to)) if save_to else None
         if files and (note := files.resume() if resume else files.start()):
@@ -168,18 +179,21 @@ class Model(Learner):
                 warnings.warn(str(problem), TrainingWarning, stacklevel=2)
         return history
 
-    def partial_fit(self, x: object, y: object, *, classes: object = None) -> Epoch:
+    def partial_fit(
+        self, x: object, y: object, *, sequence: object = None, classes: object = None
+    ) -> Epoch:
         """Learn from these samples once, going on with the optimiser and the rate of earlier calls.
 
         `classes` lists all the labels, for when they are numbers that the first call does not show.
         """
-        run, self._first = partial_run(self, x, y, classes, self._first)
+        run, self._first = partial_run(self, x, y, sequence, classes, self._first)
         self._train(run, lambda epoch: None, None, False)
         self.optimizer.steps = run.course.elapsed  # which local learning does not count
         return self.history[-1]
 
     def prepare(self, x: object, y: object = None) -> None:
         """Take the scaling and the names from this data, as the first `fit` would."""
+        x, y = bare(x, y, self.network)
         intake = self.naming(self.vocabulary.with_columns_of(x, y), y)
         intake = self.measuring(intake, intake.unscaled(x, y))
         intake.batch(x, y)
@@ -189,24 +203,60 @@ class Model(Learner):
         """Learn frame by frame. A weight changes only by steps larger than `threshold`."""
         return Stream(self, threshold)
 
-    def predict(self, x: object) -> NDArray[np.float64]:
-        """The outputs, `[N, outputs]`. With `softmax` or `sigmoid`, they are probabilities."""
-        if type(x) is not np.ndarray and not isinstance(x, Sequence) and is_loader(x):
-            return np.concatenate([self.predict(inputs) for inputs in inputs_of(x)])
+    def predict(self, x: object, *, sequence: object = None, per_sequence: bool = False) -> Any:
+        """The outputs, `[N, outputs]`, or a dict of several. A `softmax` gives probabilities.
+
+        With `per_sequence`, there is a row for each sequence, and not for each frame.
+        """
         if self.missing.to_predict:
             self.check_target()
-        intake = self.intake
-        outputs = self.engine.predict_all(intake.inputs(x))
-        return intake.preparation.answers(outputs).reshape(-1, *self.network.output.shape)
+        intake, engine = self.intake, self.engine
+        if sequence is not None or per_sequence or engine.network.delays:
+            check_sequences(engine.network, sequence)
+            data = intake.batch(x, None, sequence)
+            if per_sequence:
+                return intake.answers(self._by_sequence(data, are_classes=self.is_classifier))
+            return intake.answers(engine.outputs(data)[np.argsort(data.rows)])
+        if type(x) is not np.ndarray and not isinstance(x, Sequence) and is_loader(x):
+            parts = [engine.predict_all(intake.inputs(inputs)) for inputs in inputs_of(x)]
+            return intake.answers(np.concatenate(parts))
+        return intake.answers(engine.predict_all(intake.inputs(x)))
 
-    def evaluate(self, x: object, y: object = None) -> Score:
-        """The score on these samples or, with no `y`, on a loader's."""
-        return self.score(self._data(x, y))
+    def evaluate(
+        self,
+        x: object,
+        y: object = None,
+        *,
+        sequence: object = None,
+        per_sequence: bool | None = None,
+    ) -> Score:
+        """The score on these samples or, with no `y`, on a loader's.
 
-    def relax(self, x: object, y: object) -> Run:
+        It counts sequences if `y` labels those, and otherwise frames, unless `per_sequence` says.
+        """
+        check_sequences(self.network, sequence)
+        data = labelled(self.intake, x, y, sequence)
+        if per_sequence is None and sequence is not None:
+            per_sequence = Sequences.of(sequence, len(data)).are_labelled_whole(y)
+        if not per_sequence:
+            return self.score(data)
+        assert data.y is not None
+        self.check_target()
+        outputs = self._by_sequence(data, are_classes=data.has_classes or self.is_classifier)
+        firsts, lengths = bounds_of(data)
+        return self.setup.preparation.score(outputs, data.y[data.rows[firsts + lengths - 1]])
+
+    def infer(self, clamped: object, *, known: object = None, cycles: int = CYCLES) -> Inference:
+        """Hold the named layers at these values, and relax all the others. Nothing is learnt.
+
+        `known` has masks by name, which are true in the neurons to hold. The rest are inferred too.
+        """
+        return infer(self, clamped, known, cycles)
+
+    def relax(self, x: object, y: object, *, sequence: object = None) -> Run:
         """One iteration towards `y`, with no learning."""
         runs = []
-        for batch in self._batches(self._data(x, y)):
+        for batch in self._batches(self._data(x, y, sequence)):
             runs.append(vars(self.engine.relax(batch)))
             self.engine.check_convergence(batch)
 
@@ -228,9 +278,11 @@ class Model(Learner):
         data = self.intake.batch(x, y)
         return tracing.record(tracing.unoptimised(self.engine, self.setup), data, names)
 
-    def gradients(self, x: object, y: object) -> dict[str, NDArray[np.float32]]:
+    def gradients(
+        self, x: object, y: object, *, sequence: object = None
+    ) -> dict[str, NDArray[np.float32]]:
         """What the optimiser would get from these samples as one batch: the mean of −e·φ(x)ᵀ/β."""
-        gradients = self.engine.gradients(self._data(x, y))
+        gradients = self.engine.gradients(self._data(x, y, sequence))
         return {name: values.copy(order="C") for name, values in gradients.items()}
 
     def save(self, path: str | Path) -> None:
@@ -249,8 +301,15 @@ class Model(Learner):
         assert isinstance(self.target, FixedPointTarget)
         write_folder(folder, package_files(self.target, engine, self.vocabulary))
 
-    def _data(self, x: object, y: object) -> Batch:
-        return labelled(self.intake, x, y)
+    def _data(self, x: object, y: object, sequence: object) -> Batch:
+        """The samples in their own order. Each frame of a sequence has its past."""
+        data = labelled(self.intake, x, y, sequence)
+        return in_context(self.engine, data, np.argsort(data.rows))
+
+    def _by_sequence(self, data: Batch, *, are_classes: bool) -> NDArray[np.float64]:
+        if data.ages is None:
+            raise DataError("per_sequence needs the rows' ids, as sequence=ids")
+        return by_sequence(self.engine.outputs(data), bounds_of(data)[0], are_classes=are_classes)
 
     def _train(self, run: ShuffledBatches, *arguments: Any) -> None:
         try:

@@ -121,7 +121,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _outputs(self, x: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
         x = self._checked(x, reset=False)
-        return self.model_.predict(x).reshape(len(x), -1)
+        return np.reshape(self.model_.predict(x), (len(x), -1))
 
 
 class DiffPCClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]

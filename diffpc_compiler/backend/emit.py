@@ -93,12 +93,13 @@ def package_files(
     network, binder, files = engine.network, engine.binder, target.package(engine.graph)
     files["README.md"] = README.format(target=target.name) + files.get("README.md", "")
     # Activations and rates are in the generated code by now, and a package learns nothing.
-    layers = (Layer(a.name, a.role, a.shape, biases=a.biases, loss=a.loss) for a in network.layers)
+    layers = (
+        Layer(a.name, a.role, a.shape, biases=a.biases, loss=a.loss, range=a.range, delay=a.delay)
+        for a in network.layers
+    )
     bindings = dataclasses.replace(binder.bindings, updates={})
     values = {
-        "NETWORK": Architecture(
-            tuple(layers), network.connections, network.input_range, network.has_range
-        ),
+        "NETWORK": Architecture(tuple(layers), network.connections),
         "VOCABULARY": vocabulary,
         "BINDINGS": bindings,
         "FORMATS": {name: binder.formats[name] for name in (*bindings.fed(), *bindings.read())},

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,20 +18,26 @@ from diffpc_compiler.backend.parts import Outcome, part_size, parts_of
 from diffpc_compiler.backend.pass_tensors import Kept
 from diffpc_compiler.backend.results import Run, Traffic
 from diffpc_compiler.backend.tensors import Tensors
-from diffpc_compiler.errors import Diverged, RunError
-from diffpc_compiler.formats import Formats, Sizes
+from diffpc_compiler.data.storage import gather
+from diffpc_compiler.errors import CompileError, Diverged, RunError
+from diffpc_compiler.formats import Format, Formats, Sizes
 from diffpc_compiler.formats.scales import sizes_of
 from diffpc_compiler.native import KernelSampler
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Pass
-from diffpc_compiler.runtime import Batch, chunks
+from diffpc_compiler.runtime import Batch, Roll, chunks
 from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.runtime.rolls import predict_sequences
 from diffpc_compiler.runtime.scores import output_energy
 
 DIVERGED = 4
 """Relaxation should lower the energy. It has diverged if it multiplies it by this."""
 ENOUGH, LIVES = 16, 3
 """A network has died if it gives `ENOUGH` samples one output, at `LIVES` checks in a row."""
+Reals: TypeAlias = Callable[[str], NDArray[Any]]
+Watch: TypeAlias = Callable[[int, Reals, Reals], None]
+"""It gets a cycle's number, and the means to read a layer's states and errors. If a format has
+to widen, the cycles start again."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,8 @@ class Setup:
     """Weights as an import has rounded them, which loses less than rounding each to the nearest."""
     kept: Kept = field(default_factory=dict)
     """The tensors of its passes. Engines add to it and change it, as they do `parameters`."""
+    settled: Mapping[str, Format] = field(default_factory=dict)
+    """Formats that some weights and biases keep, so that rounding gives them the same values."""
 
     def from_rounded(self) -> Setup:
         """The setup with its `rounded` weights as parameters, which is how fixed point starts."""
@@ -99,6 +108,27 @@ class Engine(ABC):
         data = Batch.of(x)
         return np.concatenate([self.predict(data[part]) for part in chunks(self.network, len(x))])
 
+    def roll(self, roll: Roll) -> NDArray[np.float64]:
+        """`predict`, for frames in sequence."""
+        return roll.by_steps(self.predict)
+
+    def outputs(self, data: Batch) -> NDArray[np.float64]:
+        """What each of these rows is scored on."""
+        if self.network.delays and data.ages is not None and self.network.inputs:
+            return predict_sequences(self.network, data, self.roll)
+        if self.network.inputs and not data.frames:
+            is_all = len(data) == len(data.x) and data.ages is None
+            return self.predict_all(data.x if is_all else gather(data.x, data.rows))
+        parts = []
+        for part in chunks(self.network, len(data)):
+            self.iterate(replace(data[part], y=None) if self.network.inputs else data[part])
+            parts.append(self.fitted())
+        return np.concatenate(parts)
+
+    def infer(self, batch: Batch, watch: Watch) -> None:
+        """Relax with some neurons held, and show `watch` the end of each cycle."""
+        raise CompileError(f"{type(self).__name__} does not support free inference")
+
     @abstractmethod
     def relax(self, batch: Batch) -> Run: ...
 
@@ -138,7 +168,7 @@ class Engine(ABC):
         self._parts = Outcome()
         for part in parts_of(batch, self.part_size):
             self.iterate(part)
-            self._parts.predictions.append(self.predicted())
+            self._parts.predictions.append(self.fitted())
             self._parts.energies.append(self.energies(part))
             yield part
 
@@ -188,14 +218,14 @@ class Engine(ABC):
         optimizer.step(rate)
 
     def learn(self, batch: Batch, optimizer: Optimizer, rate: float) -> NDArray[np.float64]:
-        """Iterate and update, and return what priming predicted."""
+        """Iterate and update, and return what was `fitted`."""
         if len(batch) > self.part_size:
             parts = self._iterate_parts(batch)
             self.sum_parts(parts, len(batch), optimizer.gain(rate), optimizer.gradients)
             self.step(optimizer, rate)
             return np.concatenate(self._parts.predictions)
         self.iterate(batch)
-        predictions = self.predicted()
+        predictions = self.fitted()
         self.update(batch, optimizer, rate)
         return predictions
 
@@ -216,13 +246,15 @@ class Engine(ABC):
     def predicted(self) -> NDArray[np.float64]:
         """What priming predicted for the batch just run."""
 
+    def fitted(self) -> NDArray[np.float64]:
+        """The same or, in a network with no input, what the latents predicted once relaxed."""
+        return self.predicted()
+
     def check_convergence(self, batch: Batch) -> None:
         """Raise `RunError` if the batch just relaxed shows that no good can come of going on."""
         parts = self._parts if len(batch) > self.part_size else None
         if batch.keys is not None and len(batch) >= ENOUGH:
-            self._check_alive(
-                batch, np.concatenate(parts.predictions) if parts else self.predicted()
-            )
+            self._check_alive(batch, np.concatenate(parts.predictions) if parts else self.fitted())
         if self.network.settings.infer.predictions == "fixed":
             return  # errors then flow one way, so nothing can oscillate, and they may be large
         before, after = np.sum(parts.energies, axis=0) if parts else self.energies(batch)
@@ -238,7 +270,7 @@ class Engine(ABC):
                 f"To mend it, {', or '.join(remedies)}"
             )
 
-    def keep_stable(self, batch: Batch, probe: Batch | None = None) -> bool:
+    def keep_stable(self, batch: Batch, probe: Callable[[], Batch] | None = None) -> bool:
         """`check_convergence`, but weights that outgrew an automatic choice only bring a review.
 
         It returns whether they had, in which case the batch's registers are gone.
@@ -248,7 +280,7 @@ class Engine(ABC):
         except Diverged:
             relaxation = self.network.relaxation
             if self.network.settings.has_precisions or not self.network.settings.schedule.gamma:
-                self.review(probe)
+                self.review(probe() if probe else None)
             if self.network.relaxation == relaxation:
                 raise
             return True
@@ -279,6 +311,11 @@ class Engine(ABC):
         """What was sent since this was last called."""
         return Traffic.of(self.network)
 
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """What is sent meanwhile is left out of the traffic."""
+        yield
+
     def copy_state_from(self, other: Engine) -> None:
         """Copy, from a flushed engine of the same kind, the state that a `Setup` does not hold."""
         self.network, self.sizes, self._lives = other.network, other.sizes, other._lives
@@ -301,20 +338,21 @@ class Engine(ABC):
 
     def measure(self, probe: Batch) -> Mapping[str, Sizes]:
         """The sizes in a relaxation of these samples, if any automatic setting follows them."""
-        if not self.network.settings.is_measured:
+        network = self.network
+        if not network.settings.is_measured:
             return {}
         self.check_memory(min(len(probe), self.part_size))
         runs = [(r.states, r.errors) for r in map(self.relax, parts_of(probe, self.part_size))]
         return {
             e.name: sizes_of(
-                self.network,
+                network,
                 e,
                 *(
                     np.concatenate([part[e.name] for part in kind])
                     for kind in zip(*runs, strict=True)
                 ),
             )
-            for e in self.network.predicted
+            for e in network.predicted
         }
 
     def close(self) -> None:  # noqa: B027

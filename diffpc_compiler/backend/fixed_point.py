@@ -2,15 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.backend.engine import Engine, Setup
+from diffpc_compiler.backend.engine import Engine, Reals, Setup, Watch
 from diffpc_compiler.backend.footprint import Footprint
 from diffpc_compiler.backend.optimizer import Gradients, KernelOptimizer, Optimizer, Products
 from diffpc_compiler.backend.pass_tensors import (
@@ -27,11 +27,11 @@ from diffpc_compiler.backend.results import TERNARY_BITS, Run, Traffic
 from diffpc_compiler.backend.sums import ExactSums
 from diffpc_compiler.backend.tensors import LARGEST, Tensors
 from diffpc_compiler.backend.widening import widened
-from diffpc_compiler.errors import Overflow, RunError
+from diffpc_compiler.errors import CompileError, Overflow, RunError
 from diffpc_compiler.formats import Format, Formats, Sizes
 from diffpc_compiler.formats.centring import centre
 from diffpc_compiler.formats.choose import Family, choose_formats
-from diffpc_compiler.formats.weights import quantize
+from diffpc_compiler.formats.weights import FEW_BITS, quantize
 from diffpc_compiler.ir import (
     INFERENCE,
     PHASES,
@@ -40,10 +40,21 @@ from diffpc_compiler.ir import (
     Name,
     Phase,
 )
+from diffpc_compiler.ir.bindings import ByLayer
 from diffpc_compiler.ir.constructs import check_constructs
 from diffpc_compiler.network import Connection
 from diffpc_compiler.passes import lower
-from diffpc_compiler.runtime import Batch, Binder, Factors, Integers, Machine, Predict, Spikes
+from diffpc_compiler.runtime import (
+    Batch,
+    Binder,
+    Factors,
+    Integers,
+    Machine,
+    Predict,
+    Read,
+    Roll,
+    Spikes,
+)
 from diffpc_compiler.support.caching import cached_property
 
 
@@ -128,6 +139,41 @@ class FixedPointEngine(Engine):
 
     def predicted(self) -> NDArray[np.float64]:
         return self.binder.predictions(self.machine.read)
+
+    def fitted(self) -> NDArray[np.float64]:
+        return self.binder.predictions(self.machine.read, self.graph.bindings.fitted)
+
+    def roll(self, roll: Roll) -> NDArray[np.float64]:
+        assert roll.frames.frames
+        rings = roll.frames.frames.past.rings
+        before = {name: ring.copy() for name, ring in rings.items()}
+        if (outputs := self.machine.roll(self.binder, roll)) is not None:
+            self.traffic.samples += len(outputs)
+            return outputs
+        for name, ring in rings.items():
+            ring[...] = before[name]
+        return super().roll(roll)
+
+    def infer(self, batch: Batch, watch: Watch) -> None:
+        def reader(read: Read, registers: ByLayer) -> Reals:
+            return lambda name: self.binder.real(read, {name: registers[name]})[name]
+
+        def attempt() -> None:
+            self.feed(batch, PHASES)
+            cycles, bindings = (
+                self.machine.cycles(len(batch), self.graph.stages["relax"].n),
+                self.graph.bindings,
+            )
+            number = -1
+            for number, read in enumerate(cycles):
+                watch(number, reader(read, bindings.states), reader(read, bindings.errors))
+            if number < 0:
+                raise CompileError(
+                    f"the target '{self.target.name}' shows no cycle of a run, so it does not "
+                    "support free inference"
+                )
+
+        self._widening(attempt)
 
     def relax(self, batch: Batch) -> Run:
         self._collect()
@@ -239,7 +285,9 @@ class FixedPointEngine(Engine):
             uneven = [name for name, each in self.graph.factors.items() if (each != 1).any()]
             centre(self.network, self.parameters, but=uneven)
         self.sizes = self.measure(probe) if probe else self.sizes
-        formats = self._choose(self.formats.weights if is_late else {})
+        # A network needs time to adapt to another step of so few bits.
+        few = [name for name, bits in self.network.weight_bits().items() if bits <= FEW_BITS]
+        formats = self._choose({name: self.formats.weights[name] for name in few if is_late})
         if formats != self.formats:
             self.adopt(formats)
         else:
@@ -257,16 +305,22 @@ class FixedPointEngine(Engine):
             self.adopt(self.formats)
             self._quantize()
 
-    def measure(self, probe: Batch) -> Mapping[str, Sizes]:
-        """Its spikes are not counted."""
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
         traffic = self.take_traffic()
         try:
-            return super().measure(probe)
-        except Overflow:  # of a width that the user has fixed, which training itself may never meet
-            self.close()
-            return self.sizes
+            yield
         finally:
+            self._collect()
             self.traffic = traffic
+
+    def measure(self, probe: Batch) -> Mapping[str, Sizes]:
+        with self.uncounted():
+            try:
+                return super().measure(probe)
+            except Overflow:  # of a width that the user has fixed, which training may never meet
+                self.close()
+                return self.sizes
 
     def copy_state_from(self, other: Engine) -> None:
         assert isinstance(other, FixedPointEngine)
@@ -288,16 +342,22 @@ class FixedPointEngine(Engine):
 
     def run(self, batch: Batch, phases: Sequence[Phase]) -> None:
         """Run the batch, widening any format that overflows unless the user has fixed it."""
+
+        def attempt() -> None:
+            self.feed(batch, phases)
+            self.machine.run(len(batch), phases)
+
+        self._widening(attempt)
+        self.binder.keep(self.machine.read, batch)
+        self.traffic.samples += len(batch)
+
+    def _widening(self, attempt: Callable[[], None]) -> None:
         while True:
             try:
-                self.feed(batch, phases)
-                self.machine.run(len(batch), phases)
+                return attempt()
             except Overflow as overflow:
                 if not self._widen(overflow):
                     raise
-            else:
-                self.traffic.samples += len(batch)
-                return
 
     def _widen(self, overflow: Overflow) -> bool:
         if found := widened(self.graph, self.setup.passes, self.headroom, overflow):
@@ -312,6 +372,9 @@ class FixedPointEngine(Engine):
         peak = self.setup.preparation.input.peak
         is_first = "graph" not in vars(self)
         seen = self.parameters if is_first else masked(self.parameters, self.graph.factors)
+        kept = self.setup.settled if is_first else self.formats.weights
+        names = self.network.frozen | self.setup.settled.keys()
+        settled = {**settled, **{name: kept[name] for name in names & kept.keys()}}
         formats = choose_formats(self.network, seen, peak, self.headroom, self.sizes, settled)
         return formats if is_first else replace(formats, widened=self.formats.widened)
 
@@ -344,13 +407,17 @@ class FixedPointEngine(Engine):
         self._factors = None, {}
 
     def _quantize(self) -> None:
-        for name, rounding in self.formats.roundings(self.network).items():
-            values = self.parameters.flat[name]
-            values = values * self._masks.flat[name] if name in self._masks else values
-            self.integers.flat[name][...] = quantize(values, rounding)
+        self._round(self.parameters)
         self.own.round()
         if "machine" in vars(self):
             self._load(self.machine)
+
+    def _round(self, names: Iterable[str]) -> None:
+        roundings = self.formats.roundings(self.network)
+        for name in names:
+            values = self.parameters.flat[name]
+            values = values * self._masks.flat[name] if name in self._masks else values
+            self.integers.flat[name][...] = quantize(values, roundings[name])
 
     def _load(self, machine: Machine) -> None:
         machine.load(self.loaded)

@@ -86,6 +86,7 @@ class LocalEngine(FixedPointEngine):
             super().close()
 
     def _quantize(self) -> None:
+        self._round(self.network.frozen)
         for name, plasticity in self.graph.plasticity.items():
             limit = self.formats.weights[name].limit << plasticity.constants["hidden_bits"]
             stored = quantize(self.parameters[name], self._rounding(name)).astype(np.int64)

@@ -23,7 +23,7 @@ def widened(
         return None
     if (room := format.bits - format.fraction + 1) > MOST_HEADROOM:
         return None
-    for family in () if network.layer(layer).role == "input" else reversed(FAMILIES):
+    for family in () if network.origin(layer).role == "input" else reversed(FAMILIES):
         if getattr(old.layers[layer], family) == format:
             formats = widen(network, old, wider := {**headroom, (layer, family): room})
             # Two formats may be equal by chance, so see whether the register really grows.

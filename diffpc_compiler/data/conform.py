@@ -1,6 +1,7 @@
 """Turning what a user passes into the arrays that a network runs on."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -35,7 +36,9 @@ def as_inputs(x: object, network: Architecture) -> Array:
 
     The result may share memory with `x`, and may be read-only.
     """
-    array = _channels_first(as_numbers(x, "inputs"), network)
+    array = _channels_first(as_numbers(x, "inputs"), network.input, network)
+    if not network.inputs:
+        return array
     if array.dtype == np.uint8:
         inputs = contiguous(array, np.uint8).reshape(len(array), -1)
         low, high = network.input_range
@@ -44,18 +47,23 @@ def as_inputs(x: object, network: Architecture) -> Array:
                 f"uint8 is read as x / 255, but input '{network.input.name}' is declared to reach "
                 f"{high:g}; remove its range, or pass the values as floats"
             )
-        if low <= 0 and high >= 1:
+        if low <= 0 and high >= 1 and len(network.inputs) == 1:
             return inputs
     else:
         inputs = as_float32(array).reshape(len(array), -1)
-    check_range(inputs, network)
+    check_range(inputs, network, network.inputs)
     return inputs
 
 
 def input_rows(x: object, network: Architecture) -> Array:
     """`x` as `[N, size]`, channels first, in its own type. Its values are not checked."""
-    array = _channels_first(as_numbers(x, "inputs"), network)
-    return contiguous(array, array.dtype).reshape(len(array), -1)
+    return layer_rows(x, network.input, network)
+
+
+def layer_rows(x: object, layer: Layer, network: Architecture) -> Array:
+    """The same for one layer's values."""
+    array = _channels_first(as_numbers(x, "inputs"), layer, network)
+    return contiguous(array, array.dtype).reshape(len(array), layer.size)
 
 
 def as_targets(y: object, network: Architecture, count: int) -> Array:
@@ -68,7 +76,28 @@ def target_rows(y: object, network: Architecture, count: int) -> Array:
     """`as_targets`, but real values keep all their digits."""
     if y is None:
         raise DataError("the samples have no labels; give a class number or target for each")
-    array, output = as_numbers(y, "labels"), network.output
+    if len(network.outputs) == 1:
+        return layer_targets(y, network.output, count)
+    if (rows := as_numbers(y, "labels")).shape != (count, network.output_size):
+        raise DataError(
+            f"the labels have shape {list(rows.shape)}, but the network has several outputs; "
+            f"give {_by_names(network.outputs)}, with {count} samples in each"
+        )
+    parts = [layer_targets(rows[:, network.columns[o.name]], o, count) for o in network.outputs]
+    return np.concatenate(parts, axis=1)
+
+
+def one_hot(classes: Array, size: int) -> Array:
+    return np.asarray(classes[:, None] == np.arange(size), np.float32)
+
+
+def _by_names(layers: Sequence[Layer]) -> str:
+    return "{" + ", ".join(f'"{layer.name}": …' for layer in layers) + "}"
+
+
+def layer_targets(y: object, output: Layer, count: int) -> Array:
+    """The same for one output."""
+    array = as_numbers(y, "labels")
     if array.shape[:1] != (count,):
         raise DataError(
             f"there are {count} samples but the labels have shape {list(array.shape)}; "
@@ -178,17 +207,22 @@ def _is_flattened(sample: tuple[int, ...], layer: Layer) -> bool:
     )
 
 
-def _channels_first(array: Array, network: Architecture) -> Array:
+def _channels_first(array: Array, layer: Layer, network: Architecture) -> Array:
     """A view of `array` whose samples, flattened, are in the input's order."""
-    layer = network.input
-    if array.size == 0:
+    if array.size == 0 and (layer.size or not len(array)):
         raise DataError(f"there are no samples: the inputs have shape {list(array.shape)}")
     sample = array.shape[1:]
     if sample == layer.shape:
         return array
     if array.ndim > 0 and _is_flattened(sample, layer):
         return array
-    is_series = any(c.pool or isinstance(c.operator, Conv) for c in network.out_of(layer.name))
+    if layer is network.input and len(network.inputs) > 1:
+        raise DataError(
+            f"the inputs have shape {list(array.shape)}, but the network has several; "
+            f"give {_by_names(network.inputs)}"
+        )
+    readers = network.readers(layer.name)
+    is_series = any(c.pool or isinstance(c.operator, Conv) for c in readers)
     if (len(layer.shape) == 3 or is_series) and _last_first(sample) == layer.shape:
         return np.moveaxis(array, -1, 1)
     expected = ", ".join(map(str, layer.shape))
@@ -197,7 +231,7 @@ def _channels_first(array: Array, network: Architecture) -> Array:
     else:
         remedy = "reshape the data or change the input's shape"
     raise DataError(
-        f"the inputs have shape {list(array.shape)}, but input '{layer.name}' takes "
+        f"the inputs have shape {list(array.shape)}, but {layer.role} '{layer.name}' takes "
         f"[N, {expected}]; {remedy}"
     )
 
@@ -211,9 +245,14 @@ def check_finite(inputs: Array) -> None:
         )
 
 
-def check_range(inputs: Array, network: Architecture) -> None:
-    """Refuse float32 or uint8 rows that leave the network's `input_range`."""
-    low, high = network.input_range
+def check_range(inputs: Array, network: Architecture, layers: Sequence[Layer]) -> None:
+    """Refuse float32 or uint8 rows in which one of these inputs leaves its span."""
+    for layer in layers:
+        _check_span(inputs[:, network.columns[layer.name]], layer)
+
+
+def _check_span(inputs: Array, layer: Layer) -> None:
+    low, high = layer.span
     values = inputs.ravel()
     least, most = values[values.argmin()], values[values.argmax()]  # far quicker on one sample
     if inputs.dtype != np.uint8 and low <= float(least) and float(most) <= high:
@@ -238,7 +277,7 @@ def check_range(inputs: Array, network: Architecture) -> None:
         remedy = "rescale the data or declare"
     span = f"[{np.floor(least):g}, {np.ceil(most):g}]"
     raise DataError(
-        f"{found}, outside the range [{low:g}, {high:g}] of input '{network.input.name}'; "
+        f"{found}, outside the range [{low:g}, {high:g}] of input '{layer.name}'; "
         f"{remedy} the input `in {span}`"
     )
 

@@ -1,12 +1,13 @@
 """Loaders: iterables of `(x, y)` batches, such as PyTorch's `DataLoader`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from diffpc_compiler.data.conform import check_finite, input_rows
+from diffpc_compiler.data.named import bare
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.data.storage import LARGEST_IN_MEMORY
@@ -23,7 +24,7 @@ def is_loader(source: object) -> TypeGuard[Iterable[Any]]:
     if isinstance(source, Sequence):
         return bool(source) and _is_pair(source[0]) and _is_batch(source[0][0])
     return isinstance(source, Iterable) and not (
-        hasattr(source, "shape") or hasattr(source, "__array__")
+        hasattr(source, "shape") or hasattr(source, "__array__") or isinstance(source, Mapping)
     )
 
 
@@ -51,8 +52,9 @@ class Loader:
         kept, labels = list[tuple[Array, Array]](), None
         batches = samples = size = 0
         stride = 1
-        for batches, (x, y) in enumerate(pairs(source), 1):
+        for batches, pair in enumerate(pairs(source), 1):
             with reading(f"batch {batches}"):
+                x, y = bare(*pair, network)
                 vocabulary = vocabulary.with_columns_of(x, y)
                 rows, values = input_rows(vocabulary.inputs(x), network), vocabulary.values(y)
                 check_finite(rows)
@@ -101,6 +103,8 @@ def _is_pair(batch: object) -> bool:
 
 
 def _is_batch(x: Any) -> bool:
+    if x is None or isinstance(x, Mapping):
+        return True
     return len(getattr(x, "shape", ())) > 1 or (isinstance(x, list) and np.ndim(x[:1]) > 1)
 
 

@@ -19,6 +19,8 @@ class Samples:
 
     x: Array
     y: Array | None = None
+    sequence: Array | None = None
+    """Rows that share an id here are frames, in order."""
 
     def __post_init__(self) -> None:
         if self.x.ndim == 0 or len(self.x) == 0:
@@ -45,4 +47,4 @@ class Dataset:
     files: Mapping[Part, Sequence[Path]] | None = None
     """The file of each sample, if they are images."""
     sequences: Mapping[Part, Sequence[Array]] = field(default_factory=dict)
-    """Each sample's sequence number, in an array for each shard. Only a stream needs them."""
+    """Each sample's sequence number, in an array for each shard, if they were asked for."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from diffpc_compiler.data.samples import Array, Samples
+from diffpc_compiler.data.sequences import Sequences
 from diffpc_compiler.data.storage import gather
 from diffpc_compiler.errors import DataError
 
@@ -20,10 +21,22 @@ def split(samples: Samples, fraction: float, seed: int) -> tuple[Samples, Sample
 def split_indices(samples: Samples, fraction: float, seed: int) -> tuple[Array, Array]:
     """The rows that `split` would pick. This reads the labels alone.
 
-    Every class gives its share to within one sample, and keeps at least one if it can.
+    Every class gives its share to within one sample, and keeps at least one if it can. Sequences
+    are held out whole or, if they are too few for that, each gives its last frames.
     """
     stream = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=_SPAWN_KEY))
-    return draw_split(samples, fraction, stream)
+    if samples.sequence is None:
+        return draw_split(samples, fraction, stream)
+    sequences = Sequences.of(samples.sequence, len(samples))
+    rows, lengths = sequences.rows, sequences.lengths
+    if 0 < fraction < 1 and len(lengths) * fraction < 1 and lengths.max() > 1:
+        kept = np.clip(np.rint(lengths * (1 - fraction)), 1, np.maximum(lengths - 1, 1))
+        is_held = rows.argsort() >= (lengths.cumsum() - lengths + kept)[sequences.numbers]
+    else:
+        last = rows[lengths.cumsum() - 1]
+        whole = Samples(last, None if samples.y is None else samples.y[last])
+        is_held = np.isin(sequences.numbers, draw_split(whole, fraction, stream)[1])
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 
 def draw_split(samples: Samples, fraction: float, stream: np.random.PCG64) -> tuple[Array, Array]:
@@ -74,4 +87,5 @@ def _are_classes(y: Array) -> bool:
 
 
 def select(samples: Samples, rows: Array) -> Samples:
-    return Samples(gather(samples.x, rows), None if samples.y is None else gather(samples.y, rows))
+    y, ids = (None if own is None else gather(own, rows) for own in (samples.y, samples.sequence))
+    return Samples(gather(samples.x, rows), y, ids)

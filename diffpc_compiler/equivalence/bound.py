@@ -47,6 +47,9 @@ class Bound:
         """Take in the oracle's next cycle, in which φ′ had these gates."""
         for layer in self._network.predicted:
             name, drive = layer.name, self._drive(layer)
+            if layer.role == "passive":
+                self.errors[name] = self._zero[name]
+                continue
             if layer.role == "output":  # it is clamped by its loss, to a target that is rounded
                 spreads = layer.loss.spreads(drive, self._step(layer))
                 self.states[name], self.errors[name] = (self._zero[name] + s for s in spreads)
@@ -76,8 +79,11 @@ class Bound:
 
     def updates(self) -> Arrays:
         """Bounds the error of Σ post · preᵀ, and of Σ post, over the samples."""
-        formats, bounds = self._formats.layers, {n: 0 * w for n, w in self._sizes.items()}
-        for layer in self._network.predicted:
+        formats, bounds = (
+            self._formats.layers,
+            {n: 0 * w for n, w in self._sizes.items() if n not in self._network.frozen},
+        )
+        for layer in (layer for layer in self._network.predicted if not layer.is_frozen):
             error, terms = np.abs(self._last.errors[layer.name]), self._network.into(layer.name)
             post = self.errors[layer.name] + formats[layer.name].post.step / 2
             post = post + (error + post) * FLOAT32 * len(terms)
@@ -102,7 +108,7 @@ class Bound:
         for layer in self._network.layers:
             self.states[layer.name] = self._drive(layer)
             self._sent[layer.name] = self._activity(layer, primed[layer.name])
-            if layer.role != "input":  # it rounds to the grid, and inwards to it at a bound
+            if not layer.is_fed:  # it rounds to the grid, and inwards to it at a bound
                 grid = 2.0 ** -self._formats.layers[layer.name].activity_grid
                 self._sent[layer.name] += (
                     grid if any(map(_is_rounded, layer.activation.bounds)) else grid / 2
@@ -110,9 +116,9 @@ class Bound:
 
     def _prime_ternary(self, primed: Arrays) -> None:
         """The oracle's forward pass, one connection a cycle, is what the spikes are chasing."""
-        settings, inputs = self._network.settings, self._network.inputs
+        settings, inputs = self._network.settings, (*self._network.inputs, *self._network.delays)
         self._told = self._zero
-        for layer in self._network.hidden:  # x_A starts at 0, which φ(0) need not be
+        for layer in self._network.predicted:  # x_A starts at 0, which φ(0) need not be
             self._sent[layer.name] = np.abs(self._oracle.phi(layer, self._zero[layer.name]))
         for thresholds in threshold_rows(self._network, self._formats, settings.prime.cycles):
             # Winners are not settled yet. A maximum moves by no more than its inputs do.
@@ -123,17 +129,21 @@ class Bound:
             states = {layer.name: primed[layer.name] for layer in inputs}
             for layer in self._network.layers:
                 self.states[layer.name] = self._drive(layer, is_choosing=True)
-                if layer.role != "input":
+                if not layer.is_fed:
                     states[layer.name] = now.prediction(layer, self._told)
-            self._track_activity(states, thresholds)
+            self._track_activity(states, thresholds, is_priming=True)
         for layer in self._network.layers:
             self._sent[layer.name] += self._moved(layer, primed)
         self._told = primed
         self.states = {layer.name: self._drive(layer) for layer in self._network.layers}
 
-    def _track_activity(self, states: Arrays, thresholds: NDArray[np.float64]) -> None:
-        for layer in (*self._network.inputs, *self._network.hidden):
-            if layer.role == "input" and self._network.settings.prime.kind == "graded":
+    def _track_activity(
+        self, states: Arrays, thresholds: NDArray[np.float64], *, is_priming: bool = False
+    ) -> None:
+        for layer in self._network.layers:
+            if layer.role == "output" or (layer.role == "passive" and not is_priming):
+                continue
+            if layer.is_fed and self._network.settings.prime.kind == "graded":
                 continue  # it was sent whole
             wanted = self._activity(layer, states[layer.name])
             gap = self._sent[layer.name] + self._moved(layer, states) + wanted
@@ -158,7 +168,7 @@ class Bound:
 
     def _drive(self, layer: Layer, *, is_choosing: bool = False) -> NDArray[Any]:
         """Bounds the error of x_F. The input's is that of rounding it."""
-        if layer.role == "input":
+        if layer.is_fed:
             return self._zero[layer.name] + self._step(layer) / 2
         total = self._zero[layer.name].copy()
         for c in self._network.into(layer.name):
@@ -185,7 +195,7 @@ class Bound:
         half, is_dropped = self._error_step(layer) / 2, layer.name in self._oracle.gains
         gain_error = _gain_error(layer) if is_dropped else 0.0
         total = self._zero[layer.name] + half * (1 + gain_error)
-        for c in self._network.out_of(layer.name):
+        for c in self._network.above(layer.name):
             returned, share = self._returned[c.target], self._mean_error(c)
             share += gain_error * (1 + share)
             returned = returned + share * (np.abs(self._last.errors[c.target]) + returned)

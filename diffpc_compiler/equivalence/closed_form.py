@@ -28,6 +28,7 @@ def fixed_errors(
     cycles, gamma = graph.relaxation.cycles, max(graph.relaxation.gammas.values(), default=1)
     lag = int(rule == "lagged")  # no feedback arrives in its first cycle
     first = {name: x - primed[name] for name, x in network.clamped(primed, y).items()}
+    first |= {each.name: 0 * primed[each.name] for each in graph.layers if each.role == "passive"}
     errors: Arrays = {}
     for hops in reversed(range(graph.depth - 1)):  # Horner's rule
         exactly, beyond = chances(cycles - lag, gamma, hops)

@@ -62,7 +62,11 @@ def compare_with_float(run: Recording) -> Comparison:
     """`run` needs its snapshots, and must have ended normally."""
     oracle, network, formats = oracle_of(run), run.graph.network, run.graph.formats
     x, bindings = run.engine.sampler.floats(run.batch), run.graph.bindings
-    primed, y = oracle.forward(x.astype(np.float64)), run.batch.targets(network.output_size)
+    delayed = {layer.name: run.batch.recall(layer).astype(np.float64) for layer in network.delays}
+    primed, y = (
+        oracle.forward(x.astype(np.float64), delayed),
+        run.batch.targets(network.output_size),
+    )
     settled, ends = list(run.cycle_ends("settle"))[-1], list(run.cycle_ends("relax"))
     bound = Bound(oracle, formats, primed)
 

@@ -40,6 +40,14 @@ class FloatNetwork:
     weights: Mapping[str, NDArray[Any]]
     gains: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     winners: dict[Connection, Winners] = field(default_factory=dict)
+    held: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """In free inference, the value of each neuron that is held, and NaN in each that is free."""
+
+    def hold(self, layer: Layer, free: NDArray[Any]) -> NDArray[Any]:
+        """The layer's states, if its free neurons would have these."""
+        free = free if layer.has_prior else free.clip(*layer.span)
+        held = self.held.get(layer.name)
+        return free if held is None else np.where(np.isnan(held), free, held)
 
     def phi(self, layer: Layer, x: NDArray[Any]) -> NDArray[Any]:
         x = layer.activation.value(x)
@@ -71,21 +79,31 @@ class FloatNetwork:
         """φ′(x) · Σ Wᵀ · ε_above"""
         total = sum(
             c.transpose(c.part(self.weights), errors[c.target], self.winners[c]) / c.divisor
-            for c in self.network.out_of(layer.name)
+            for c in self.network.above(layer.name)
             if errors[c.target].any()
         )
         return np.asarray(self.slope(layer, states[layer.name], gates) * total)
 
-    def forward(self, x: NDArray[Any]) -> Arrays:
-        """Priming. It also chooses the winners of each max-pool that has none yet."""
+    def forward(self, x: NDArray[Any], delayed: Arrays | None = None) -> Arrays:
+        """Priming. It also chooses the winners of each max-pool that has none yet.
+
+        `delayed` has what each delay holds, unless these are the first frames of their sequences.
+        """
+        network = self.network
         states = {
-            layer.name: x[:, self.network.columns[layer.name]] for layer in self.network.inputs
+            layer.name: np.zeros((len(x), layer.size), x.dtype)
+            for layer in network.layers
+            if layer.delay or layer.is_latent
         }
-        for layer in self.network.predicted:
-            for c in self.network.into(layer.name):
+        states |= {layer.name: x[:, network.columns[layer.name]] for layer in network.inputs}
+        states |= delayed or {}
+        for layer in network.predicted:
+            for c in network.into(layer.name):
                 if c not in self.winners:
                     self.winners[c] = c.choose(self.activity(c, states)) if c.pool else None
             states[layer.name] = self.prediction(layer, states)
+            if layer.role != "output":
+                states[layer.name] = self.hold(layer, states[layer.name])
         return states
 
     def outputs(self, states: Arrays) -> NDArray[Any]:
@@ -97,13 +115,13 @@ class FloatNetwork:
         return 1.0 if rule == "backprop" else self.network.settings.infer.nudge
 
     def clamped(self, predictions: Arrays, y: NDArray[Any], rule: Rule = "lagged") -> Arrays:
-        """The state at which each output's loss, and the nudge, hold it."""
-        return {
-            each.name: each.loss.nudged(
-                predictions[each.name], y[:, self.network.columns[each.name]], self.nudge(rule)
-            )
-            for each in self.network.outputs
-        }
+        """The state at which each output's loss, and the nudge, hold it. NaN leaves it free."""
+        states = {}
+        for layer in self.network.outputs:
+            own, wanted = predictions[layer.name], y[:, self.network.columns[layer.name]]
+            state = layer.loss.nudged(own, wanted, self.nudge(rule))
+            states[layer.name] = np.where(np.isnan(wanted), own, state) if self.held else state
+        return states
 
     @property
     def is_fixed(self) -> bool:
@@ -124,10 +142,12 @@ class FloatNetwork:
         """π · (x_F − primed x), for each layer, once the hidden ones have made these moves."""
         network, precisions = self.network, self.network.relaxation.precisions
         drifts = {layer.name: np.zeros_like(primed[layer.name]) for layer in network.predicted}
+        for layer in network.hidden if self.held else ():  # which may start off their predictions
+            drifts[layer.name] += self.prediction(layer, primed) - primed[layer.name]
         for layer in () if self.is_fixed else network.hidden:
             if (move := moves[name := layer.name]).any():
                 change = move * self.chord(layer, primed[name], move * network.unweighted(name))
-                for c in network.out_of(name):
+                for c in network.above(name):
                     share = 2.0 ** (precisions[c.target] - precisions[name]) / c.divisor
                     drive = c.forward(c.part(self.weights), change, self.winners[c])
                     drifts[c.target][:, c.neurons] += drive * share
@@ -141,7 +161,7 @@ class FloatNetwork:
         predicted = {each.name: primed[each.name] + drifts[each.name] for each in network.outputs}
         clamped = self.clamped(predicted, y)
         states = {n: primed[n] + move * network.unweighted(n) for n, move in moves.items()}
-        errors = {name: move - drifts[name] for name, move in moves.items()}
+        errors = {name: moves.get(name, 0) - drift for name, drift in drifts.items()}
         return primed | states | clamped, errors | {n: x - predicted[n] for n, x in clamped.items()}
 
     def cycles(
@@ -170,10 +190,15 @@ class FloatNetwork:
                 errors = self.at(primed, moves, drifts, y)[1]
             for layer in network.hidden:
                 pull = self.feedback(layer, seen, errors, gates[number] if gates else None)
-                steps[layer.name] = drifts[layer.name] - moves[layer.name] + pull
+                steps[layer.name] = (
+                    layer.has_prior * (drifts[layer.name] - moves[layer.name]) + pull
+                )
             moves = {
                 n: moves[n] + gamma * steps[n] for n, gamma in network.relaxation.gammas.items()
             }
+            for layer in network.hidden if self.held else ():
+                origin = primed[layer.name]
+                moves[layer.name] = self.hold(layer, origin + moves[layer.name]) - origin
             states, errors = self.at(primed, moves, drifts, y)
             yield Cycle(states, errors, steps, moves)
 
@@ -199,13 +224,13 @@ class FloatNetwork:
         chosen = [
             c
             for c in (self.network.connections if connections is None else connections)
-            if c.weight
+            if c.weight and c.weight not in self.network.frozen
         ]
         gradients = {c.weight: np.zeros_like(self.weights[c.weight]) for c in chosen if c.weight}
         slopes = {name: error / -len(error) for name, error in errors.items()}
         for c in chosen:
             outer = c.outer(slopes[c.target] / c.divisor, self.activity(c, states), self.winners[c])
             c.part(gradients)[...] += outer
-        for layer in self.network.layers:
+        for layer in (layer for layer in self.network.layers if not layer.is_frozen):
             gradients |= {b.name: b.gain * b.collect(slopes[layer.name]) for b in layer.biases}
         return gradients

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend import Engine, Footprint, Setup, Target
+from diffpc_compiler.backend.engine import Watch
 from diffpc_compiler.backend.optimizer import Gradients, Products
 from diffpc_compiler.backend.results import Run
 from diffpc_compiler.backend.tensors import Tensors
@@ -39,6 +40,8 @@ class FloatEngine(Engine):
 
     def __init__(self, setup: Setup, rule: Rule) -> None:
         super().__init__(setup)
+        if rule == "backprop" and setup.network.moves_freely:
+            raise CompileError("backprop cannot infer a layer's state; use the rule lagged or eq7")
         self.rule: Rule = rule
         if setup.formats:
             self.network = self.network.relaxing(setup.formats.relaxation)
@@ -86,6 +89,21 @@ class FloatEngine(Engine):
     def predicted(self) -> NDArray[np.float64]:
         return self._predicted
 
+    def fitted(self) -> NDArray[np.float64]:
+        if self.network.inputs:
+            return self._predicted
+        states, errors = self._settled
+        return np.hstack(
+            [states[o.name] - errors[o.name] for o in self.network.outputs], dtype=float
+        )
+
+    @np.errstate(all="ignore")
+    def infer(self, batch: Batch, watch: Watch) -> None:
+        network, primed = self.prime(batch, np.float64)
+        y = np.hstack([network.held[layer.name] for layer in self.network.outputs])
+        for number, cycle in enumerate(network.cycles(primed, y, self.rule)):
+            watch(number, cycle.states.__getitem__, cycle.errors.__getitem__)
+
     @np.errstate(all="ignore")
     def energies(self, batch: Batch) -> tuple[float, float]:
         if self.rule == "backprop":  # which has no relaxation to diverge
@@ -107,8 +125,14 @@ class FloatEngine(Engine):
                 self.sampler.gains(batch, layer, kept)
                 gains[layer.name] = (kept != 0).astype(dtype) / (1 - layer.dropout)
         weights = {name: w.astype(dtype, copy=False) for name, w in self.parameters.items()}
-        network = FloatNetwork(self.network, weights, gains)
-        primed = network.forward(self.sampler.floats(batch).astype(dtype, copy=False))
+        layers = self.network.predicted if self.network.holds_neurons else ()
+        held = {layer.name: batch.held_in(layer) for layer in layers}
+        network = FloatNetwork(self.network, weights, gains, held=held)
+        delayed = {layer.name: batch.recall(layer).astype(dtype) for layer in self.network.delays}
+        primed = network.forward(self.sampler.floats(batch).astype(dtype, copy=False), delayed)
+        if batch.frames:
+            shown = map(self.network.layer, self.network.longest_delays)
+            batch.frames.keep({e.name: network.phi(e, primed[e.name]) for e in shown})
         self._predicted = network.outputs(primed).astype(np.float64, copy=False)
         return network, primed
 

@@ -93,7 +93,7 @@ def verify_network(
     backprop = _backprop_updates(run, comparison)
     return Verification(
         len(batch),
-        [_distance(run, comparison, backprop, n) for n, d in setup.network.depths.items() if d],
+        [_distance(run, comparison, backprop, layer.name) for layer in setup.network.predicted],
         {name: cosine(gap.fixed, gap.oracle) for name, gap in comparison.updates.items()},
         [*comparison.excesses, *broken_invariants(run)],
         {target.name: _agreement(run, target) for target in targets},
@@ -128,7 +128,7 @@ def _confirmed(setup: Setup, run: Recording, comparison: Comparison) -> dict[str
         others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(x)), rows))
         rows = np.concatenate([rows, others])[:JUDGED_SAMPLES]
         run, comparison = _measure(setup, Batch(x, y, rows))
-    output = setup.network.output
+    output = setup.network.outputs[0]
     scale = 2.0 ** -run.graph.formats.layers[output.name].error_scale
     finest = scale * min(run.graph.network.thresholds())
     if rms(comparison.errors[output.name].oracle) < FITTED * finest:
@@ -167,7 +167,7 @@ def _cause(run: Recording, comparison: Comparison, layer: Layer) -> str:
                 f"the activity of '{c.source}', about {size:.2g}, is finer than "
                 f"the thresholds' step, {step:.2g}"
             )
-    above = [c.target for c in network.out_of(layer.name)]
+    above = [c.target for c in network.above(layer.name)]
     if above and not any(_spikes(run, ports, name) for name in above):
         return f"layer '{layer.name}' heard no error spike from '{above[0]}'"
     error = comparison.errors[layer.name]
@@ -207,7 +207,9 @@ def _distance(run: Recording, comparison: Comparison, backprop: Arrays, name: st
 
 
 def _weights(network: Network, layer: str) -> list[str]:
-    return list(dict.fromkeys(c.weight for c in network.into(layer) if c.weight))
+    """Those that learn."""
+    weights = (c.weight for c in network.into(layer) if c.weight and c.weight not in network.frozen)
+    return list(dict.fromkeys(weights))
 
 
 def _spikes(run: Recording, ports: ByLayer, layer: str) -> int:

@@ -31,9 +31,11 @@ def may_drift(network: Architecture) -> bool:
 
 
 def _into_relative(network: Architecture) -> list[Connection]:
-    leaving = (c for layer in network.hidden for c in network.out_of(layer.name))
+    leaving = (c for layer in network.hidden for c in network.above(layer.name))
     return [c for c in leaving if network.layer(c.target).loss.is_relative]
 
 
 def _can_centre(network: Architecture, c: Connection) -> bool:
-    return isinstance(c.operator, Dense) and c.operator.outputs == network.layer(c.target).size
+    target = network.layer(c.target)
+    is_whole = isinstance(c.operator, Dense) and c.operator.outputs == target.size
+    return is_whole and not target.is_frozen

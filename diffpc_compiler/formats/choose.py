@@ -66,15 +66,23 @@ def choose_formats(
     sizes: Mapping[str, Sizes] | None = None,
     settled: Mapping[str, Format] | None = None,
 ) -> Formats:
-    """`input_peak` is the largest magnitude of a prepared input. `measure` explains `settled`."""
+    """`input_peak` is the largest magnitude of a prepared input.
+
+    The weights and biases that are `settled` keep the steps of those formats.
+    """
     settings = network.settings
     sizes, headroom, settled = sizes or {}, headroom or {}, settled or {}
     n = ticks(network, sizes) if settings.follows_activity else None
     network = network.relaxing(choose_relaxation(network, parameters, sizes, n))
     least_peak = LOCAL_PEAK if settings.learn.kind == "local" else 0.0
-    gains = network.parameter_gains
     measured = {
-        name: measure(parameters[name], bits, least_peak, gains[name], settled.get(name))
+        name: measure(
+            parameters[name],
+            bits,
+            least_peak * (name not in network.frozen),
+            network.parameter_gains[name],
+            settled.get(name),
+        )
         for name, bits in network.weight_bits().items()
     }
     scales = {c: measured[c.weight] if c.weight else UNWEIGHTED for c in network.connections}
@@ -88,29 +96,38 @@ def choose_formats(
         for name, own in sizes.items()
     }
     fitting = partial(_fitting, network, chosen, peaks)
+    reach = {layer.name: _reach(network, layer, input_peak) for layer in network.inputs}
     for layer in network.inputs:
-        finest = INPUT_BITS - _integer_bits(input_peak * (1 - 2**-30))
-        finest = max(finest, STANDARD_FRACTION) if input_peak <= STANDARD_PEAK else finest
+        finest = INPUT_BITS - _integer_bits(reach[layer.name] * (1 - 2**-30))
+        finest = max(finest, STANDARD_FRACTION) if reach[layer.name] <= STANDARD_PEAK else finest
         fraction = fitting(layer, finest) if settings.follows_activity else max(finest, grid)
-        layers[layer.name] = _input(network, grid, fraction, input_peak, factor)
+        layers[layer.name] = _input(network, grid, fraction, reach[layer.name], factor)
+    grids = {
+        layer.name: fitting(layer, activity_grid(network, layer, sizes))
+        if settings.follows_activity
+        else grid
+        for layer in network.predicted
+    }
+    for layer in network.delays:
+        source = network.origin(layer.name).name
+        layers[layer.name] = layers.get(source) or _delay(
+            grid, grids[source], peaks.get(source, 0), factor
+        )
     for layer in network.predicted:
         sources = network.into(layer.name)
-        exact = max(layers[c.source].activity_grid + chosen.gain(c)[1] for c in sources)
+        terms = (layers[c.source].activity_grid + chosen.gain(c)[1] for c in sources)
+        kept = next((settled[b.name].fraction for b in layer.biases if b.name in settled), None)
+        exact = max([*terms, *([] if kept is None else [kept])], default=0)
         likely = DEVIATIONS * sum(
-            scales[c].largest_row
-            * c.gain
-            * (input_peak / 2 if network.layer(c.source).role == "input" else 1)
+            scales[c].largest_row * c.gain * reach.get(network.origin(c.source).name, 2) / 2
             for c in sources
         )
         for bias in layer.biases:
             peak = np.abs(parameters[bias.name]).max() * bias.gain
             likely += math.ceil(peak - 2.0 ** -(exact + 1))
-        likely, own_grid = peaks.get(layer.name, likely), grid
-        if settings.follows_activity:
-            own_grid = fitting(layer, activity_grid(network, layer, sizes))
-        layers[layer.name] = _layer(
-            network, layer, chosen, own_grid, exact, likely, errors[layer.name], factor
-        )
+        likely, error = peaks.get(layer.name, likely), errors[layer.name]
+        own = _layer(network, layer, chosen, grids[layer.name], exact, likely, error, factor)
+        layers[layer.name] = own if kept is None else replace(own, bias=Format(0, kept))
     for layer in network.hidden:
         feedback = _feedback(network, layer, chosen, scales)
         layers[layer.name] = replace(layers[layer.name], feedback=feedback)
@@ -134,7 +151,9 @@ def threshold_grid(network: Network) -> int:
 def widen(network: Network, formats: Formats, headroom: Headroom) -> Formats:
     """The same formats with at least this headroom. No value changes, as no fraction does."""
     layers, weights = dict(formats.layers), dict(formats.weights)
-    for layer in network.predicted:
+    for layer in network.layers:
+        if network.origin(layer.name).role == "input":
+            continue
         old = layers[layer.name]
         state, error, feedback = (
             _with_room(network, layer, getattr(old, family), headroom.get((layer.name, family)))
@@ -161,10 +180,27 @@ def _fitting(
 ) -> int:
     """The layer's activity grid, or a slightly coarser one if that fits large states in a word."""
     fits = grid
-    for c in network.out_of(layer.name):
+    for c in network.readers(layer.name):
         if c.target in peaks:
             fits = min(fits, WORD - 1 - _integer_bits(peaks[c.target]) - chosen.gain(c)[1])
     return fits if grid - fits <= COARSER and chosen.weight_bits <= INPUT_BITS else grid
+
+
+def _reach(network: Network, layer: Layer, peak: float) -> float:
+    """One input's own peak. Above `STANDARD_PEAK` nothing is scaled, so each keeps to its span."""
+    is_shared = peak <= STANDARD_PEAK or len(network.inputs) == 1
+    return peak if is_shared else min(peak, max(map(abs, layer.span)))
+
+
+def _delay(grid: int, own_grid: int, likely: float, factor: int) -> LayerFormats:
+    """It has its source's grid, so that it holds just what that layer showed."""
+    state = Format(max(2, own_grid + 1 + max(_integer_bits(likely), ROOMY)), own_grid)
+    pre = Format(0, _pre_fraction(grid, own_grid, factor))
+    return LayerFormats(state, state, state, own_grid, own_grid - grid, 0, pre, pre, state)
+
+
+def _pre_fraction(grid: int, own_grid: int, factor: int) -> int:
+    return min(own_grid, factor + max(0, own_grid - grid))
 
 
 def _input(network: Network, grid: int, fraction: int, peak: float, factor: int) -> LayerFormats:
@@ -207,7 +243,7 @@ def _layer(
     least = needed if fixed is None else grid + k if scale else grid + min(k, 0)
     room = _integer_bits(max(likely, 2.0))
     fraction = max(exact, own_grid, word - 1 - max(room, ROOMY))
-    if layer.role == "hidden" and settings.starts_at_rest:
+    if layer.role != "output" and network.starts_at_rest:
         state, error_room = _sized(network, layer, fraction, room), ERROR_ROOM - expected
         # Local learning keeps its formats while its precisions change.
         precision = network.relaxation.precisions[layer.name] * (settings.learn.kind != "local")
@@ -220,7 +256,7 @@ def _layer(
         k = min(k, max(errors.fraction - grid - NEEDED, min(k, 0)))
     resolved = min(factor, max(INPUT_BITS, grid + 4))  # nor much finer than the spikes
     resolved += layer.loss.extra_bits(layer.size)
-    pre = Format(0, min(own_grid, factor + max(0, own_grid - grid)))
+    pre = Format(0, _pre_fraction(grid, own_grid, factor))
     post = Format(0, min(errors.fraction, max(k, expected) + resolved + 3))
     # Huge weights make `exact` so coarse that a bias within the state's range would have no bits.
     bias = Format(0, max(exact, min(_spare_bits(layer), state.fraction)))
@@ -243,7 +279,7 @@ def _sized(network: Network, layer: Layer, fraction: int, room: int) -> Format:
 def _feedback(
     network: Network, layer: Layer, formats: Formats, scales: Mapping[Connection, WeightScale]
 ) -> Format:
-    above = network.out_of(layer.name)
+    above = network.above(layer.name)
     exact = max(formats.error_grid(c.target) + formats.gain(c)[1] for c in above)
     likely = DEVIATIONS * sum(
         backward_gain(c, scales[c]) / 2.0 ** formats.layers[c.target].error_scale for c in above

@@ -46,7 +46,7 @@ def curvature(
     """The greatest eigenvalue of Σ π · JᵀJ, where J is how a prediction above depends on x."""
     x = _whole(np.random.default_rng(0).random((1, layer.size)) - 0.5)[0]
     maps = []
-    for c in network.out_of(layer.name):
+    for c in network.above(layer.name):
         weight, step = _whole(c.part(parameters)) if c.weight else (None, 1.0)
         maps.append((c, weight, step / c.divisor, c.choose(x)))
     greatest = 0.0

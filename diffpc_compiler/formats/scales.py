@@ -52,7 +52,7 @@ def sizes_of(network: Network, layer: Layer, states: NDArray[Any], errors: NDArr
 
 def ticks(network: Network, sizes: Mapping[str, Sizes]) -> int:
     """The n that spans each error from its peak down to a step of its typical size."""
-    senders = {c.target for layer in network.hidden for c in network.out_of(layer.name)}
+    senders = {c.target for layer in network.hidden for c in network.above(layer.name)}
     heard = [sizes[name] for name in senders if name in sizes and sizes[name].error]
     ratio = max((each.peak_error / each.error for each in heard), default=4)
     n = 1 + exponent_of(PEAK / (ratio * ERROR_LEVELS * _rounding(network)))
@@ -93,7 +93,7 @@ def expected_errors(
                 backward_gain(c, scales[c]) ** 2
                 * (layer.activation.passed if c.weight or c.pool else 1),
             )
-            for c in network.out_of(layer.name)
+            for c in network.above(layer.name)
         ]
         for layer in network.hidden
     }
@@ -111,9 +111,8 @@ def expected_errors(
                 abs(network.update_gains[name]) * sizes[name].peak_error / PEAK / model
             )
         else:  # a layer that heard nothing is as far from the model as those above it
-            corrections[name] = max(
-                (corrections[c.target] for c in network.out_of(name)), default=nudge
-            )
+            above = network.above(name) if layer.role == "hidden" else []
+            corrections[name] = max((corrections[c.target] for c in above), default=nudge)
         errors[name] = model * corrections[name]
     return errors
 
@@ -125,7 +124,7 @@ def exponent_of(scale: float) -> int:
 
 def automatic_exponent(network: Network, expected: float, *, is_measured: bool) -> int:
     """Only a measured error is believed to be above 1."""
-    smallest = SMALLEST if network.settings.starts_at_rest else SMALLEST_WITH_NOISE
+    smallest = SMALLEST if network.starts_at_rest else SMALLEST_WITH_NOISE
     is_believed = expected > 0 and (is_measured or expected < 1)
     return min(exponent_of(expected), smallest) if is_believed else 0
 

@@ -52,14 +52,14 @@ def measure(
 ) -> WeightScale:
     """Choose the tensor's format. Quantising with it and choosing again changes nothing.
 
-    One of few bits keeps a `settled` format, as a network needs time to adapt to another step.
+    A `settled` one is kept.
     """
     format = _spanning(max(float(values.max()), -float(values.min()), least_peak), bits, gain)
     format = _clipping_strays(values, format, least_peak) or format
     if bits <= FEW_BITS and not least_peak:
         finer = [Rounding(bits, format.fraction + extra, gain) for extra in range(4)]
         format = min(finer, key=lambda candidate: _squared_error(values, candidate, finer[-1]))
-        format = Rounding.of(settled, gain) if settled else format
+    format = Rounding.of(settled, gain) if settled else format
     integers = quantize(values, format)
     # Sums of whole numbers are exact in any order, so every CPU chooses alike.
     axes = range(values.ndim)

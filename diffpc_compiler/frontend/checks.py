@@ -13,7 +13,11 @@ from diffpc_compiler.network import Network
 from diffpc_dsl import Report, SourceError, Span, excess, suggest
 from diffpc_dsl.syntax import Declaration, Name
 
-_EXAMPLES = {"input": "input image: [28, 28]", "output": "output label = dense(hidden, 10)"}
+_ENDS = {
+    ("input", "latent"): "input image: [28, 28]",
+    ("output",): "output label = dense(hidden, 10)",
+}
+"""A network needs a layer of some kind in each of these. Beside them is an example."""
 
 
 def layers_are_few(declarations: Sequence[Declaration]) -> None:
@@ -34,18 +38,16 @@ def name_is_not_reserved(name: Name) -> None:
         raise SourceError.at(name.span, message)
 
 
-def exactly_one(keyword: str, declarations: Sequence[Declaration], end: Span) -> None:
-    found = [declaration for declaration in declarations if declaration.keyword.word == keyword]
-    if not found:
-        hint = f"add a line such as: {_EXAMPLES[keyword]}"
-        raise SourceError.at(end, f"the network has no {keyword}", hint)
-    if len(found) > 1:
-        message = f"a network has one {keyword}, and line {found[0].span.line} declares it"
-        raise SourceError.at(found[1].keyword.span, message)
+def has_both_ends(declarations: Sequence[Declaration], end: Span, report: Report) -> None:
+    kinds = {declaration.keyword.word for declaration in declarations}
+    for wanted, example in _ENDS.items():
+        if kinds.isdisjoint(wanted):
+            hint = f"add a line such as: {example}"
+            report.add(SourceError.at(end, f"the network has no {wanted[0]}", hint))
 
 
 def sources_exist(definition: Definition, names: Collection[str]) -> None:
-    for source in definition.sources:
+    for source, _ in definition.mentions:
         if source.text not in names:
             others = [name for name in names if name != definition.declaration.name.text]
             message = f"unknown layer '{source.text}'"
@@ -54,14 +56,19 @@ def sources_exist(definition: Definition, names: Collection[str]) -> None:
 
 def acyclic_order(definitions: Mapping[str, Definition]) -> list[str]:
     """The names in an order that puts each layer after its sources, and is else as written."""
-    graph = {name: [s.text for s in definition.sources] for name, definition in definitions.items()}
-    sorter = TopologicalSorter(graph)
+    present = {
+        name: [source for source, delay in definition.mentions if not delay]
+        for name, definition in definitions.items()
+    }
+    sorter = TopologicalSorter({name: [s.text for s in own] for name, own in present.items()})
     try:
         sorter.prepare()
     except CycleError as error:
         cycle = error.args[1]
-        source = next(s for s in definitions[cycle[1]].sources if s.text == cycle[0])
-        raise SourceError.at(source.span, f"layers form a cycle: {' → '.join(cycle)}") from None
+        source = next(s for s in present[cycle[1]] if s.text == cycle[0])
+        message = f"layers form a cycle: {' → '.join(cycle)}"
+        hint = f"delay({source.text}, 1) is what it showed one frame ago"
+        raise SourceError.at(source.span, message, hint) from None
     places, order = {name: place for place, name in enumerate(definitions)}, []
     ready: list[tuple[int, str]] = []
     while sorter.is_active():
@@ -75,7 +82,7 @@ def acyclic_order(definitions: Mapping[str, Definition]) -> list[str]:
 def connections_are_few(definitions: Iterable[Definition]) -> None:
     total = 0
     for definition in definitions:
-        sources = definition.sources
+        sources = [mention.name for mention in definition.mentions]
         if len(sources) > limits.MAX_LAYER_CONNECTIONS:
             message = f"a layer has at most {limits.MAX_LAYER_CONNECTIONS} connections"
             raise SourceError.at(sources[limits.MAX_LAYER_CONNECTIONS].span, message)
@@ -86,13 +93,35 @@ def connections_are_few(definitions: Iterable[Definition]) -> None:
 
 
 def layers_are_used(definitions: Mapping[str, Definition], report: Report) -> None:
-    """Each layer but the output is read by another. With no cycle, all then reach the output."""
-    read = {source.text for definition in definitions.values() for source in definition.sources}
-    for name, definition in definitions.items():
-        if name not in read and definition.declaration.keyword.word != "output":
-            span = definition.declaration.name.span
-            hint = "make it the source of a layer that leads to the output, or remove it"
-            report.add(SourceError.at(span, f"'{name}' is never used", hint))
+    """Each layer leads to an output. Those that nothing reads are named first, as the cause."""
+    sources = {name: {m.name.text for m in each.mentions} for name, each in definitions.items()}
+    outputs = [name for name, definition in definitions.items() if definition.kind == "output"]
+    used = set(waiting := list(outputs))
+    while waiting:
+        waiting += (new := sources[waiting.pop()] - used)
+        used |= new
+    read = {source for name, own in sources.items() for source in own - {name}}
+    unused = [name for name in definitions if name not in used]
+    for name in [name for name in unused if name not in read] or unused[:1]:
+        span = definitions[name].declaration.name.span
+        hint = "make it the source of a layer that leads to the output, or remove it"
+        report.add(SourceError.at(span, f"'{name}' is never used", hint))
+
+
+def outputs_feed_only_later_frames(definitions: Mapping[str, Definition], report: Report) -> None:
+    """An output is clamped while it learns, so a layer that read it would see the answer."""
+    for source, delay in (mention for each in definitions.values() for mention in each.mentions):
+        if not delay and definitions[source.text].kind == "output":
+            message = f"'{source.text}' is an output, so only a delay can read it"
+            hint = "make it a `layer`, and add an output that reads that one"
+            report.add(SourceError.at(source.span, message, hint))
+
+
+def latents_can_move(network: Network, span: Span) -> None:
+    infer = network.settings.infer
+    if network.has_latents and (infer.predictions, infer.precision, infer.nudge) != ("live", 1, 1):
+        message = "a latent must move freely, so it needs predictions=live, precision=1 and nudge=1"
+        raise SourceError.at(span, message, "leave those out")
 
 
 def parameters_are_few(network: Network, declared: Mapping[str, Declaration]) -> None:
@@ -132,6 +161,9 @@ def augmentation_has_an_image(network: Network, span: Span) -> None:
     augment, shape = network.settings.augment, network.input.shape
     if not any(vars(augment).values()):
         return
+    if len(network.inputs) != 1:
+        message = f"augment moves the only input, but the network has {len(network.inputs)}"
+        raise SourceError.at(span, message, "augment the data in a loader")
     side = math.isqrt(shape[0])
     if len(shape) == 1 and side * side == shape[0]:
         shape = (side, side)

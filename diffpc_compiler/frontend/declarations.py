@@ -1,4 +1,4 @@
-"""Reads one `input`, `layer` or `output` statement, with its overrides."""
+"""Reads one `input`, `latent`, `layer` or `output` statement, with its overrides."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,20 +6,25 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from diffpc_compiler.frontend import expressions, values
-from diffpc_compiler.frontend.expressions import Application, Changes, Resolved
+from diffpc_compiler.frontend.expressions import Application, Changes, Mention, Resolved, Shapes
 from diffpc_compiler.frontend.functions import DROPOUT_RATE, LOSSES, OUTER
 from diffpc_compiler.frontend.overrides import value_of
 from diffpc_compiler.frontend.signatures import Bound, Signature
 from diffpc_compiler.frontend.terms import find_terms, pick_term
-from diffpc_compiler.frontend.values import Interval, Shape, Type
+from diffpc_compiler.frontend.values import Flag, Interval, Shape, Type
 from diffpc_compiler.network import Connection, Layer
 from diffpc_compiler.support.caching import cached_property
 from diffpc_dsl import Report, SourceError, Span, unparse
-from diffpc_dsl.syntax import Call, Declaration, Name, Override
+from diffpc_dsl.syntax import SHAPE_KEYWORDS, Call, Declaration, Override
 
 _INPUT: dict[str, Type] = {"shape": Shape(), "range": Interval()}
-_OUTPUT: dict[str, Type] = {"error_scale": values.ERROR_SCALE, "bits": values.WEIGHT_BITS}
-LAYER_OPTIONS: dict[str, Type] = {**_OUTPUT, "gamma": values.automatic(values.FRACTION)}
+_OUTPUT: dict[str, Type] = {
+    "error_scale": values.ERROR_SCALE,
+    "bits": values.WEIGHT_BITS,
+    "learn": Flag(),
+}
+_LATENT: dict[str, Type] = {"gamma": values.automatic(values.FRACTION)}
+LAYER_OPTIONS: dict[str, Type] = {**_OUTPUT, **_LATENT}
 """What may follow a layer's expression. Each is a field of `Layer`. An output does not relax."""
 # An override can add dropout to a layer that was written without it.
 _HIDDEN: dict[str, Type] = {**LAYER_OPTIONS, "dropout": DROPOUT_RATE}
@@ -27,30 +32,42 @@ _HIDDEN: dict[str, Type] = {**LAYER_OPTIONS, "dropout": DROPOUT_RATE}
 
 @dataclass(frozen=True)
 class Definition:
-    """A declaration that is valid by itself. Only the input has no expression."""
+    """A declaration that is valid by itself. An input or a latent has no expression."""
 
     declaration: Declaration
     expression: Resolved | None
     options: Mapping[str, Any]
 
-    @cached_property
-    def sources(self) -> list[Name]:
-        return list(expressions.sources(self.expression)) if self.expression else []
+    @property
+    def kind(self) -> str:
+        return self.declaration.keyword.word
 
-    def build(self, layers: Mapping[str, Layer]) -> tuple[Layer, list[Connection]]:
-        """The layer and the connections into it, given the layers that it reads."""
-        name = self.declaration.name.text
+    @cached_property
+    def mentions(self) -> list[Mention]:
+        return list(expressions.mentions(self.expression)) if self.expression else []
+
+    def shape(self, known: Shapes) -> tuple[int, ...] | None:
         if self.expression is None:
-            return Layer(name, "input", self.options["shape"]), []
-        signal = expressions.evaluate(self.expression, name, layers)
+            return tuple(self.options["shape"])
+        return expressions.shape_of(self.expression, known)
+
+    def build(self, shapes: Shapes) -> tuple[Layer, list[Connection]]:
+        """The layer and the connections into it, given the shapes of the layers that it reads."""
+        name = self.declaration.name.text
+        options = {key: self.options[key] for key in LAYER_OPTIONS if key in self.options}
+        if self.kind == "input":
+            return Layer(name, "input", self.options["shape"], range=self.options["range"]), []
+        if self.expression is None:
+            return Layer(name, "hidden", self.options["shape"], is_latent=True, **options), []
+        signal = expressions.evaluate(self.expression, name, shapes)
         layer = Layer(
             name,
-            "output" if self.declaration.keyword.word == "output" else "hidden",
+            "output" if self.kind == "output" else "hidden",
             signal.shape,
             signal.activation,
             signal.biases,
             self.options.get("dropout", signal.dropout),
-            **{name: self.options[name] for name in LAYER_OPTIONS if name in self.options},
+            **options,
             loss=signal.loss,
             definition=unparse(expressions.prediction(self.expression, defaults=True)),
         )
@@ -59,8 +76,9 @@ class Definition:
 
 def read_declaration(declaration: Declaration, overrides: Sequence[Override]) -> Definition:
     name, report, unmatched = declaration.name.text, Report(), Report()
-    is_input, is_output = (declaration.keyword.word == word for word in ("input", "output"))
-    if is_input:
+    kind = declaration.keyword.word
+    is_output = kind == "output"
+    if kind == "input":
         if declaration.options:
             raise SourceError.at(
                 declaration.options[0].span,
@@ -70,6 +88,12 @@ def read_declaration(declaration: Declaration, overrides: Sequence[Override]) ->
         signature = Signature(name, _INPUT, defaults={"range": None})
         bound: Bound = {"shape": declaration.value}
         bound |= {"range": declaration.range} if declaration.range else {}
+    elif kind == "latent":
+        if declaration.range:
+            raise SourceError.at(declaration.range.span, "only an input has a range")
+        signature = Signature(name, {"shape": Shape(), **_LATENT})
+        bound = {"shape": declaration.value}
+        bound |= Signature(name, _LATENT).bind(declaration.options, report)
     else:
         signature = Signature(name, _OUTPUT if is_output else _HIDDEN)
         written = Signature(name, _OUTPUT if is_output else LAYER_OPTIONS)
@@ -78,7 +102,7 @@ def read_declaration(declaration: Declaration, overrides: Sequence[Override]) ->
     own, changes = _split_overrides(overrides, declaration, signature, unmatched)
     expression = None
     with report.gather():
-        if not is_input:
+        if kind not in SHAPE_KEYWORDS:
             expression = expressions.resolve(declaration.value, changes)
             expression = _as_output(expression) if is_output else _as_hidden(expression)
         # Which settings the layer has depends on its expression, so that must be right first.

@@ -9,12 +9,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from diffpc_compiler.frontend import checks
+from diffpc_compiler.frontend.building import build
 from diffpc_compiler.frontend.declarations import Definition, read_declaration
 from diffpc_compiler.frontend.implied import complete
 from diffpc_compiler.frontend.overrides import Overrides, parse_overrides
 from diffpc_compiler.frontend.read_settings import read_statement
 from diffpc_compiler.frontend.statements import DEFAULTS, STATEMENTS, Values, from_values
-from diffpc_compiler.network import Connection, Layer, Network
+from diffpc_compiler.network import Network
 from diffpc_dsl import Report, SourceError, either, suggest
 from diffpc_dsl.syntax import DECLARATION_KEYWORDS, Declaration, Override, Program, Setting
 
@@ -42,21 +43,17 @@ def elaborate(program: Program, overrides: Overrides = ()) -> Network:
             )
     if not strays:
         end = program.span.part(program.span.end, program.span.end)
-        for keyword in ("input", "output"):
-            with report.gather():
-                checks.exactly_one(keyword, declarations, end)
+        checks.has_both_ends(declarations, end, report)
     report.check()
 
     checks.connections_are_few(definitions.values())
     order = checks.acyclic_order(definitions)
     checks.layers_are_used(definitions, report)
+    checks.outputs_feed_only_later_frames(definitions, report)
     report.check()
 
-    declared_range = definitions[order[0]].options["range"]
     network = Network(
-        *_build(definitions[name] for name in order),
-        input_range=declared_range or Network.input_range,
-        has_range=bool(declared_range),
+        *build({name: definitions[name] for name in order}),
         places={name: node.span.place for name, node in {**declared, **written}.items()},
     )
     network = replace(network, settings=from_values(complete(network, values)))
@@ -67,6 +64,7 @@ def elaborate(program: Program, overrides: Overrides = ()) -> Network:
             rule(network, declared[order[-1]])
     for keyword, check in (
         ("augment", checks.augmentation_has_an_image),
+        ("infer", checks.latents_can_move),
         ("learn", checks.synapses_hold_their_weights),
     ):
         with report.gather():
@@ -124,13 +122,3 @@ def _index_overrides(
                 hint = f"did you mean {either(keys)}?"
             report.add(SourceError.at(subject.span, message, hint))
     return changes
-
-
-def _build(definitions: Iterable[Definition]) -> tuple[tuple[Layer, ...], tuple[Connection, ...]]:
-    layers: dict[str, Layer] = {}
-    connections: list[Connection] = []
-    for definition in definitions:
-        layer, incoming = definition.build(layers)
-        layers[layer.name] = layer
-        connections += incoming
-    return tuple(layers.values()), tuple(connections)

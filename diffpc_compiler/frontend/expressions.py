@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import count
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from itertools import count, repeat
+from typing import Any, NamedTuple, TypeAlias
 
 from diffpc_compiler.frontend.functions import FUNCTIONS, GAIN, OUTER, SUM, Function
 from diffpc_compiler.frontend.limits import MAX_DEPTH, MAX_NEURONS
 from diffpc_compiler.frontend.signals import Signal, Site, activity, needs_own_layer
 from diffpc_compiler.frontend.signatures import Bound
 from diffpc_compiler.frontend.values import literal
-from diffpc_compiler.network import Layer
+from diffpc_compiler.network import Delay
 from diffpc_dsl import Report, SourceError, Span, suggest
 from diffpc_dsl.syntax import Argument, Call, Expression, Name, Number, Product, Sum
 
+DELAY, DENSE = FUNCTIONS["delay"], FUNCTIONS["dense"]
 _OPERATORS = {Sum: SUM, Product: GAIN}
 _ORDER = "a layer is dropout(activation(prediction), p); the outer two are optional"
 
@@ -32,6 +33,7 @@ class Application:
 
 
 Resolved: TypeAlias = Application | Name
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 Changes: TypeAlias = Mapping[Span, Bound]
 """The arguments that overrides replace, by the span of their call."""
 
@@ -58,6 +60,9 @@ def resolve(
         with report.gather():
             resolved.append(resolve(operand, changes, function, depth))
     report.check()
+    if function is DELAY and not isinstance(operands[0], Name):
+        hint = "put delay inside, as in dense(delay(a, 1), 10), or give the term its own layer"
+        raise SourceError.at(operands[0].span, "delay takes a layer's name, not a term", hint)
     return Application(node, function, tuple(resolved), values)
 
 
@@ -106,21 +111,51 @@ def _arguments(
     return (values.pop(function.operand),), values
 
 
-def sources(resolved: Resolved) -> Iterator[Name]:
-    """The layers that an expression names, in reading order. Each mention is one connection."""
+class Mention(NamedTuple):
+    """A layer's name in an expression, which makes one connection, and any delay around it."""
+
+    name: Name
+    delay: Delay | None = None
+
+
+def mentions(resolved: Resolved) -> Iterator[Mention]:
+    """In reading order."""
     if isinstance(resolved, Name):
-        yield resolved
+        yield Mention(resolved)
+    elif resolved.function is DELAY:
+        ((name, _),) = mentions(resolved.operands[0])
+        yield Mention(name, Delay(name.text, resolved.values["frames"]))
     else:
         for operand in resolved.operands:
-            yield from sources(operand)
+            yield from mentions(operand)
 
 
-def evaluate(resolved: Resolved, layer: str, layers: Mapping[str, Layer]) -> Signal:
+def shape_of(term: Resolved, known: Shapes) -> tuple[int, ...] | None:
+    """Its shape, if those that are known settle it. A delay may read a layer whose own is not."""
+    if isinstance(term, Name):
+        return known.get(term.text)
+    if term.function is DENSE:
+        return (term.values["units"],)
+    shapes = [shape_of(operand, known) for operand in term.operands]
+    if term.function is SUM:
+        return next(filter(None, shapes), None)
+    nodes = (each if isinstance(each, Name) else each.node for each in term.operands)
+    found = [
+        replace(activity(Name(""), shape, ""), node=node)
+        for node, shape in zip(nodes, shapes, strict=True)
+        if shape
+    ]
+    if len(found) < len(shapes):
+        return None
+    return term.function.apply(Site(term.node, repeat("")), *found, **term.values).shape
+
+
+def evaluate(resolved: Resolved, layer: str, shapes: Shapes) -> Signal:
     stems = (layer if k == 1 else f"{layer}.{k}" for k in count(1))
 
     def value(term: Resolved) -> Signal:
         if isinstance(term, Name):
-            return activity(term, layers[term.text].shape, layer)
+            return activity(term, shapes[term.text], layer)
         site = Site(term.node, stems)
         signal = term.function.apply(site, *map(value, term.operands), **term.values)
         if signal.size > MAX_NEURONS:

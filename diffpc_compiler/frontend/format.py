@@ -28,7 +28,7 @@ def format_network(network: Network, *, defaults: bool = True) -> str:
     It spells out every setting, so it keeps its meaning when a default changes.
     `defaults=False` gives the short form, which does not.
     """
-    declarations = [_declaration(network, layer, defaults) for layer in network.layers]
+    declarations = [_declaration(layer, defaults) for layer in network.layers if not layer.delay]
     values = to_values(network.settings)
     implied = {} if defaults else implied_values(network, values)
     settings = [
@@ -39,11 +39,16 @@ def format_network(network: Network, *, defaults: bool = True) -> str:
     return "\n".join(unparse(Program(tuple(part))) for part in (declarations, settings) if part)
 
 
-def _declaration(network: Network, layer: Layer, defaults: bool) -> Declaration:
+def _declaration(layer: Layer, defaults: bool) -> Declaration:
     name = Name(layer.name)
     if layer.role == "input":
-        bounds = literal(network.input_range) if network.has_range else None
+        bounds = literal(layer.range) if layer.range else None
         return Declaration(Name("input"), name, literal(layer.shape), bounds)
+    options = _named(
+        {key: own for key in LAYER_OPTIONS if (own := getattr(layer, key)) != getattr(Layer, key)}
+    )
+    if layer.is_latent:
+        return Declaration(Name("latent"), name, literal(layer.shape), options=options)
 
     if not layer.definition:
         raise CompileError(f"{layer.name} was not read from .dpc text, so it cannot be written")
@@ -59,9 +64,8 @@ def _declaration(network: Network, layer: Layer, defaults: bool) -> Declaration:
         value = _call(layer.loss.name, value)
     if layer.dropout:
         value = _call("dropout", value, literal(layer.dropout))
-    options = {name: own for name in LAYER_OPTIONS if (own := getattr(layer, name)) is not None}
     keyword = Name("output" if layer.role == "output" else "layer")
-    return Declaration(keyword, name, value, options=_named(options))
+    return Declaration(keyword, name, value, options=options)
 
 
 def setting_arguments(

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import partial
 
 from diffpc_compiler.frontend import signals, sliding
-from diffpc_compiler.frontend.limits import MAX_CLASSES, MAX_NEURONS
+from diffpc_compiler.frontend.limits import MAX_CLASSES, MAX_DELAY, MAX_NEURONS
 from diffpc_compiler.frontend.signals import Signal, Site
 from diffpc_compiler.frontend.signatures import Signature
 from diffpc_compiler.frontend.values import Flag, Maybe, Operand, PerAxis, Real, Type, Whole
@@ -122,6 +122,7 @@ _POOL: dict[str, Type] = {
     "stride": Maybe(_EXTENT, "kernel"),
     "padding": _PADDING,
 }
+_DELAY: dict[str, Type] = {**_SOURCE, "frames": Whole(1, MAX_DELAY)}
 _CLIP: dict[str, Type] = {**_TERM, "max": Real(0, 65_536, open_low=True)}
 
 _HARD: dict[str, Type] = {**_TERM, "min": Real(-65_536, 0), "max": _CLIP["max"]}
@@ -133,6 +134,7 @@ _TABLE = (
     _function("maxpool", Role.POOL, partial(sliding.pool, "max"), _POOL, stride=None, padding=0),
     _function("avgpool", Role.POOL, partial(sliding.pool, "avg"), _POOL, stride=None, padding=0),
     _function("flatten", Role.LAYOUT, signals.flatten, _SOURCE),
+    _function("delay", Role.LAYOUT, signals.delay, _DELAY, frames=1),
     _function("concat", Role.LAYOUT, signals.concat, {}),
     _function("relu", Role.ACTIVATION, partial(_activation, ReLU), _TERM),
     _function("relu6", Role.ACTIVATION, partial(_activation, lambda: RELU6), _TERM),

@@ -19,9 +19,9 @@ def implied_values(network: Architecture, values: Mapping[str, Values]) -> dict[
     """The values that a text with these settings can leave out.
 
     A rate that the text sets was meant for the paper's energy. So is a start that has errors of
-    its own, which precisions would magnify.
+    its own, which precisions would magnify, and a latent, which they would hold still.
     """
     settings = from_values(values)
     has_rate = settings.schedule.gamma or any(layer.gamma for layer in network.hidden)
-    precision = 1 if has_rate or not settings.starts_at_rest else None
+    precision = 1 if has_rate or network.has_latents or not settings.starts_at_rest else None
     return DEFAULTS | {"infer": DEFAULTS["infer"] | {"precision": precision}}

@@ -9,7 +9,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from diffpc_compiler.frontend.limits import LEAST_GAIN, MAX_QUOTATION, MOST_GAIN
-from diffpc_compiler.network import Activation, Bias, Connection, Dense, Identity, Layer, Loss
+from diffpc_compiler.network import (
+    Activation,
+    Bias,
+    Connection,
+    Delay,
+    Dense,
+    Identity,
+    Layer,
+    Loss,
+)
 from diffpc_dsl import SourceError, unparse
 from diffpc_dsl.syntax import Expression, Name
 
@@ -109,6 +118,12 @@ def amplify(site: Site, term: Signal, *, gain: float) -> Signal:
 
 def flatten(site: Site, source: Signal) -> Signal:
     return replace(source, node=site.node, shape=(source.size,))
+
+
+def delay(site: Site, source: Signal, *, frames: int) -> Signal:
+    """A layer's activity as it was so many frames ago."""
+    connections = (replace(c, source=Delay(c.source, frames).name) for c in source.connections)
+    return replace(source, node=site.node, connections=tuple(connections))
 
 
 def add(site: Site, first: Signal, *others: Signal) -> Signal:

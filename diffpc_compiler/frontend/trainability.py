@@ -18,6 +18,7 @@ LEAST_REACH = 0.25
 def check_trainable(network: Network) -> None:
     """Raise `CompileError`, with the setting to change, if the schedule cannot do its job."""
     for check in (
+        something_can_learn,
         errors_reach_every_layer,
         thresholds_suit_the_values,
         priming_reaches_the_output,
@@ -27,10 +28,20 @@ def check_trainable(network: Network) -> None:
             raise CompileError(problem)
 
 
+def something_can_learn(network: Network) -> str | None:
+    if network.frozen != network.parameter_shapes().keys():
+        return None
+    name = next(layer.name for layer in reversed(network.layers) if not layer.learn or layer.delay)
+    return (
+        f"{network.at(name)}nothing can learn: each weight has learn=false, or leads to the output "
+        "only through a delay, and no error flows back in time"
+    )
+
+
 def errors_reach_every_layer(network: Network) -> str | None:
     hops = {layer.name: 0 for layer in network.outputs}
     for layer in reversed(network.hidden):
-        hops[layer.name] = 1 + min(hops[c.target] for c in network.out_of(layer.name))
+        hops[layer.name] = 1 + min(hops[c.target] for c in network.above(layer.name))
     furthest, cycles = max(hops, key=lambda name: hops[name]), network.relaxation.cycles
     if hops[furthest] < cycles:
         return None
@@ -96,10 +107,11 @@ def check_targets(network: Network, y: NDArray[Any] | None) -> None:
     if y is None or y.ndim == 1 or not network.hidden:
         return
     schedule = network.settings.schedule
-    if network.settings.is_measured and not (network.output.error_scale or schedule.error_scale):
+    own = min((layer.error_scale or 0) for layer in network.outputs)
+    if network.settings.is_measured and not (own or schedule.error_scale):
         return
     nudge = abs(network.settings.infer.nudge)  # which an automatic scale follows
-    scale = (network.output.error_scale or schedule.error_scale or nudge) / nudge
+    scale = (own or schedule.error_scale or nudge) / nudge
     finest, spread = scale * min(network.thresholds()), (y.max(0) - y.min(0)).max()
     if 0 < spread < finest and len(y) >= 32:
         raise DataError(

@@ -9,7 +9,7 @@ from diffpc_compiler.data.conform import WHITE, as_float
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.frontend.limits import MAX_INPUT_MAGNITUDE
 from diffpc_compiler.interop.terms import Term
-from diffpc_compiler.network import Network
+from diffpc_compiler.network import UNIT, Network
 from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.runtime.scaling import DEVIATIONS, PLAIN
 
@@ -77,18 +77,18 @@ def choose_units(
     if x is None and is_flat and not is_bytes and reach > 2 and np.ptp(deviations):
         peak = float((np.abs(centres) + deviations * DEVIATIONS).max())
         return InputUnits(declared or _around(-peak, peak), 1.0, centres, ROOM * deviations)
-    low, high = Network.input_range if x is None else as_float(np.array([x.min(), x.max()]))
+    low, high = UNIT if x is None else as_float(np.array([x.min(), x.max()]))
     if not math.isfinite(float(low) + float(high)):  # which is refused later, by its place
-        return InputUnits(declared or Network.input_range)
+        return InputUnits(declared or UNIT)
     is_unit = low >= 0 and high <= 1
     is_bytes |= not declared and BYTE_LIKE[0] < reach < BYTE_LIKE[1]
     if is_bytes and (declared[1] <= 1 if declared else is_unit):
-        return InputUnits(declared or Network.input_range, WHITE)
+        return InputUnits(declared or UNIT, WHITE)
     if x is not None and is_flat and (table := _table(x.reshape(len(x), -1))):
         peak = ROOM * max(-float(low), float(high))
         return InputUnits(declared or _around(-peak, peak), 1.0, *table)
     if declared or is_unit:
-        return InputUnits(declared or Network.input_range)
+        return InputUnits(declared or UNIT)
     return InputUnits(_around(MARGIN * min(float(low), 0), MARGIN * max(float(high), 0)))
 
 

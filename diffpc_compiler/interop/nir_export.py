@@ -12,7 +12,7 @@ from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, Reader, check_new
 from diffpc_compiler.interop.probes import activities, probes, sampled
 from diffpc_compiler.learning.additions import Additions
 from diffpc_compiler.model import Model
-from diffpc_compiler.network import Layer
+from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.support.extras import require
 from diffpc_compiler.support.files import write_atomically
 
@@ -88,7 +88,7 @@ def _inputs(model: Model, x: object | None, count: int, *, held_out: bool = Fals
     scaling = model.setup.preparation.input
     if x is not None:
         return sampled(model.intake.inputs(x), count, held_out=held_out)
-    shares = probes(replace(model.network, input_range=(0, 1)), None, count, held_out=held_out)
+    shares = probes(_in_unit_range(model.network), None, count, held_out=held_out)
     return scaling.centred(scaling.low + (scaling.high - scaling.low) * shares)
 
 
@@ -99,3 +99,7 @@ def _units(layer: Layer, activity: Array) -> Array:
     peaks = np.maximum(peaks, QUIETEST * (peaks.max() or activity.max() or 1))
     units: Array = np.minimum(peaks / PEAK_RATE, layer.activation.bounds[1])
     return units
+
+
+def _in_unit_range(network: Network) -> Network:
+    return replace(network, layers=tuple(replace(layer, range=None) for layer in network.layers))

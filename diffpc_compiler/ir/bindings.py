@@ -41,17 +41,26 @@ class Update(NamedTuple):
 class Bindings:
     # What the host feeds before a run.
     inputs: ByLayer = field(default_factory=dict)
+    delays: ByLayer = field(default_factory=dict)
+    """What an earlier frame has `shown`."""
     gains: ByLayer = field(default_factory=dict)
     """Dropout's factor on each neuron."""
     keys: ByLayer = field(default_factory=dict)
     """The sample's random key, the same in every neuron."""
     clamps: Mapping[str, Clamp] = field(default_factory=dict)
+    held: ByLayer = field(default_factory=dict)
+    known: ByLayer = field(default_factory=dict)
+    """In free inference, the value at which each neuron is held, and 1 if it is held at all."""
     corrections: ByLayer = field(default_factory=dict)
     """In a stream, what the last update adds to a prediction that is carried over."""
 
     # What it reads afterwards.
     predictions: ByLayer = field(default_factory=dict)
     """Each output as priming left it."""
+    reconstructions: ByLayer = field(default_factory=dict)
+    """In a network with no input, each output's prediction as relaxation left it."""
+    shown: ByLayer = field(default_factory=dict)
+    """The activity that priming gave each layer that a delay reads."""
     states: ByLayer = field(default_factory=dict)
     errors: ByLayer = field(default_factory=dict)
     sent: ByLayer = field(default_factory=dict)
@@ -63,14 +72,21 @@ class Bindings:
     error_ports: ByLayer = field(default_factory=dict)
 
     def fed(self) -> Iterator[Name]:
-        for registers in (self.inputs, self.gains, self.keys, self.corrections):
+        sample = self.inputs, self.delays, self.gains, self.keys
+        for registers in (*sample, self.held, self.known, self.corrections):
             yield from registers.items()
         yield from ((layer, clamp.register) for layer, clamp in self.clamps.items())
 
     def read(self) -> Iterator[Name]:
-        for registers in (self.predictions, self.states, self.errors, self.sent):
+        outputs = self.predictions, self.reconstructions
+        for registers in (*outputs, self.shown, self.states, self.errors, self.sent):
             yield from registers.items()
         yield from (name for update in self.updates.values() for name in update if name)
+
+    @property
+    def fitted(self) -> ByLayer:
+        """What an iteration is scored on."""
+        return self.reconstructions or self.predictions
 
     def is_error(self, port: Name) -> bool:
         return self.error_ports.get(port[0]) == port[1]

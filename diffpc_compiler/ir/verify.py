@@ -219,6 +219,8 @@ def the_host_is_bound(graph: Graph) -> Iterator[str]:
     network, bindings = graph.network, graph.bindings
     wanted = {
         "inputs": network.inputs,
+        "delays": network.delays,
+        "shown": [network.layer(name) for name in network.longest_delays],
         "gains": [layer for layer in network.layers if layer.dropout],
         "clamps": network.outputs,
         "predictions": network.outputs,
@@ -250,8 +252,10 @@ def updates_are_local(graph: Graph) -> Iterator[str]:
         sources: dict[Connection | Bias, str | None] = dict.fromkeys(layer.biases)
         sources |= {c: c.source for c in graph.network.into(layer.name) if c.weight}
         for key, source in sources.items():
+            if (key in graph.bindings.updates) == layer.is_frozen:
+                problem = "has an update, but is frozen" if layer.is_frozen else "has no update"
+                yield f"a weight or bias of {layer.name} {problem}"
             if key not in graph.bindings.updates:
-                yield f"a weight or bias of {layer.name} has no update"
                 continue
             pre, post = update = graph.bindings.updates[key]
             if (pre and pre[0], post[0]) != (source, layer.name):

@@ -14,11 +14,12 @@ from diffpc_compiler.backend.results import Traffic
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.learning.course import Course
 from diffpc_compiler.learning.history import Epoch
+from diffpc_compiler.learning.lanes import in_context, in_lanes, lane_count
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.probes import probe_of
-from diffpc_compiler.runtime import Batch, sample_keys
+from diffpc_compiler.network.settings import Augment
+from diffpc_compiler.runtime import Batch, Frames, Past, sample_keys
 from diffpc_compiler.runtime.scores import Score
-from diffpc_compiler.support.caching import cached_property
 
 WATCH, WATCHED_SAMPLES = 32, 2048
 """The loop checks for divergence and scores its predictions after this many batches or samples,
@@ -49,6 +50,9 @@ class ShuffledBatches:
         """The tallies of the epoch under way."""
         self.unscored: list[NDArray[Any]] = []
         """Predictions since the last check. Scoring them early would round the loss otherwise."""
+        self.past: Past | None = None
+        """What the lanes' delays hold, in the epoch under way."""
+        self._probed: Batch | None = None
         self._first_loss = 0.0
         self._span = 1
         """The most batches to give the engine at once. After the first, no result depends on it."""
@@ -70,9 +74,7 @@ class ShuffledBatches:
     def _learn(self, engine: Engine, should_stop: Callable[[], bool]) -> None:
         optimizer, course, data = self.learner.optimizer, self.course, self.data
         assert data.y is not None
-        keys = sample_keys(self.learner.seed, self.epoch.number - 1, data.rows)
-        order = np.argsort(keys)  # no two keys are equal, so every sort agrees
-        shuffled, size = Batch(data.x, data.y, data.rows[order], keys[order]), course.settings.batch
+        shuffled, size = self._shuffled(engine), course.settings.batch
         index, watch = course.done % course.batches, max(WATCH, WATCHED_SAMPLES // size)
         while index < course.batches:
             whole = max(1, len(data) // size - index)  # a last, smaller batch is a span by itself
@@ -93,6 +95,23 @@ class ShuffledBatches:
             if should_stop():
                 break
 
+    def _shuffled(self, engine: Engine) -> Batch:
+        """All the data, in this epoch's order."""
+        data, network = self.data, engine.network
+        keys = sample_keys(self.learner.seed, self.epoch.number - 1, data.rows)
+        if not network.delays:
+            return replace(data, keys=keys)[np.argsort(keys)]  # no two are equal, so sorts agree
+        assert data.ages is not None
+        order = in_lanes(data, keys, count := lane_count(network, data))
+        if network.settings.augment != Augment():  # which must move a sequence's frames alike
+            keys = keys[np.arange(len(data)) - data.ages]
+        if self.past is None or self.course.done % self.course.batches == 0:
+            started = in_context(engine, data, order[:count]).frames
+            assert started
+            self.past = started.past
+        frames = Frames(self.past, np.arange(len(order)) % count, data.ages[order])
+        return replace(data[order], keys=keys[order], frames=frames)
+
     def end_epoch(self) -> Epoch:
         learner = self.learner
         if self._has_ended:
@@ -106,15 +125,17 @@ class ShuffledBatches:
         course = self.course
         is_late = course.has_end and course.done > LATE * course.total >= FEWEST_EARLY
         self.learner.engine.remask(course.done / course.total if course.has_end else 1)
-        self.learner.engine.review(self._probe, is_late=is_late)
+        self.learner.engine.review(self._probe(), is_late=is_late)
 
     @property
     def _has_ended(self) -> bool:
         return self.course.has_end and self.course.done == self.course.total
 
-    @cached_property
     def _probe(self) -> Batch:
-        return probe_of(self.data, self.learner.network)
+        """What delays hold depends on the weights, so a probe with any is made anew each time."""
+        if self._probed is None or self._probed.frames:
+            self._probed = probe_of(self.data, self.learner.engine)
+        return self._probed
 
     def _until_review(self) -> int:
         """In batches. Each run counts afresh, as its data may be unlike the last one's."""

@@ -19,10 +19,12 @@ OUTPUT_GAIN = 1 / 6
 """The output starts small, so that its first errors are of the targets' size."""
 STANDARD_GAIN = 1 / 4
 """Standardised inputs have about four times the mean square of pixels."""
+AWAKE = 0.1
+"""Latents start at 0, where a rectifier with no bias would pass no error down to them."""
 
 
 def initial_parameters(network: Network, seed: int) -> Tensors:
-    """Biases start at 0."""
+    """Biases start at 0, unless only latents feed their layer."""
     parameters, random = Tensors(network.parameter_shapes()), np.random.default_rng(seed)
     skips = len({c.target for c in network.connections if c.weight is None})
     for (name, _), c in {(c.weight, c.first_input): c for c in network.connections}.items():
@@ -31,7 +33,7 @@ def initial_parameters(network: Network, seed: int) -> Tensors:
         source, target = network.layer(c.source), network.layer(c.target)
         weight, rows = c.part(parameters), 1 + _is_paired(network, target)
         deviation = math.sqrt(_gain(network, c, skips) / parameters[name][0].size)
-        if source.role == target.role == "hidden":
+        if _is_inner(source) and _is_inner(target):
             columns = 1 + _is_paired(network, source)
             channels = weight.shape[1] if weight.ndim > 2 else source.shape[0]
             taps = weight[0].size // channels
@@ -46,6 +48,12 @@ def initial_parameters(network: Network, seed: int) -> Tensors:
             weight *= 2 * math.sqrt(3) * deviation
         if rows == 2:
             weight[1::2] = -weight[:-1:2]
+    driven = {layer.name for layer in network.inputs}
+    for layer in network.hidden:
+        if any(network.origin(c.source).name in driven for c in network.into(layer.name)):
+            driven.add(layer.name)
+        for bias in () if layer.name in driven or not network.has_latents else layer.biases:
+            parameters[bias.name][...] = AWAKE
     return parameters
 
 
@@ -54,29 +62,33 @@ def rescale_for(network: Network, scaling: Scaling, parameters: Tensors) -> None
     gain = 1 if scaling.peak <= 1 else STANDARD_GAIN
     if not (scaling.is_identity or network.settings.prepare.standardize):
         parts = {
-            (c.weight, c.first_input): c for e in network.inputs for c in network.out_of(e.name)
+            (c.weight, c.first_input): c for e in network.inputs for c in network.readers(e.name)
         }
-        for c in (c for c in parts.values() if c.weight):
-            c.part(parameters)[...] *= math.sqrt(gain / _input_gain(network))
+        for c in (c for c in parts.values() if c.weight and c.weight not in network.frozen):
+            c.part(parameters)[...] *= math.sqrt(gain / _input_gain(network, c))
 
 
-def _input_gain(network: Network) -> float:
-    peak = max(map(abs, network.input_range))
+def _is_inner(layer: Layer) -> bool:
+    return layer.role in ("hidden", "passive")
+
+
+def _input_gain(network: Network, c: Connection) -> float:
+    peak = max(map(abs, network.origin(c.source).span))
     return STANDARD_GAIN if network.settings.prepare.standardize else min(1, 1 / peak**2)
 
 
 def _is_paired(network: Network, layer: Layer) -> bool:
     """An odd φ loses no sign, so it needs no pairs."""
     above = (network.layer(c.target) for c in network.out_of(layer.name))
-    return not layer.activation.is_odd and any(each.role == "hidden" for each in above)
+    return not layer.activation.is_odd and any(map(_is_inner, above))
 
 
 def _gain(network: Network, c: Connection, skips: int) -> float:
     """The variance of the connection's weights, times their number in a row."""
     source, target = network.layer(c.source), network.layer(c.target)
     gain = OUTPUT_GAIN if target.role == "output" else 1 / source.activation.passed
-    if source.role == "input":
-        gain *= _input_gain(network)
+    if network.origin(c.source).role == "input":
+        gain *= _input_gain(network, c)
     # Terms that feed the same neurons share the variance. Beside a skip they only add to it, so
     # there all of the network's share a half.
     rivals = [each for each in network.into(c.target) if each.offset == c.offset]

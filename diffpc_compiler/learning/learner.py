@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from diffpc_compiler.backend import Engine, FixedPointEngine, FixedPointTarget, Setup, Target
 from diffpc_compiler.backend.pass_tensors import MASK, Kept, masked
 from diffpc_compiler.backend.tensors import Tensors
-from diffpc_compiler.data.storage import gather
 from diffpc_compiler.data.vocabulary import Vocabulary, column_names
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import Formats
@@ -99,6 +98,13 @@ class Learner:
         self.vocabulary = replace(self.vocabulary, columns=column_names(names))
 
     @property
+    def is_classifier(self) -> bool:
+        """Whether it has learnt classes or, if it has learnt nothing, could tell some apart."""
+        if self.history:
+            return self.history[-1].train.accuracy is not None
+        return self.network.output.classes > 1
+
+    @property
     def intake(self) -> Intake:
         return Intake(self.vocabulary, self.setup.preparation)
 
@@ -131,7 +137,9 @@ class Learner:
     def optimizer(self) -> MomentumOptimizer:
         """Its moments last from one `fit` to the next, until the weights are replaced."""
         if self._optimizer is None:
-            self._optimizer = MomentumOptimizer(self.network.settings.learn, self.setup.parameters)
+            self._optimizer = MomentumOptimizer(
+                self.network.settings.learn, self.setup.parameters, self.network.frozen
+            )
         return self._optimizer
 
     @property
@@ -145,11 +153,10 @@ class Learner:
         return self._fixed_point().graph
 
     def score(self, data: Batch) -> Score:
-        """How well it predicts data that has been checked: all of it in order, or a part."""
+        """How well it predicts data that has been checked."""
         assert data.y is not None
         self.check_target()
-        x = data.x if len(data) == len(data.x) else gather(data.x, data.rows)
-        return self.setup.preparation.score(self.engine.predict_all(x), data.y[data.rows])
+        return self.setup.preparation.score(self.engine.outputs(data), data.y[data.rows])
 
     def check_target(self, *, is_learning: bool = False) -> None:
         self.missing.check(f"the target '{self.target.name}'", is_learning=is_learning)

@@ -16,7 +16,9 @@ from diffpc_compiler.runtime.scaling import Scaling
 def unmeasured(network: Network) -> Preparation:
     """The preparation of initial weights, which can learn under any scaling."""
     is_on = network.settings.prepare.is_on
-    return Preparation.identity(network).with_open(input=is_on, output=is_on)
+    return Preparation.identity(network).with_open(
+        input=is_on and bool(network.inputs), output=is_on
+    )
 
 
 def is_measurable(network: Network, preparation: Preparation) -> bool:
@@ -63,7 +65,7 @@ def inherited(network: Network, own: Preparation, other: Preparation) -> Prepara
 
 
 def _wants_inputs(network: Network, inputs: Scaling, samples: int) -> bool:
-    standardize = network.settings.prepare.standardize
+    standardize = network.settings.prepare.standardize and bool(network.inputs)
     return _is_due(inputs, samples) or (standardize and not inputs.is_measured)
 
 

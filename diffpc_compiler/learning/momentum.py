@@ -5,7 +5,7 @@ give the same bits on any CPU and any number of threads.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ class MomentumOptimizer(KernelOptimizer):
 
     gradients: Tensors
 
-    def __init__(self, settings: Learn, parameters: Tensors) -> None:
+    def __init__(self, settings: Learn, parameters: Tensors, frozen: Container[str] = ()) -> None:
         shapes = {name: array.shape for name, array in parameters.items()}
         super().__init__(settings)
         self.gradients, self.first, self.second = Tensors(shapes), Tensors(shapes), Tensors(shapes)
@@ -92,6 +92,7 @@ class MomentumOptimizer(KernelOptimizer):
                 "squares": squares[start:],
             }
             for name, start in zip(shapes, starts, strict=False)
+            if name not in frozen
         }
         self._rounding: dict[str, dict[str, Any]] = {
             n: {"integers": np.zeros(0, np.int16)} for n in shapes

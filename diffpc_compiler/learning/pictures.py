@@ -31,7 +31,7 @@ def count_channels(network: Network, layer: Layer, survey: Survey) -> int:
 
 def is_scanned(network: Network, layer: Layer) -> bool:
     """Whether a window slides over it, and so must see one scale throughout a channel."""
-    return any(c.pool or isinstance(c.operator, Conv) for c in network.out_of(layer.name))
+    return any(c.pool or isinstance(c.operator, Conv) for c in network.readers(layer.name))
 
 
 def _is_picture(layer: Layer, survey: Survey) -> bool:

@@ -5,24 +5,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from diffpc_compiler.backend import Engine
 from diffpc_compiler.data.storage import gather
+from diffpc_compiler.learning.lanes import in_context
 from diffpc_compiler.network import Architecture
 from diffpc_compiler.runtime import Batch
 
 PROBED = 32
 
 
-def probe_of(data: Batch, network: Architecture) -> Batch:
+def probe_of(data: Batch, engine: Engine) -> Batch:
     """Samples with wrong targets, whose errors stay large however well the model fits.
 
     Half are blends of two. Near a boundary between classes, a deep network's errors are tens of
     times those of the samples that it is sure of.
     """
     assert data.y is not None
-    rows = data.rows[np.linspace(0, len(data) - 1, min(PROBED, len(data)), dtype=np.int64)]
-    x, y = gather(data.x, rows), data.y[rows]
-    blends = (x / 2 + _swapped(x) / 2).astype(x.dtype)
-    return Batch.of(np.concatenate([x, blends]), np.concatenate([_wrong(y, data, network), y]))
+    places = np.linspace(0, len(data) - 1, min(PROBED, len(data)), dtype=np.int64)
+    chosen, network = in_context(engine, data, places), engine.network
+    x, y = gather(data.x, chosen.rows), data.y[chosen.rows]
+    others = y if network.inputs else (y + _swapped(y)) / 2 if y.ndim > 1 else y
+    x = np.concatenate([x, (x / 2 + _swapped(x) / 2).astype(x.dtype)])
+    y = np.concatenate([_wrong(y, data, network), others])
+    frames = chosen.frames and chosen.frames.part(np.tile(np.arange(len(chosen)), 2))
+    return Batch(x, y, np.arange(len(x), dtype=np.int64), frames=frames)
 
 
 def _wrong(y: NDArray[Any], data: Batch, network: Architecture) -> NDArray[Any]:

@@ -46,6 +46,7 @@ class Ending:
         return (
             (infer.predictions, infer.precision) == ("live", 1)
             and bool(network.set_rates)
+            and not network.has_latents
             and _badness(self.final) > UNFITTED * _badness(self.constant)
         )
 
@@ -82,8 +83,8 @@ def heard_no_error(run: Ending) -> Problem | None:
     if not last.traffic.samples or _fits(run.final, run.constant):  # floats send no spikes
         return None
     for layer in reversed(network.hidden):
-        above = [network.layer(c.target) for c in network.out_of(layer.name)]
-        learns = layer.biases or any(c.weight for c in network.into(layer.name))
+        above = [network.layer(c.target) for c in network.above(layer.name)]
+        learns = layer.learn and any(c.weight for c in network.into(layer.name))
         if learns and not any(last.traffic.error_spikes[sender.name] for sender in above):
             return Problem(
                 "no_error",

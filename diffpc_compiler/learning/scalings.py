@@ -16,7 +16,7 @@ from diffpc_compiler.learning.pictures import SPARSE, count_channels, is_scanned
 from diffpc_compiler.learning.survey import Reals, Survey
 from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.runtime import Batch
-from diffpc_compiler.runtime.scaling import DEVIATIONS, PLAIN, SPIKES, VECTORS, Scaling
+from diffpc_compiler.runtime.scaling import DEVIATIONS, PLAIN, SPIKES, Scaling
 
 LEAST_SPAN, LEAST_CONTRAST = 1 / 3, 1 / 16
 """Pixels that use less of [0, 1] than this, or whose contrast is less, are too faint to keep."""
@@ -35,7 +35,8 @@ JITTER, TINY = 1e-14, 1e-30
 def woken(network: Network, scaling: Scaling, survey: Survey) -> Scaling:
     """With a scale for each input that was constant until now. That constant still maps to 0."""
     size = len(scaling.scale)
-    groups = network.input.shape[0] if is_scanned(network, network.input) else size
+    is_alone = len(network.inputs) == 1
+    groups = network.input.shape[0] if is_alone and is_scanned(network, network.input) else size
     found = [*survey.extent(groups), *survey.moments(groups)]
     low, high, mean, deviation = np.repeat(found, size // groups, axis=1)
     spread = np.hypot(deviation, mean - scaling.origin)
@@ -68,7 +69,7 @@ def of_outputs(network: Network, data: Batch, *, may_stay: bool) -> Scaling:
 
 def _standardized(network: Network, layer: Layer, survey: Survey) -> Scaling:
     """Zero mean and unit variance, even for pixels."""
-    bounds = network.input_range if network.has_range or _is_unit(survey) else None
+    bounds = layer.span if layer.range or _is_unit(survey) else None
     channels = layer.shape[0] if len(layer.shape) == 3 else 1
     groups = layer.size if len(layer.shape) == 1 and bounds != (0, 1) else channels
     scaling = _standard(
@@ -84,8 +85,8 @@ def _standardized(network: Network, layer: Layer, survey: Survey) -> Scaling:
 
 def _of_input(network: Network, layer: Layer, survey: Survey) -> Scaling:
     groups = count_channels(network, layer, survey)
-    same = Scaling.identity(layer.size, *network.input_range)
-    if network.has_range and same.peak <= FAR_ABOVE_ONE:
+    same = Scaling.identity(layer.size, *layer.span)
+    if layer.range and same.peak <= FAR_ABOVE_ONE:
         contrast, means = _where_varying(survey, groups or layer.size)
         is_clear = (contrast >= LEAST_CONTRAST * max(1, same.peak)).all()
         is_centred = len(layer.shape) > 2 or (np.abs(means) <= OFF_CENTRE * contrast).all()
@@ -167,6 +168,4 @@ def _surveys(
 
 
 def _joined(parts: list[Scaling]) -> Scaling:
-    """The scalings of several layers, end to end."""
-    vectors: dict[str, Any] = {n: np.concatenate([getattr(p, n) for p in parts]) for n in VECTORS}
-    return Scaling(**vectors, peak=max(part.peak for part in parts), is_measured=True)
+    return replace(Scaling.joined(parts), is_measured=True)

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from diffpc_compiler.equivalence.distance import cosine
 from diffpc_compiler.equivalence.float_target import FloatEngine
 from diffpc_compiler.errors import RunError
 from diffpc_compiler.learning.baseline import constant_score
 from diffpc_compiler.learning.history import Epoch, Problem
+from diffpc_compiler.learning.lanes import in_context
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.problems import Ending
 from diffpc_compiler.runtime import Batch
@@ -24,11 +27,15 @@ def judge(learner: Learner, data: Batch, epochs: Sequence[Epoch]) -> tuple[Probl
     So either only raises a suspicion, which the score on all the data settles.
     """
     network, preparation = learner.network, learner.setup.preparation
+    if network.has_latents and network.inputs:  # whose predictions are only a part of the model
+        return ()
     if not (constant := constant_score(preparation, data)):
         return ()
     tallied = Ending(network, epochs, epochs[-1].train, constant, preparation.output.is_measured)
-    spot = data[:: -(-len(data) // SPOT_CHECK)]
     with suppress(RunError):  # the run has finished, so an overflow here must not undo it
+        spot = in_context(
+            learner.engine, data, np.arange(0, len(data), -(-len(data) // SPOT_CHECK))
+        )
         if tallied.may_be_misled:
             tallied = replace(tallied, cosines=_backprop_cosines(learner, spot))
         if not tallied.problems() and not replace(tallied, final=learner.score(spot)).problems():

@@ -12,7 +12,7 @@ from diffpc_compiler.network.activations import (
     Tanh,
 )
 from diffpc_compiler.network.architecture import Architecture
-from diffpc_compiler.network.layers import Bias, Connection, Layer
+from diffpc_compiler.network.layers import UNIT, Bias, Connection, Delay, Layer
 from diffpc_compiler.network.losses import (
     BinaryCrossEntropy,
     Loss,
@@ -27,6 +27,7 @@ from diffpc_compiler.network.windows import OUTSIDE, Window
 __all__ = [
     "GELU",
     "OUTSIDE",
+    "UNIT",
     "Activation",
     "Architecture",
     "Bias",
@@ -34,6 +35,7 @@ __all__ = [
     "Clip",
     "Connection",
     "Conv",
+    "Delay",
     "Dense",
     "HardTanh",
     "Identity",

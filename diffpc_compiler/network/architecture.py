@@ -1,8 +1,9 @@
 """The graph of a network's layers, apart from its settings."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from diffpc_compiler.network.layers import Connection, Layer
+from diffpc_compiler.network.layers import UNIT, Connection, Layer
 from diffpc_compiler.support.caching import cached_property
 
 
@@ -15,16 +16,20 @@ class Architecture:
 
     layers: tuple[Layer, ...]
     connections: tuple[Connection, ...]
-    input_range: tuple[float, float] = (0.0, 1.0)
-    has_range: bool = False
-    """Whether the text declares that range. If not, it holds only until inputs are measured."""
+    holds_neurons: bool = False
+    """Whether it is for free inference, in which the host may hold any neuron at a value."""
 
     @cached_property
     def inputs(self) -> tuple[Layer, ...]:
         return tuple(layer for layer in self.layers if layer.role == "input")
 
     @cached_property
+    def delays(self) -> tuple[Layer, ...]:
+        return tuple(layer for layer in self.layers if layer.delay)
+
+    @cached_property
     def hidden(self) -> tuple[Layer, ...]:
+        """The layers that relax."""
         return tuple(layer for layer in self.layers if layer.role == "hidden")
 
     @cached_property
@@ -33,20 +38,43 @@ class Architecture:
 
     @cached_property
     def predicted(self) -> tuple[Layer, ...]:
-        """The layers that have a prediction, and so an error: all but the inputs."""
-        return tuple(layer for layer in self.layers if layer.role != "input")
+        """The layers that have a prediction, and so an error: all that the host does not set."""
+        return tuple(layer for layer in self.layers if not layer.is_fed)
+
+    @cached_property
+    def has_latents(self) -> bool:
+        return any(layer.is_latent for layer in self.layers)
+
+    @property
+    def moves_freely(self) -> bool:
+        """Whether priming says little, so that relaxation must carry the layers all the way."""
+        return self.holds_neurons or self.has_latents
+
+    @cached_property
+    def longest_delays(self) -> dict[str, int]:
+        """For each layer that some delay reads, the most frames for which it must be kept."""
+        return dict(sorted(layer.delay for layer in self.layers if layer.delay))
 
     @cached_property
     def input(self) -> Layer:
-        """The only input, for where users' files and arrays meet the network."""
-        (only,) = self.inputs
-        return only
+        """The inputs as users' files and arrays meet them: the only one, or else their row."""
+        return _as_one(self.inputs, "input")
 
     @cached_property
     def output(self) -> Layer:
-        """The only output, likewise."""
-        (only,) = self.outputs
-        return only
+        """The outputs, likewise."""
+        return _as_one(self.outputs, "output")
+
+    @cached_property
+    def input_range(self) -> tuple[float, float]:
+        """The least that holds every input's `span`."""
+        lows, highs = zip(*[layer.span for layer in self.inputs] or [UNIT], strict=True)
+        return min(lows), max(highs)
+
+    @cached_property
+    def has_range(self) -> bool:
+        """Whether the text declares the range of every input."""
+        return all(layer.range for layer in self.inputs)
 
     @cached_property
     def input_size(self) -> int:
@@ -75,6 +103,20 @@ class Architecture:
     def out_of(self, layer: str) -> list[Connection]:
         return list(self._by_name[layer][2])
 
+    def above(self, layer: str) -> list[Connection]:
+        """Those `out_of` it along which errors come back."""
+        return [c for c in self.out_of(layer) if self.layer(c.target).role != "passive"]
+
+    def readers(self, layer: str) -> list[Connection]:
+        """Those that carry its activity, in the present frame or a later one."""
+        delays = (each.name for each in self.delays if self.origin(each.name).name == layer)
+        return [c for name in (layer, *delays) for c in self.out_of(name)]
+
+    def origin(self, name: str) -> Layer:
+        """The layer or, for a delay, the one whose activity it holds."""
+        layer = self.layer(name)
+        return self.layer(layer.delay.source) if layer.delay else layer
+
     @cached_property
     def _by_name(self) -> dict[str, tuple[Layer, list[Connection], list[Connection]]]:
         index = {each.name: (each, list[Connection](), list[Connection]()) for each in self.layers}
@@ -85,7 +127,7 @@ class Architecture:
 
     @cached_property
     def depths(self) -> dict[str, int]:
-        """The number of connections on the longest path from an input to each layer."""
+        """The number of connections on the longest path to each layer."""
         depths: dict[str, int] = {}
         for layer in self.layers:
             depths[layer.name] = max(
@@ -116,6 +158,13 @@ class Architecture:
         return shapes
 
     @cached_property
+    def frozen(self) -> frozenset[str]:
+        """The names of the weights and biases that never change."""
+        layers = [layer for layer in self.predicted if layer.is_frozen]
+        weights = (c.weight for layer in layers for c in self.into(layer.name) if c.weight)
+        return frozenset((*weights, *(bias.name for layer in layers for bias in layer.biases)))
+
+    @cached_property
     def parameter_gains(self) -> dict[str, float]:
         """What multiplies each weight and bias before it is rounded to integers."""
         weights = {c.weight: c.weight_gain for c in self.connections if c.weight}
@@ -124,3 +173,8 @@ class Architecture:
     def is_shared(self, connection: Connection) -> bool:
         """Whether another connection uses its weight too."""
         return sum(c.weight == connection.weight for c in self.into(connection.target)) > 1
+
+
+def _as_one(layers: tuple[Layer, ...], role: Literal["input", "output"]) -> Layer:
+    name, size = "+".join(layer.name for layer in layers), sum(layer.size for layer in layers)
+    return layers[0] if len(layers) == 1 else Layer(name, role, (size,))

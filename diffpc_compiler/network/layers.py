@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from diffpc_compiler.network.activations import Activation, Linear
 from diffpc_compiler.network.losses import BinaryCrossEntropy, Loss, SquaredError
@@ -14,6 +14,8 @@ from diffpc_compiler.support.caching import cached_property
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+UNIT = 0.0, 1.0
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,28 @@ class Bias:
         return sums
 
 
+class Delay(NamedTuple):
+    """What `source` showed when it was primed, so many `frames` ago."""
+
+    source: str
+    frames: int
+
+    @property
+    def name(self) -> str:
+        """That of the layer which holds it. No text can give a layer such a name."""
+        return f"{self.source}@{self.frames}"
+
+
 @dataclass(frozen=True)
 class Layer:
-    """A population of neurons with a state x. Later layers see φ(x)."""
+    """A population of neurons with a state x. Later layers see φ(x).
+
+    The host sets an `input` or a `delay`. A `passive` layer is a hidden one that stays as priming
+    left it, as no error of its own could change a weight.
+    """
 
     name: str
-    role: Literal["input", "hidden", "output"]
+    role: Literal["input", "delay", "passive", "hidden", "output"]
     shape: tuple[int, ...]
     activation: Activation = Linear()  # noqa: RUF009 (it is frozen)
     biases: tuple[Bias, ...] = ()
@@ -58,12 +76,37 @@ class Layer:
     """Its own error scale, rate γ, and bits in an incoming weight. None means the settings'."""
     loss: Loss = SquaredError()  # noqa: RUF009
     """Only an output's is used."""
+    learn: bool = True
+    range: tuple[float, float] | None = None
+    """That of an input, if the text declares one. An input that is inferred keeps to it."""
+    is_latent: bool = False
+    """Whether it is a hidden layer that no connection feeds."""
+    delay: Delay | None = None
     definition: str = field(default="", compare=False, repr=False)
     """The canonical text of its prediction, which the connections are too flat to give back."""
 
     @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_fed(self) -> bool:
+        return self.role in ("input", "delay")
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether its weights and biases, if it has any, never change."""
+        return not self.learn or self.role == "passive"
+
+    @property
+    def has_prior(self) -> bool:
+        """Whether its prediction pulls on it. That of an inferred input does not."""
+        return self.range is None
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """An input's range. Unless that is declared, it holds only until inputs are measured."""
+        return self.range or UNIT
 
     @property
     def classes(self) -> int:

@@ -52,6 +52,10 @@ class Loss(ABC):
     def total(self, predictions: NDArray[Any], y: NDArray[Any]) -> float:
         """The loss, summed over the samples, against targets or against `[N]` class numbers."""
 
+    @abstractmethod
+    def terms(self, predictions: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:
+        """The loss, shared out among each sample's neurons."""
+
     def energy(self, predictions: NDArray[Any], targets: NDArray[Any]) -> float:
         """Twice the loss above its least. Relaxation descends Σ e_hidden² plus β times this."""
         return 2 * self.total(predictions, targets)
@@ -106,6 +110,9 @@ class SquaredError(Loss):
             return float(((predictions - y) ** 2).sum()) / 2
         return float((predictions**2).sum() + (1 - 2 * _picked(predictions, y)).sum()) / 2
 
+    def terms(self, predictions: NDArray[Any], targets: NDArray[Any]) -> Any:
+        return (predictions - targets) ** 2 / 2
+
     def clamp(self, predictions: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:
         return targets
 
@@ -135,6 +142,10 @@ class CrossEntropy(Loss):
     def total(self, predictions: NDArray[Any], y: NDArray[Any]) -> float:
         matched = predictions * y if y.ndim == 2 else _picked(predictions, y)
         return max(float(self.log_partition(predictions).sum() - matched.sum()), 0.0)
+
+    def terms(self, predictions: NDArray[Any], targets: NDArray[Any]) -> Any:
+        partition = self.log_partition(predictions)
+        return partition * (targets if self.is_relative else 1) - predictions * targets
 
     def energy(self, predictions: NDArray[Any], targets: NDArray[Any]) -> float:
         entropy = self.total(self.predictions(targets), targets)

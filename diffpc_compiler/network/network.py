@@ -30,6 +30,11 @@ class Network(Architecture):
     def relaxing(self, relaxation: Relaxation | None) -> "Network":
         return self if relaxation == self.chosen else replace(self, chosen=relaxation)
 
+    @property
+    def starts_at_rest(self) -> bool:
+        """Whether the hidden layers start with no error, and stay near their predictions."""
+        return self.settings.starts_at_rest and not self.moves_freely
+
     def gamma(self, layer: Layer) -> float:
         """The rate γ at which a hidden layer relaxes."""
         return self.relaxation.gammas[layer.name]
@@ -58,10 +63,10 @@ class Network(Architecture):
         Adam remembers a gradient's size for a thousand steps, so a layer whose rate fell would
         otherwise stop learning.
         """
-        above = {layer.name: [c.target for c in self.out_of(layer.name)] for layer in self.hidden}
+        above = {layer.name: [c.target for c in self.above(layer.name)] for layer in self.hidden}
         shares = dict.fromkeys((layer.name for layer in self.predicted), 1.0)
-        if self.settings.schedule.gamma is None:
-            shares = scalar_errors(
+        if self.settings.schedule.gamma is None and not self.moves_freely:
+            shares |= scalar_errors(
                 self, self.relaxation, lambda layer, e: max(e[t] for t in above[layer.name])
             )
         return {

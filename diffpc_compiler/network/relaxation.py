@@ -30,6 +30,9 @@ SPARE_CYCLES = 3
 """The cycles after an error has had time to reach the furthest layer."""
 MOST_CYCLES, CYCLES_A_LAYER = 15, 3
 """Slow rates get this many cycles or, if that is more, this many for each layer on a path."""
+FREE_GAMMA, FREE_CYCLES = 0.8, 20
+"""With latents, a layer's rate is this over 1 + σ², and each connection on a path gets so many
+cycles."""
 TICKS, DEEP, LAYERS_A_TICK, MOST_FOR_DEPTH = 5, 8, 4, 6
 """Thresholds that all layers share halve `TICKS` times, and more past `DEEP` hidden layers."""
 
@@ -60,22 +63,25 @@ def plan_relaxation(
     schedule = settings.schedule
     most_cycles = schedule.cycles or max(MOST_CYCLES, CYCLES_A_LAYER * (network.depth - 1))
     outputs = [layer.name for layer in network.outputs]
-    precisions, gammas = dict.fromkeys(outputs, 0), {}
+    precisions, gammas = {e.name: 0 for e in network.predicted if e.role != "hidden"}, {}
     delays, shares = dict.fromkeys(outputs, 0.0), dict.fromkeys(outputs, 1.0)
     for layer in reversed(network.hidden):
-        name, above = layer.name, [c.target for c in network.out_of(layer.name)]
+        name, above = layer.name, [c.target for c in network.above(layer.name)]
         gamma, precision = layer.gamma or schedule.gamma, max(precisions[t] for t in above)
         share = max(shares[t] for t in above)  # about how much of the error gets this far
         relative = {t: 2.0 ** (precisions[t] - precision) for t in above}
         if settings.has_precisions:
             stiffness = curvature(layer, relative)
             gamma, precision = _weighted(gamma, precision, stiffness, strains.get(name))
+        elif not gamma and network.moves_freely:
+            gamma = _free(curvature(layer, relative))
         elif not gamma and settings.infer.predictions == "live":
             gamma = _slowed(curvature(layer, relative), share * strains.get(name, 0), most_cycles)
         precisions[name], gammas[name] = precision, gamma or GAMMA
         shares[name] = share * min(1, gammas[name] * most_cycles)
         delays[name] = 1 / gammas[name] + max(delays[t] for t in above)
-    cycles = schedule.cycles or math.ceil(min(max(delays.values()) + SPARE_CYCLES, most_cycles))
+    cycles = math.ceil(min(max(delays.values()) + SPARE_CYCLES, most_cycles))
+    cycles = schedule.cycles or (FREE_CYCLES * network.depth if network.moves_freely else cycles)
     return Relaxation(schedule.n or n or _shared_ticks(network), cycles, gammas, precisions)
 
 
@@ -96,6 +102,12 @@ def _slowed(stiffness: float, strain: float, cycles: int) -> float:
     return math.ldexp(GAMMA, -min(_doublings(max(stiffness, slowing)), SLOWEST))
 
 
+def _free(stiffness: float) -> float:
+    """γ for a layer that may move any distance. It keeps three bits, so it seldom changes."""
+    mantissa, exponent = math.frexp(FREE_GAMMA / (1 + stiffness))
+    return max(math.ldexp(math.floor(8 * mantissa), exponent - 3), math.ldexp(GAMMA, -SLOWEST))
+
+
 def _doublings(stiffness: float) -> int:
     """The least k ≥ 0 with stiffness ≤ 2**k."""
     mantissa, exponent = math.frexp(stiffness)
@@ -114,11 +126,11 @@ def scalar_errors(
     relaxation: Relaxation,
     feedback: Callable[[Layer, Mapping[str, float]], float],
 ) -> dict[str, float]:
-    """Relaxation with one number for each layer, e += γ · (feedback − e), and the outputs' at 1.
+    """Relaxation with one number for each layer, e += γ · (feedback − e), and the others' at 1.
 
     `feedback` works a layer's out from the errors of the last cycle.
     """
-    errors = {layer.name: float(layer.role == "output") for layer in network.predicted}
+    errors = {layer.name: float(layer.role != "hidden") for layer in network.predicted}
     for _ in range(relaxation.cycles - 1):
         above = dict(errors)
         for layer in network.hidden:

@@ -1,4 +1,4 @@
-"""Give each layer but the input an error unit, and each connection its transposed synapse.
+"""Give each layer that relaxes or is clamped an error unit, and connections transposed synapses.
 
 An error unit tells the layers below of e_T in spikes, and e_A is what it has told them so far.
 """
@@ -29,13 +29,14 @@ class InsertErrorUnits(Pass):
 
     def apply(self, graph: Graph) -> Graph:
         graph, network = graph.copy(), graph.network
-        graph.put(*(_error_unit(layer.name) for layer in network.predicted))
-        for c in network.connections:
-            if network.layer(c.source).role != "input":  # which is clamped, and takes no feedback
+        senders = [layer.name for layer in network.predicted if layer.role != "passive"]
+        graph.put(*map(_error_unit, senders))
+        for layer in network.hidden:  # no other takes feedback
+            for c in network.above(layer.name):
                 sender, receiver = f"{c.target}.error", f"{c.source}.state"
                 graph.put(Synapse(sender, ERROR_PORT, receiver, "e_B", c, transposed=True))
         graph.bind(
-            error_ports={layer.name: ERROR_PORT for layer in network.predicted},
+            error_ports=dict.fromkeys(senders, ERROR_PORT),
             updates=dict(_updates(network)),
         )
         return graph
@@ -43,9 +44,9 @@ class InsertErrorUnits(Pass):
 
 def _updates(network: Network) -> Iterator[tuple[Connection | Bias, Update]]:
     for c in network.connections:
-        if c.weight:
+        if c.weight and c.weight not in network.frozen:
             yield c, Update((c.source, pre.name), (c.target, post.name))
-    for layer in network.predicted:
+    for layer in (layer for layer in network.predicted if not layer.is_frozen):
         yield from ((bias, Update(None, (layer.name, post.name))) for bias in layer.biases)
 
 

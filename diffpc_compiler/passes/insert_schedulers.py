@@ -35,7 +35,7 @@ class InsertSchedulers(Pass):
             tables = {
                 "T_A": Table(activity, grid + graph.formats.layers[layer.name].activity_scale)
             }
-            if layer.role != "input":
+            if not layer.is_fed:
                 tables["T_e"] = Table(errors, graph.formats.error_grid(layer.name))
             graph.put(Unit(layer.name, "scheduler", tables=tables))
         return graph

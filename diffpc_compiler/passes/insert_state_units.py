@@ -52,7 +52,7 @@ from diffpc_compiler.passes.rule import (
 )
 from diffpc_compiler.passes.terms import Terms
 
-y_P, e_reach = Ref("y_P"), Ref("e_reach")
+x_P, y_P, e_reach = Ref("x_P"), Ref("y_P"), Ref("e_reach")
 Bound: TypeAlias = Expr | Literal[0] | None
 FROM_HOST = {"b": Register(source="bias")} | dict.fromkeys(("y", "gain"), Register(source="sample"))
 
@@ -68,9 +68,14 @@ class InsertStateUnits(Pass):
             graph.put(Synapse(f"{c.source}.state", ACTIVITY_PORT, f"{c.target}.state", "x_F", c))
         graph.bind(
             inputs={layer.name: x_T.name for layer in network.inputs},
+            delays={layer.name: x_T.name for layer in network.delays},
             gains={layer.name: gain.name for layer in network.layers if layer.dropout},
             clamps={layer.name: Clamp(y.name, "relax") for layer in network.outputs},
             predictions={layer.name: y_P.name for layer in network.outputs},
+            reconstructions={
+                layer.name: x_F.name for layer in network.outputs if not network.inputs
+            },
+            shown=dict.fromkeys(network.longest_delays, x_P.name),
             states={layer.name: x_T.name for layer in network.layers},
             errors={layer.name: e_T.name for layer in network.predicted},
             activity_ports={layer.name: ACTIVITY_PORT for layer in network.layers},
@@ -94,7 +99,7 @@ class _StateRule:
         written, read = writes(statements), reads(statements)
         registers = {name: Register() for name in sorted(written)}
         registers |= {name: register for name, register in FROM_HOST.items() if name in read}
-        if self.layer.role == "input":
+        if self.layer.is_fed:
             registers["x_T"] = Register(source="sample")
         lookups = {name: table for name, table in self.terms.lookups().items() if name in read}
         if self.layer.role == "output":
@@ -107,33 +112,35 @@ class _StateRule:
 
     def programs(self) -> dict[Phase, Program]:
         role = self.layer.role
-        predict = () if role == "input" else (Assign("x_T", x_F), *self.activate())
+        predict = () if self.layer.is_fed else (Assign("x_T", x_F), *self.activate())
         keep = (Assign("y_P", x_T),) if role == "output" else ()
         if self.network.settings.prime.kind == "graded":
             depth = self.network.depths[self.layer.name]
             prime, settle = Program((*predict, *keep, *self.send_graded()), cycle=depth), Program()
         else:
             prime, settle = Program(predict, self.fire()), Program((*predict, *keep, *self.check()))
+        if self.layer.name in self.network.longest_delays:  # before any target can leak into it
+            settle = Program((*settle.on_cycle, Assign(x_P.name, x_A)))
         learn = () if role == "output" else (Assign("pre", round_shift(x_A, Ref("pre_shift"))),)
         return {
             "reset": Program(self.reset()),
             "prime": prime,
             "settle": settle,
-            "relax": Program(self.infer(), self.fire()),
+            "relax": Program() if role == "passive" else Program(self.infer(), self.fire()),
             "learn": Program(learn),
         }
 
     def reset(self) -> Block:
         zero = Const(0)
-        if self.layer.role == "input":
+        if self.layer.is_fed:
             return (Assign("x_A", zero),)
         bias = Ref("b") << Ref("b_shift") if self.layer.biases else zero
-        cleared = ("x_A", "e_B", "e_T") if self.layer.role == "hidden" else ("x_A", "e_B")
+        cleared = ("x_A", "e_B") if self.layer.role == "output" else ("x_A", "e_B", "e_T")
         return Assign("x_F", bias), *(Assign(name, zero) for name in cleared)
 
     def infer(self) -> Block:
         """e_T −= π · Δx_F, then e_T += γ · (φ′(x_T) · e_B − e_T), unless the layer is clamped."""
-        if self.layer.role == "input":
+        if self.layer.is_fed:
             return ()
         if self.layer.role == "output":
             nudge = self.network.settings.infer.nudge
@@ -160,7 +167,7 @@ class _StateRule:
 
     def send_graded(self) -> Block:
         """One spike that carries φ(x_T), rounded to the grid on which ternary spikes move it."""
-        if self.layer.role == "input":  # it is on its grid already
+        if self.layer.is_fed:  # it is on its grid already
             return Assign("x_A", x_T), Send(ACTIVITY_PORT, x_A)
         low, high = self.bounds()  # each is rounded inwards
         low = -(-low >> x_grid) if isinstance(low, Expr) else low

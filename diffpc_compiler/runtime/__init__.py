@@ -17,7 +17,7 @@ from diffpc_compiler.network import (
     Winners,
 )
 from diffpc_compiler.runtime.batches import Batch, chunks
-from diffpc_compiler.runtime.binder import Binder, Integers
+from diffpc_compiler.runtime.binder import Binder, Integers, Read
 from diffpc_compiler.runtime.machine import (
     Factors,
     Machine,
@@ -40,6 +40,8 @@ from diffpc_compiler.runtime.noise import (
     sample_keys,
     synapse_noise,
 )
+from diffpc_compiler.runtime.past import Frames, Past
+from diffpc_compiler.runtime.rolls import Roll
 from diffpc_compiler.support.caching import cached_property
 
 __all__ = [
@@ -58,15 +60,19 @@ __all__ = [
     "Dense",
     "Factors",
     "Format",
+    "Frames",
     "Identity",
     "Integers",
     "Layer",
     "Machine",
     "Name",
     "Overflow",
+    "Past",
     "Phase",
     "Pool",
     "Predict",
+    "Read",
+    "Roll",
     "RunError",
     "Snapshot",
     "Spikes",

@@ -1,6 +1,6 @@
 """Batches: rows of data that has been checked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.data.conform import as_float
-from diffpc_compiler.network import Architecture
+from diffpc_compiler.network import Architecture, Layer
+from diffpc_compiler.runtime.past import Frames
 
 MOST_SAMPLES, MOST_NEURONS = 256, 1 << 22
 
@@ -22,6 +23,12 @@ class Batch:
     rows: NDArray[np.int64]
     keys: NDArray[np.uint64] | None = None
     """Each sample's random key. Without keys there is no augmentation and no dropout."""
+    ages: NDArray[np.int64] | None = None
+    """If the rows are whole sequences, one after another: each row's place in its own."""
+    frames: Frames | None = None
+    """What delays read and keep. Without it, each sample runs as the first of a sequence."""
+    held: Mapping[str, NDArray[Any]] | None = None
+    """In free inference, values for some layers, in rows like `x`. NaN leaves a neuron free."""
 
     @classmethod
     def of(cls, x: NDArray[Any], y: NDArray[Any] | None = None) -> "Batch":
@@ -39,13 +46,26 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, part: slice) -> "Batch":
+    def __getitem__(self, part: slice | NDArray[Any]) -> "Batch":
+        """Some of its samples, which are no longer whole sequences."""
         keys = None if self.keys is None else self.keys[part]
-        return Batch(self.x, self.y, self.rows[part], keys)
+        frames = self.frames and self.frames.part(part)
+        return Batch(self.x, self.y, self.rows[part], keys, None, frames, self.held)
 
     @property
     def has_classes(self) -> bool:
         return self.y is not None and self.y.ndim == 1
+
+    def recall(self, layer: Layer) -> NDArray[np.float32]:
+        """What a delay layer holds."""
+        if self.frames and layer.delay:
+            return self.frames.recall(layer.delay)
+        return np.zeros((len(self), layer.size), np.float32)
+
+    def held_in(self, layer: Layer) -> NDArray[Any]:
+        if self.held and layer.name in self.held:
+            return self.held[layer.name][self.rows]
+        return np.full((len(self), layer.size), np.nan)
 
     def targets(self, outputs: int) -> NDArray[np.float64]:
         """`[N, outputs]`, in which a class number is one-hot."""

@@ -61,12 +61,23 @@ class Binder:
             keys = register_keys(batch)[:, None]
             for name in self.bindings.keys.items():
                 registers[name][...] = keys
+        for name in self.bindings.delays.items():
+            self._write(name, batch.recall(layer(name[0])), registers[name])
+        for name in self.bindings.held.items():
+            is_known = ~np.isnan(values := batch.held_in(layer(name[0])))
+            registers[name[0], self.bindings.known[name[0]]][...] = is_known
+            self._write(name, np.where(is_known, values, 0), registers[name])
         for name in self.clamped(phases):
             self.clamp(name, batch, registers[name])
 
+    def keep(self, read: Read, batch: Batch) -> None:
+        """After a run, keep what it has shown for the delays of later frames."""
+        if batch.frames:
+            batch.frames.keep(self.real(read, self.bindings.shown))
+
     def clamped(self, phases: Sequence[Phase]) -> list[Name]:
         """The registers that need targets in a run of these phases."""
-        clamps = self.bindings.clamps.items()
+        clamps = () if self.bindings.held else self.bindings.clamps.items()
         return [(layer, clamp.register) for layer, clamp in clamps if clamp.phase in phases]
 
     def clamp(self, name: Name, batch: Batch, out: Integers) -> None:
@@ -78,8 +89,11 @@ class Binder:
             out[np.arange(len(out)), batch.y[batch.rows]] = 1 << format.fraction
             return
         targets = batch.targets(self.network.output_size)[:, self.network.columns[name[0]]]
-        integers = np.rint(targets / format.step)
-        if np.abs(integers).max() > format.float_limit:
+        self._write(name, targets, out)
+
+    def _write(self, name: Name, values: NDArray[Any], out: Integers) -> None:
+        integers = np.rint(values / self.formats[name].step)
+        if np.abs(integers).max() > self.formats[name].float_limit:
             raise Overflow(*name)
         out[...] = integers
 
@@ -90,8 +104,8 @@ class Binder:
             for name in registers.items()
         }
 
-    def predictions(self, read: Read) -> NDArray[np.float64]:
-        """What priming predicted, with the outputs end to end."""
-        found = self.real(read, self.bindings.predictions)
+    def predictions(self, read: Read, registers: ByLayer | None = None) -> NDArray[np.float64]:
+        """What priming predicted, or these other registers, with the outputs end to end."""
+        found = self.real(read, registers or self.bindings.predictions)
         parts = [found[layer.name] for layer in self.network.outputs]
         return np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]

@@ -23,6 +23,7 @@ def run_command(load: Callable[[], Simulation]) -> int:
     parser = argparse.ArgumentParser(description="Run this compiled DiffPC network.")
     parser.add_argument("inputs", nargs="?", type=Path, help="a .npy file (default: random inputs)")
     parser.add_argument("--labels", type=Path, help="a .npy file to score the outputs against")
+    parser.add_argument("--sequence", type=Path, help="a .npy file with each row's sequence id")
     parser.add_argument("-o", "--output", type=Path, help="a new .npy file for the outputs")
     options = parser.parse_args()
     try:
@@ -33,7 +34,11 @@ def run_command(load: Callable[[], Simulation]) -> int:
             vocabulary, preparation = simulation.intake
             if x is None:
                 x = preparation.noise(np.random.default_rng(0), DEMONSTRATION)
-            outputs = simulation.answers(primed := simulation.prime(x))
+            ids = _read(options.sequence) if options.sequence else None
+            if options.inputs is None:
+                ids = np.zeros(DEMONSTRATION)
+            primed = simulation.prime(x, ids)
+            outputs = preparation.answers(primed).reshape(-1, *simulation.network.output.shape)
         if options.output:
             np.save(buffer := io.BytesIO(), outputs)
             write_atomically(options.output, buffer.getvalue())

@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.errors import CompileError, RunError
-from diffpc_compiler.ir import Name, Phase, Update
+from diffpc_compiler.ir import PHASES, Name, Phase, Update
 from diffpc_compiler.network import Architecture, Bias, Connection, Layer, Winners
-from diffpc_compiler.runtime.binder import Binder, Integers
+from diffpc_compiler.runtime.binder import Binder, Integers, Read
+from diffpc_compiler.runtime.rolls import Roll
 
 Updates: TypeAlias = Mapping[Connection | Bias, Update]
 Factors: TypeAlias = Mapping[Connection | Bias, float]
@@ -79,6 +81,16 @@ class Machine(ABC):
         """A quicker way to predict than `inputs`, `run` and `read`, if it has one."""
         return None
 
+    def roll(self, binder: Binder, roll: Roll) -> NDArray[np.float64] | None:
+        """Likewise for frames in sequence. It gives None if it cannot, or if it meets a fault."""
+        return None
+
+    def cycles(self, count: int, n: int) -> Iterator[Read]:
+        """`run` all phases, and give the means to read the registers after each cycle of `n`."""
+        for phase, tick, values in self.trace(count, PHASES):
+            if phase == "relax" and (tick + 1) % n == 0:
+                yield partial(_looked_up, values)
+
     def winners(self, connection: Connection) -> Winners:
         """The winners of the connection's max-pool in the last run, or None if it has none."""
         if connection.has_winners:
@@ -134,6 +146,10 @@ class Machine(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release whatever it holds. It is not used again."""
+
+
+def _looked_up(values: Mapping[Name, Integers], layer: str, register: str) -> Integers:
+    return values[layer, register]
 
 
 def own_part(key: Connection | Bias, tensor: NDArray[Any]) -> NDArray[Any]:

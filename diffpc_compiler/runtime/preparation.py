@@ -31,7 +31,8 @@ class Preparation:
     @classmethod
     def identity(cls, network: Architecture) -> Preparation:
         """For weights that were given, which expect the data as it comes."""
-        inputs = Scaling.identity(network.input_size, *network.input_range)
+        parts = [Scaling.identity(layer.size, *layer.span) for layer in network.inputs]
+        inputs = Scaling.joined(parts or [Scaling.identity(0)])
         return cls(network, inputs, Scaling.identity(network.output_size))
 
     @classmethod
@@ -64,8 +65,8 @@ class Preparation:
         real = scaling.real(input_rows(x, network))
         if network.has_range and scaling.is_identity:
             return as_inputs(real, network)
-        if network.has_range:
-            check_range(real if real.dtype == np.uint8 else as_float32(real), network)
+        if declared := [layer for layer in network.inputs if layer.range]:
+            check_range(real if real.dtype == np.uint8 else as_float32(real), network, declared)
         scaling.check_near(centred := scaling.centred(real))
         return centred
 
@@ -87,6 +88,8 @@ class Preparation:
         """`Score.of` an engine's predictions and targets, in users' units."""
         if self.output.is_identity:
             return Score.of(self.network, outputs, y)
+        if len(self.network.outputs) > 1:
+            return Score.of(self.network, self.output.unscaled(outputs), self.output.unscaled(y))
         return Score(len(y), float(np.square((outputs - y) / self.output.scale).sum()), None)
 
     def noise(self, random: np.random.Generator, count: int) -> NDArray[np.float64]:

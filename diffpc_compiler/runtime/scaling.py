@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -57,6 +57,18 @@ class Scaling:
         peak = float(np.float32(max(-low, high)))
         return cls(all_of(0), ones, zeros, all_of(low), all_of(high), peak)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Scaling]) -> Scaling:
+        """Those of several layers, end to end."""
+        vectors: dict[str, Any] = {
+            n: np.concatenate([getattr(p, n) for p in parts]) for n in VECTORS
+        }
+        return cls(**vectors, peak=max(part.peak for part in parts))
+
+    def part(self, columns: slice) -> Scaling:
+        """That of one of those layers."""
+        return replace(self, **{name: getattr(self, name)[columns] for name in VECTORS})
+
     def arrays(self, prefix: str, identity: Scaling) -> dict[str, NDArray[Any]]:
         """What to store: all that differs from the identity."""
         names = [n for n in VECTORS if (getattr(self, n) != getattr(identity, n)).any()]
@@ -87,6 +99,12 @@ class Scaling:
         """With a peak that is no more than `low` and `high` need."""
         ends = as_float32(np.stack([self.low, self.high]) - self.origin) * self.scale + self.offset
         return replace(self, peak=min(float(np.abs(ends).max()), DEVIATIONS))
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The least and the greatest scaled input that was measured, or else is expected."""
+        ends = self.apply(as_float32(np.stack([self.low, self.high]) - self.origin))
+        return float(ends.min()), float(ends.max())
 
     @property
     def is_unknown(self) -> bool:
@@ -140,8 +158,11 @@ class Scaling:
         return as_float32(y) if self.is_identity else self.centred(y) * self.scale + self.offset
 
     def unscaled(self, y: NDArray[Any]) -> NDArray[np.float64]:
-        """The inverse of `scaled`."""
-        return y if self.is_identity else (y - self.offset).astype(float) / self.scale + self.origin
+        """The inverse of `scaled`. What was constant when it was measured is that constant."""
+        if self.is_identity:
+            return y
+        scale = np.where(self.scale, self.scale, np.inf)
+        return np.asarray((y - self.offset).astype(float) / scale + self.origin)
 
     def check_near(self, centred: NDArray[Any], what: str = "inputs") -> None:
         """Refuse samples if most are far from those measured, as they must be in other units.

@@ -20,24 +20,27 @@ class Score:
     squared_error: float = 0.0
     """Twice the samples' total loss. Model files hold it under this name."""
     correct: int | None = 0
-    """None unless the labels are class numbers, one-hot, or 0 and 1 for a single sigmoid."""
+    """None unless the labels are class numbers, one-hot, or 0 and 1 for a single sigmoid.
+
+    Of several outputs, all that have such labels must be right.
+    """
 
     @classmethod
     def of(cls, network: Architecture, outputs: NDArray[Any], y: NDArray[Any]) -> Score:
         """`outputs` are an engine's predictions, and `y` is as `as_targets` gives it."""
-        correct = None
-        if y.ndim == 2 and len(network.outputs) == 1 and ((y == 0) | (y == 1)).all():
-            if y.shape[1] < network.output.classes:
-                correct = int((classes_of(answers(network, outputs)) == y[:, 0]).sum())
-            elif y.shape[1] > 1 and (y.sum(axis=1) == 1).all():
-                y = y.argmax(axis=1)
-        if y.ndim == 1:
-            correct = int((outputs.argmax(axis=1) == y).sum())
-        losses = [(layer.loss, network.columns[layer.name]) for layer in network.outputs]
-        total = sum(
-            loss.total(outputs[:, at], y if y.ndim == 1 else y[:, at]) for loss, at in losses
-        )
-        return cls(len(y), 2 * total, correct)
+        total, right = 0.0, list[NDArray[np.bool_]]()
+        for layer in network.outputs:
+            at = network.columns[layer.name]
+            own, wanted = outputs[:, at], y if y.ndim == 1 else y[:, at]
+            if wanted.ndim == 2 and ((wanted == 0) | (wanted == 1)).all():
+                if layer.size < layer.classes:
+                    right.append(classes_of(layer.loss.answers(own)) == wanted[:, 0])
+                elif layer.size > 1 and (wanted.sum(axis=1) == 1).all():
+                    wanted = wanted.argmax(axis=1)
+            if wanted.ndim == 1:
+                right.append(own.argmax(axis=1) == wanted)
+            total += layer.loss.total(own, wanted)
+        return cls(len(y), 2 * total, int(np.all(right, axis=0).sum()) if right else None)
 
     def __add__(self, other: Score) -> Score:
         counts = [self.correct, other.correct]
@@ -83,3 +86,14 @@ def output_energy(network: Architecture, outputs: NDArray[Any], targets: NDArray
     """The sum of each output's `Loss.energy`."""
     losses = [(layer.loss, network.columns[layer.name]) for layer in network.outputs]
     return sum(loss.energy(outputs[:, at], targets[:, at]) for loss, at in losses)
+
+
+def by_sequence(outputs: NDArray[Any], firsts: NDArray[Any], *, are_classes: bool) -> NDArray[Any]:
+    """One prediction for each sequence, from its frames', of which the first are at `firsts`.
+
+    Every frame is evidence of a class, so those are averaged. A real value is the last frame's.
+    """
+    lengths = np.diff(firsts, append=len(outputs))
+    if are_classes:
+        return np.asarray(np.add.reduceat(outputs, firsts) / lengths[:, None])
+    return np.asarray(outputs[firsts + lengths - 1])

@@ -14,9 +14,10 @@ from diffpc_compiler.ir import INFERENCE, PHASES, Bindings, Name, Phase
 from diffpc_compiler.network import Architecture
 from diffpc_compiler.runtime.batches import Batch, chunks
 from diffpc_compiler.runtime.binder import Binder, Integers, Read, Sampler
-from diffpc_compiler.runtime.intake import Intake
+from diffpc_compiler.runtime.intake import Intake, check_sequences
 from diffpc_compiler.runtime.machine import Machine
 from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.runtime.rolls import Roll, predict_sequences
 
 
 def load_weights(
@@ -43,7 +44,7 @@ class Simulation:
             vocabulary.classes,
         )
         machine.load(weights)
-        self._predictor = machine.predictor(binder) or self._predict
+        self._predictor = machine.predictor(binder) or (lambda x: self._predict(Batch.of(x)))
 
     def __enter__(self) -> "Simulation":
         return self
@@ -51,19 +52,23 @@ class Simulation:
     def __exit__(self, *exception: object) -> None:
         self.machine.close()
 
-    def predict(self, x: object) -> NDArray[np.float64]:
-        """The outputs, `[N, outputs]`. With `softmax` or `sigmoid`, they are probabilities."""
-        return self.answers(self.prime(x))
+    def predict(self, x: object, *, sequence: object = None) -> Any:
+        """The outputs, `[N, outputs]`, or a dict of several. A `softmax` gives probabilities.
 
-    def prime(self, x: object) -> NDArray[np.float64]:
+        Rows that share an id in `sequence` are frames, in order.
+        """
+        return self.intake.answers(self.prime(x, sequence))
+
+    def prime(self, x: object, sequence: object = None) -> NDArray[np.float64]:
         """What priming predicts, in flat rows and before any `softmax`, `sigmoid` or scaling."""
         try:
-            return self._predictor(self.intake.inputs(x))
+            if not self.network.delays:
+                return self._predictor(self.intake.inputs(x))
+            check_sequences(self.network, sequence)
+            data = self.intake.batch(x, None, sequence)
+            return predict_sequences(self.network, data, self._roll)[np.argsort(data.rows)]
         except Overflow as error:
             raise _too_narrow(error) from None
-
-    def answers(self, primed: NDArray[np.float64]) -> NDArray[np.float64]:
-        return self.intake.preparation.answers(primed).reshape(-1, *self.network.output.shape)
 
     def relax(self, x: object, y: object) -> dict[str, NDArray[np.float64]]:
         """Each layer's x_T after one iteration towards the labels or targets `y`."""
@@ -79,9 +84,14 @@ class Simulation:
             for layer in self.network.layers
         }
 
-    def _predict(self, x: NDArray[Any]) -> NDArray[np.float64]:
-        runs = self._runs(Batch.of(x), INFERENCE)
-        return np.concatenate([self._binder.predictions(read) for read in runs])
+    def _predict(self, data: Batch) -> NDArray[np.float64]:
+        return np.concatenate(
+            [self._binder.predictions(read) for read in self._runs(data, INFERENCE)]
+        )
+
+    def _roll(self, roll: Roll) -> NDArray[np.float64]:
+        outputs = self.machine.roll(self._binder, roll)
+        return roll.by_steps(self._predict) if outputs is None else outputs
 
     def _runs(self, data: Batch, phases: Sequence[Phase]) -> Iterator[Read]:
         """Run the data a part at a time, and give the means to read each part's results."""
@@ -89,6 +99,7 @@ class Simulation:
             batch = data[part]
             self._binder.feed(self.machine.inputs(len(batch)), batch, phases)
             self.machine.run(len(batch), phases)
+            self._binder.keep(self.machine.read, batch)
             yield self.machine.read
 
 

@@ -13,14 +13,16 @@ from diffpc_compiler.backend.local import LocalEngine
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.formats.choose import FAMILIES
 from diffpc_compiler.learning.batches import ShuffledBatches
+from diffpc_compiler.learning.lanes import lane_count
 from diffpc_compiler.learning.momentum import MomentumOptimizer
+from diffpc_compiler.runtime import Past
 from diffpc_compiler.storage import model_file
 from diffpc_compiler.storage.model_file import OURS, Progress, Saved
 from diffpc_compiler.storage.recipes import difference, recipe_of
 from diffpc_compiler.storage.restoring import restore
 from diffpc_compiler.storage.run_files import RunFiles
 
-UNSCORED, STORED = f"{OURS}unscored", f"{OURS}stored/"
+UNSCORED, STORED, PAST = f"{OURS}unscored", f"{OURS}stored/", f"{OURS}past/"
 
 
 class Checkpoints(RunFiles):
@@ -85,6 +87,8 @@ class Checkpoints(RunFiles):
         )
         unscored = {UNSCORED: np.concatenate(run.unscored)} if run.unscored else {}
         tensors = _moments(model.optimizer) | _long(engine) | unscored
+        if run.past and course.done % course.batches:
+            tensors |= {PAST + name: ring for name, ring in run.past.rings.items()}
         self._write(self.path, tensors, recipe=self.recipe, progress=progress)
         return place
 
@@ -102,6 +106,10 @@ class Checkpoints(RunFiles):
         timed = zip([*model.history, epoch], progress.seconds, strict=True)
         *model.history, run.epoch = (replace(each, seconds=s) for each, s in timed)
         course.done, run.unscored = progress.batches, [unscored] if len(unscored) else []
+        if model.network.delays and course.done % course.batches:
+            run.past = Past(model.network, lane_count(model.network, run.data))
+            for name, ring in run.past.rings.items():
+                ring[...] = saved.tensors[PAST + name].reshape(ring.shape)
         model.optimizer.steps = progress.steps
         for name, moment in _moments(model.optimizer).items():
             moment[...] = saved.tensors[name].reshape(moment.shape)

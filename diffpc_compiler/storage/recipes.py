@@ -84,7 +84,8 @@ def _describe_training(run: ShuffledBatches) -> str:
 
 def _describe(data: Batch, *scaling: NDArray[Any]) -> str:
     assert data.y is not None
-    return f"{len(data)} samples (CRC {crc([data.x, data.y, data.rows, *scaling]):08x})"
+    arrays = [data.x, data.y, data.rows, *scaling, *([] if data.ages is None else [data.ages])]
+    return f"{len(data)} samples (CRC {crc(arrays):08x})"
 
 
 def _fingerprint(model: Learner, tensors: Mapping[str, NDArray[Any]]) -> str:

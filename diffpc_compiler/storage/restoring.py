@@ -104,14 +104,32 @@ def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[P
         n: saved.tensors[k] for n, k in _rounded_names(network).items() if k in saved.tensors
     }
     setup = Setup(network, parameters, preparation, passes, sizes=sizes, rounded=rounded, kept=kept)
-    if formats is None or parse_network(saved.header.network, filename=str(path)) != network:
+    if formats is None:
         return setup
+    if parse_network(saved.header.network, filename=str(path)) != network:
+        return replace(setup, settled=_of_frozen(network, formats))
     if problem := next(_misfits(network, formats), None):
         raise damaged(path, f"its formats do not fit its network, as {problem}")
     # JSON's objects have no order, and generated code should not depend on the file's.
     layers = {layer.name: formats.layers[layer.name] for layer in network.layers}
     weights = {name: formats.weights[name] for name in setup.parameters}
     return replace(setup, formats=replace(formats, layers=layers, weights=weights))
+
+
+def _of_frozen(network: Network, saved: Formats) -> dict[str, Format]:
+    """The saved formats of what is now frozen, in each layer whose weights keep their bits."""
+    changed = {
+        name.partition(".")[0]
+        for name, bits in network.weight_bits().items()
+        if name not in saved.weights or saved.weights[name].bits != bits
+    }
+    return {
+        name: format
+        for name, format in saved.weights.items()
+        if name in network.frozen
+        and name.partition(".")[0] not in changed
+        and abs(format.fraction) <= MOST_FRACTION
+    }
 
 
 def _preparation(network: Network, saved: Saved) -> Preparation:

@@ -22,7 +22,7 @@ def unparse(node: syntax.Node) -> str:
         case syntax.Product(factors):
             return " * ".join(_grouped(each, syntax.Sum, syntax.Product) for each in factors)
         case syntax.Declaration(keyword, name, value, bounds, options):
-            binder = ":" if keyword.word == "input" else " ="
+            binder = ":" if keyword.word in syntax.SHAPE_KEYWORDS else " ="
             head = f"{keyword.text} {name.text}{binder} {unparse(value)}"
             if bounds:
                 head += f" in {unparse(bounds)}"

@@ -7,7 +7,9 @@ from typing import TypeAlias
 
 from diffpc_dsl.source import NOWHERE, Span
 
-DECLARATION_KEYWORDS = ("input", "layer", "output")
+SHAPE_KEYWORDS = ("input", "latent")
+"""These declare a layer by its shape, and the others by an expression."""
+DECLARATION_KEYWORDS = (*SHAPE_KEYWORDS, "layer", "output")
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ Expression: TypeAlias = Number | Name | List | Call | Sum | Product
 
 @dataclass(frozen=True)
 class Declaration(Node):
-    """`input name: value in range`, `layer name = value` or `output name = value`, and options."""
+    """`input name: value in range` or `layer name = value`, and options."""
 
     keyword: Name
     name: Name

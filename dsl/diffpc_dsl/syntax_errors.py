@@ -7,6 +7,7 @@ from lark import UnexpectedInput, UnexpectedToken
 
 from diffpc_dsl.diagnostics import SourceError, either, nearest
 from diffpc_dsl.source import Span
+from diffpc_dsl.syntax import SHAPE_KEYWORDS
 
 _END = "the end of the line"
 _TERMINALS = {
@@ -66,10 +67,12 @@ def _hint(error: UnexpectedToken, before: str, *, is_override: bool) -> str:
 def _misspelt_input(statement: Span) -> SourceError | None:
     """`inptu x: 4` is read as a setting and fails at the colon, but its first word is at fault."""
     word = _WORD_BEFORE_NAME_AND_COLON.match(statement.text)
-    if not word or word[0].lower() == "input" or not nearest(word[0], ["input"]):
+    if not word or word[0].lower() in SHAPE_KEYWORDS:
+        return None
+    if not (meant := nearest(word[0], SHAPE_KEYWORDS)):
         return None
     span = statement.part(*word.span())
-    return SourceError.at(span, f"unknown statement '{word[0]}'", "did you mean 'input'?")
+    return SourceError.at(span, f"unknown statement '{word[0]}'", f"did you mean '{meant}'?")
 
 
 def _stray_character(span: Span) -> SourceError:

@@ -82,7 +82,7 @@ def _setup(model: Model, part: Samples) -> Setup:
 
     batch = batch_for(model, part)
     if not model.setup.formats:
-        model.engine.review(probe_of(batch, model.network), is_late=True)
+        model.engine.review(probe_of(batch, model.engine), is_late=True)
     return replace(model.setup, formats=model.formats)
 
 

@@ -1,6 +1,7 @@
 """The whole network as one Lava Process, with ports that any other can be wired to."""
 
 import sys
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -12,6 +13,9 @@ from diffpc_compiler.runtime import (
     Batch,
     Binder,
     CompileError,
+    Frames,
+    Integers,
+    Past,
     RunError,
     sample_keys,
 )
@@ -35,6 +39,7 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
     `x_in` is the input, flat and within its declared range. `y_out` is the prediction for the
     sample of the period before, or NaN if that failed a check. With `relax`, each sample is also
     relaxed towards `y_in`. With `learn` as well, the synapses then apply `learn local`.
+    To a delay, all samples are one sequence, which starts again after a failure.
     `layers` has each layer's process, whose variables are its registers.
     """
 
@@ -103,6 +108,7 @@ class GatewayModel(SequencerModel):
         self._prediction = np.zeros(self._graph.network.output_size)
         self._error: RunError | None = None
         self._binder: Binder = parameters["binder"]
+        self._frames = Frames(Past(self._graph.network, 1), *np.zeros((2, 1), np.int64))
 
     def run_spk(self) -> None:
         self.y_out.send(self._prediction)  # first, so that a loop through it cannot deadlock
@@ -131,6 +137,7 @@ class GatewayModel(SequencerModel):
             batch = Batch.of(
                 preparation.input.centred(self._x[None]), preparation.output.scaled(self._y[None])
             )
+            batch = replace(batch, frames=self._frames)
             self._binder.feed(registers, batch, PHASES)
         except RunError as error:
             self._error = error
@@ -138,11 +145,16 @@ class GatewayModel(SequencerModel):
 
     def _on_reports(self, reports: Reports) -> None:
         populations = {each.layer: each for each in self._graph.wiring.populations}
-        primed = self._binder.predictions(
-            lambda layer, register: populations[layer].read(reports[layer], register)
-        )
+
+        def read(layer: str, register: str) -> Integers:
+            return populations[layer].read(reports[layer], register)
+
+        primed = self._binder.predictions(read)
         (self._prediction,) = self._binder.sampler.preparation.answers(primed[None])
         self._error = self._error or self._graph.wiring.first_error(reports)
         if self._error:  # raising it would hang whatever this is wired to
             print(f"error at step {self.time_step}: {self._error}", file=sys.stderr, flush=True)
             self._prediction[...] = np.nan
+        else:
+            self._frames.keep(self._binder.real(read, self._binder.bindings.shown))
+        self._frames.ages[...] = 0 if self._error else self._frames.ages + 1

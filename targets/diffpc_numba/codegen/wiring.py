@@ -36,8 +36,10 @@ def _connection(graph: Graph, c: Connection) -> ConnectionPlan:
     link, projection = LINKS[type(c.operator)], POOLS[c.pool.kind] if c.pool else Projection
     if not c.weight:
         return ConnectionPlan(link, projection, 0, [])
-    pre = graph.bindings.updates[c].pre_register
-    seen = sorted({pre, graph.bindings.sent.get(c.source, pre)})
+    seen = []
+    if c in graph.bindings.updates:
+        pre = graph.bindings.updates[c].pre_register
+        seen = sorted({pre, graph.bindings.sent.get(c.source, pre)})
     link = SparseLink if link is DenseLink and _is_sparse(graph, c) else link
     return ConnectionPlan(link, projection, graph.formats.weights[c.weight].limit, seen)
 
@@ -52,9 +54,12 @@ def generate(graph: Graph) -> tuple[Wiring, dict[str, str]]:
     modules: dict[str, str] = {}
     layers, connections = {}, graph.network.connections
     plans = [_connection(graph, c) for c in connections]
-    # A link's preferred layout applies to the layers that it adds to, which an input never is.
+    # A link's preferred layout applies to the layers that it adds to, which a fed one never is.
     asking = [c for c, p in zip(connections, plans, strict=True) if p.link.wants_channels_last]
-    reordered = {end for c in asking for end in (c.source, c.target)} - {*graph.bindings.inputs}
+    reordered = {end for c in asking for end in (c.source, c.target)} - {
+        *graph.bindings.inputs,
+        *graph.bindings.delays,
+    }
     for layer in graph.network.layers:
         core = graph.core(layer.name)
         source = _layer_source(core, graph)

@@ -88,7 +88,8 @@ class LearningSimulator(PipelinedSimulator):
             limits = math.prod(self.layers[n[0]].limit(n[1]) for n in updates[c] if n)
             return limits * samples * link.positions * c.averaged
 
-        return [link.connection for link in self._weighted if bound(link) >= 2**63]
+        learning = (link for link in self._weighted if link.connection in updates)
+        return [link.connection for link in learning if bound(link) >= 2**63]
 
     def forget(self) -> None:
         for layer in self.layers.values():

@@ -52,7 +52,7 @@ class UpdateSums:
                 )
                 shared |= {c.weight: out[c]} if is_shared else {}
         for memory in layers.values():
-            for bias in memory.layer.biases:
+            for bias in filter(out.__contains__, memory.layer.biases):
                 post = memory.registers[updates[bias].post[1]]
                 self._summings[bias] = bias_summing(bias, memory.places, post, out[bias])
         clearing = [in_parallel(Step(_clear, Sum(out=a)), BLOCK, a.size) for a in shared.values()]

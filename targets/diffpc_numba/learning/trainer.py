@@ -83,7 +83,11 @@ class NumbaTrainer(Trainer):
         clamped = engine.binder.clamped(PHASES)
         self._clamps = {name: pipeline.transfer(name, np.zeros(0, np.int64)) for name in clamped}
         if plastic := simulator.plastic:
-            packing = simulator.packing(simulator.projections, plastic.used)
+            frozen = engine.network.frozen
+            learning_ones = [
+                p for p in simulator.projections if p.link.connection.weight not in frozen
+            ]
+            packing = simulator.packing(learning_ones, plastic.used)
             keeping, learning = [], in_order([plastic.adapting(simulator.layers), packing])
         else:
             self._sums, learning = self._optimizer_step()
@@ -101,16 +105,16 @@ class NumbaTrainer(Trainer):
         projections, updates, fused = simulator.projections, engine.graph.bindings.updates, {}
         for each in [] if optimizer.settings.clip else projections:
             c = each.link.connection
-            if (name := c.weight) and not engine.network.is_shared(c):
+            if (name := c.weight) and c in updates and not engine.network.is_shared(c):
                 pre, post = operands_of(each, simulator.layers, updates[c])
                 rows, update = partial(optimizer.stepping_rows, name), weight_update(each.link)
                 if steps := update.fused_step(pre, post, rows, engine.integers[name]):
                     fused[c] = steps
         gradients = tensors_of(engine.update_steps, optimizer.gradients)
         sums = UpdateSums(simulator, updates, gradients, fused)
-        done = {connection.weight for connection in fused}
+        done = {connection.weight for connection in fused} | engine.network.frozen
         stepping = optimizer.stepping(name for name in engine.integers if name not in done)
-        rest = [each for each in projections if each.link.connection not in fused]
+        rest = [each for each in projections if each.link.connection.weight not in done]
         return sums, in_order([sums.per_batch, stepping, simulator.packing(rest, engine.loaded)])
 
 

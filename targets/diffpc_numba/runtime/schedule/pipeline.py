@@ -31,9 +31,11 @@ from diffpc_compiler.runtime import (
     Name,
     Phase,
     Predict,
+    Roll,
     chunks,
     register_keys,
 )
+from diffpc_numba.runtime.schedule.delays import Delays
 from diffpc_numba.runtime.schedule.simulator import Simulator
 
 NO_BATCH = -1
@@ -84,10 +86,10 @@ class Pipeline:
             Step(_write_keys, self.transfer(name, np.zeros(0, np.int64)))
             for name in bindings.keys.items()
         ]
-        self.feeding = [*self._gathering, *dropping, *self._keying]
+        self._delays = Delays(simulator, binder)
+        self.feeding = [*self._gathering, *dropping, *self._keying, *self._delays.recalling]
         self._reading = [
-            Step(read_reals, self.transfer(name, np.empty(0)))
-            for name in bindings.predictions.items()
+            Step(read_reals, self.transfer(name, np.empty(0))) for name in bindings.fitted.items()
         ]
 
     def _fed(self, name: Name) -> Any:
@@ -115,7 +117,7 @@ class Pipeline:
     ) -> tuple[Step, Tiles]:
         """A step for one batch, whose tick is the number of its first sample."""
         feeding = in_order([*self.feeding, *before])
-        taking = in_order([*self._reading, *after])
+        taking = in_order([*self._reading, *self._delays.keeping, *after])
         steps = table_of([feeding, self.simulator.ticks.tiled(phases), taking])
         tile = self.simulator.tile
         tiles = Tiles(steps=steps, tile=tile, shown=NO_BATCH)
@@ -130,9 +132,10 @@ class Pipeline:
         return outputs
 
     def read_from(self, batch: Batch) -> None:
-        """Take the selected rows, and their keys, from this batch."""
+        """Take the selected rows, their keys and their past from this batch."""
         for step in self._gathering:
             step.arguments.set(source=batch.x)
+        self._delays.select(batch.frames)
         keys = register_keys(batch) if self._keying else None
         for step in self._keying:
             step.arguments.set(samples=keys)
@@ -147,6 +150,29 @@ class _InferencePipeline(Pipeline):
         self.rows = np.arange(2 * len(x), dtype=np.int64)
         self.outputs = self.select(Batch(x, None, self.rows))
         self.step, _ = self.running(INFERENCE)
+
+
+class RollSteps(Struct):
+    running: Pointer[np.int64]
+    starts: Pointer[np.int64]
+    """The first frame of each step, and the end of the last."""
+
+
+class _RollPipeline(Pipeline):
+    def __init__(self, simulator: Simulator, binder: Binder, x: NDArray[Any]) -> None:
+        super().__init__(simulator, binder, x)
+        self._step = Step(_run_steps, RollSteps(running=table_of([self.running(INFERENCE)[0]])))
+
+    def run(self, roll: Roll) -> NDArray[np.float64] | None:
+        """None if it meets a fault."""
+        outputs, starts = self.select(roll.frames), np.concatenate([[0], roll.ends])
+        self.read_from(roll.frames)
+        count = max(1, SAMPLES_PER_LAUNCH // starts[1])
+        for first in range(0, len(roll.ends), count):
+            self._step.arguments.set(starts=starts[first:])
+            if self.simulator.fails(self._step, min(count, len(roll.ends) - first), starts[1]):
+                return None
+        return outputs
 
 
 class Predictor:
@@ -189,13 +215,25 @@ class Predictor:
 class PipelinedSimulator(Simulator):
     """The machine of an emitted package: a simulator that predicts through a `Pipeline`."""
 
+    _rolling: _RollPipeline | None = None
+
     def predictor(self, binder: Binder) -> Predict | None:
         return Predictor(self, binder) if self.can_pipeline(binder) else None
 
+    def roll(self, binder: Binder, roll: Roll) -> NDArray[np.float64] | None:
+        if not self.can_pipeline(binder):
+            return None
+        self.reserve(THREADS * self.tile)
+        if not (self._rolling and self._rolling.suits(roll.frames.x)):
+            self._rolling = _RollPipeline(self, binder, roll.frames.x)
+        return self._rolling.run(roll)
+
     def can_pipeline(self, binder: Binder) -> bool:
         """Whether kernels can do all the binder's work. They keep neurons in their own order."""
-        is_reordered = any(self.layers[layer].is_reordered for layer, _ in binder.bindings.fed())
-        return not (is_reordered or binder.bindings.corrections)
+        bindings = binder.bindings
+        layers = {*bindings.shown, *(layer for layer, _ in bindings.fed())}
+        is_reordered = any(self.layers[layer].is_reordered for layer in layers)
+        return not (is_reordered or bindings.corrections or bindings.held)
 
 
 @Kernel
@@ -205,6 +243,12 @@ def _run_tile(t: Tiles, start: int, stop: int, tick: int, thread: int) -> None:
     run_step(t.steps, 0, first, last, origin, thread)
     run_step(t.steps, 1, first, last, 0, thread)
     run_step(t.steps, 2, first, last, origin, thread)
+
+
+@Kernel
+def _run_steps(r: RollSteps, start: int, stop: int, tick: int, thread: int) -> None:
+    for k in range(start, stop):
+        run_step(r.running, 0, 0, r.starts[k + 1] - r.starts[k], r.starts[k], thread)
 
 
 @Kernel

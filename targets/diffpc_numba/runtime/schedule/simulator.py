@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from diffpc_compiler.native import Step, aligned_zeros, in_order, in_parallel, launch, padded
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.runtime import (
+    PHASES,
     Architecture,
     Connection,
     Integers,
     Machine,
     Name,
     Phase,
+    Read,
     Snapshot,
     Spikes,
     Winners,
@@ -51,6 +53,7 @@ class Simulator(Machine):
         self.layers: dict[str, LayerMemory] = {}
         self._ports: dict[Name, Port] = {}
         self._views: dict[Name, Integers] = {}
+        self._cycles: list[tuple[Phase, int, Step]] = []
         self._count = self._most = 0
         self._allocate(LANES)
 
@@ -132,10 +135,10 @@ class Simulator(Machine):
             )
             raise error if self._wiring.streaming else self.faults.error()
 
-    def fails(self, running: Step, count: int) -> bool:
-        """Launch a step that runs samples, and say whether it met a fault."""
+    def fails(self, running: Step, count: int, width: int = 0) -> bool:
+        """Launch `count` samples, or steps of `width`, and say whether they met a fault."""
         self.faults.cell[0] = 0
-        launch(running, count, workers=count > 1)
+        launch(running, count, workers=(width or count) > 1)
         return bool(self.faults.cell[0])
 
     def undo_spike_counts(self, running: Step, count: int) -> None:
@@ -160,6 +163,18 @@ class Simulator(Machine):
                 for register in layer.registers
             }
             yield Snapshot(phase, tick, values)
+
+    def cycles(self, count: int, n: int) -> Iterator[Read]:
+        for layer in self._reordered:
+            layer.place_inputs(count)
+        if not self._cycles:
+            lockstep = self.ticks.lockstep(PHASES)
+            self._cycles = [(p, t, in_parallel(step, self.tile)) for p, t, step in lockstep]
+        for phase, tick, step in self._cycles:
+            if self.fails(step, count):
+                raise self.faults.error()
+            if phase == "relax" and (tick + 1) % n == 0:
+                yield self.read
 
     def take_spikes(self) -> Spikes:
         totals, relaxation = self._priming_tallies.sum(axis=1).tolist(), {}
@@ -193,6 +208,7 @@ class Simulator(Machine):
         if self._weights:
             self.load(self._weights)
         self._plans: dict[int, Step] = {}
+        self._cycles = []
         if wiring.streaming:
             launch(in_order(self.ticks.forgetting()))
         self._rows = rows
