@@ -185,9 +185,12 @@ class Model(Learner):
         intake.batch(x, y)
         self.adopt(intake)
 
-    def stream(self, *, threshold: float = THRESHOLD) -> Stream:
-        """Learn frame by frame. A weight changes only by steps larger than `threshold`."""
-        return Stream(self, threshold)
+    def stream(self, *, threshold: float = THRESHOLD, tolerance: float = 0) -> Stream:
+        """Learn frame by frame. A weight changes only by steps larger than `threshold`.
+
+        A frame whose outputs are nearer than `tolerance` to its target is not learnt.
+        """
+        return Stream(self, threshold, tolerance)
 
     def predict(self, x: object) -> NDArray[np.float64]:
         """The outputs, `[N, outputs]`. With `softmax` or `sigmoid`, they are probabilities."""

@@ -33,6 +33,7 @@ def summarize(
         "test_samples": score.samples if score else 0,
         "online_accuracy": _accuracy(tallies[-1].score),
         "frames": sum(tally.frames for tally in tallies),
+        "frames_learnt": sum(tally.costs["learnt"] for tally in tallies),
         "steps_per_frame": costs["steps"],
         "spikes_per_frame": {kind: costs[f"{kind}_spikes"] for kind in SPIKES},
         "weight_updates_per_frame": costs["weight_updates"],
@@ -69,6 +70,8 @@ def describe(summary: dict[str, Any]) -> str:
         f"latency {summary['latency_ms']['mean']:.3g} ms, "
         f"or {summary['frames_per_second']:,.0f} frames a second",
     ]
+    if summary["frames_learnt"] < summary["frames"]:
+        lines.insert(0, f"learnt from {summary['frames_learnt']:,} of {summary['frames']:,} frames")
     if summary["test_accuracy"] is not None:
         lines.insert(0, f"test accuracy {summary['test_accuracy']:.2%}")
     elif summary["test_loss"] is not None:

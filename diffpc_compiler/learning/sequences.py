@@ -81,6 +81,7 @@ class Tally:
         self.frames, self.seconds = self.frames + 1, self.seconds + frame.seconds
         self.longest = max(self.longest, frame.seconds)
         self.costs["steps"] += frame.steps
+        self.costs["learnt"] += frame.is_learnt
         self.costs["weight_updates"] += frame.updates
         for kind, count in zip(frame.spikes._fields, frame.spikes, strict=True):
             self.costs[f"{kind}_spikes"] += count
@@ -97,6 +98,7 @@ class ClipTrainer:
     """Whether each epoch takes the clips in a new order. Frames always keep theirs."""
     on_epoch: Callable[[Tally], None] = lambda tally: None
     checkpoints: Checkpointer | None = None
+    tolerance: float = 0
     tallies: list[Tally] = field(default_factory=list)
     """One for each epoch, of all tasks."""
     course: Course = field(init=False)
@@ -108,7 +110,7 @@ class ClipTrainer:
         self._clips, self._random = clips, np.random.default_rng(self.model.seed)
         settings = replace(self.model.network.settings.learn, warmup=0)
         self.course = Course(settings, epochs, len(clips.train))
-        with Stream(self.model, self.threshold) as self._stream:
+        with Stream(self.model, self.threshold, self.tolerance) as self._stream:
             try:
                 train(self, self.on_epoch, self if self.checkpoints else None)
             except DataError:  # it comes between frames, so the weights are sound

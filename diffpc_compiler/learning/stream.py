@@ -7,6 +7,7 @@ import time
 import warnings
 from dataclasses import dataclass, replace
 from numbers import Real
+from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,7 @@ from diffpc_compiler.learning.stream_engines import FloatStreamEngine, Sent, Spi
 from diffpc_compiler.learning.thresholded import ThresholdedSGD
 from diffpc_compiler.runtime import Batch
 from diffpc_compiler.runtime.intake import Intake
+from diffpc_compiler.runtime.scores import answers
 
 THRESHOLD = 1e-5
 FAINT, LARGE_TARGET = 1 / 60, 100
@@ -38,12 +40,14 @@ class Frame:
     updates: int
     """Weights and biases that changed."""
     seconds: float
+    is_learnt: bool
+    """Whether it had a label, and an error beyond the stream's tolerance."""
 
 
 class Stream:
     """Made by `Model.stream`. It learns into the model, and keeps only the last frame's state."""
 
-    def __init__(self, model: Learner, threshold: float = THRESHOLD) -> None:
+    def __init__(self, model: Learner, threshold: float = THRESHOLD, tolerance: float = 0) -> None:
         network, settings = model.network, model.network.settings
         if settings.learn.kind == "local":
             raise CompileError(
@@ -57,11 +61,13 @@ class Stream:
         model.check_target(is_learning=True)
         self._model, self._network = model, network
         self._threshold = _amount("the threshold of an update", threshold)
+        self._tolerance = _amount("the tolerance of an error", tolerance)
         self.rate = settings.learn.lr
         """The learning rate. It does not decay, but may be set."""
         self.last: Frame | None = None
         is_backprop = isinstance(model.target, FloatTarget) and model.target.rule == "backprop"
         self._relaxes = not is_backprop
+        self._carries = self._relaxes and settings.infer.carry != "none"
         if self._relaxes:
             check_trainable(network)
         self._running: tuple[SpikingStreamEngine | FloatStreamEngine, ThresholdedSGD] | None = None
@@ -89,27 +95,33 @@ class Stream:
 
     def learn(self, batch: Batch) -> NDArray[np.float64]:
         """`step` in the engine's units, for one sample from the model's intake."""
-        began, network, y = time.perf_counter(), self._network, batch.y
+        began, y = time.perf_counter(), batch.y
         rate, updates = _amount("the rate", self.rate), 0
         if y is not None and not self._model.has_streamed:
             self._settle(batch)
         engine, optimizer = self._start()
+        # Predicting alone would drop a carried state, so a stream that carries always relaxes.
+        is_relaxed = y is not None and (self._carries or not self._tolerance)
         try:
-            engine.iterate(batch)
+            engine.iterate(batch if is_relaxed else replace(batch, y=None))
             outputs, spikes = engine.predicted(), engine.take_sent()
-            if y is not None:
-                # A carried state has an energy of its own.
-                if self._is_fresh and engine.keep_stable(batch):
-                    engine.iterate(batch)
+            is_learnt = y is not None and not self._tolerates(outputs, batch)
+            if is_learnt and not is_relaxed:
+                engine.iterate(batch)
+                spikes, is_relaxed = Sent(*map(add, spikes, engine.take_sent())), True
+            # A carried state has an energy of its own.
+            if is_relaxed and self._is_fresh and engine.keep_stable(batch):
+                engine.iterate(batch)
+            if is_learnt:
                 self._revision = self._model.revision = self._revision + 1
                 engine.update(batch, optimizer, rate)
                 updates = optimizer.updates
         except BaseException:
             self.close()  # the frame is half done, so the next starts afresh from the weights
             raise
-        self._is_fresh = y is None or network.settings.infer.carry == "none"
-        steps = engine.network.relaxation.cycles if self._relaxes and y is not None else 0
-        self.last = Frame(steps, spikes, updates, time.perf_counter() - began)
+        self._is_fresh = not (is_relaxed and self._carries)
+        steps = engine.network.relaxation.cycles if self._relaxes and is_relaxed else 0
+        self.last = Frame(steps, spikes, updates, time.perf_counter() - began, is_learnt)
         return outputs
 
     def reset(self) -> None:
@@ -123,6 +135,13 @@ class Stream:
         running, self._running = self._running, None
         if running:
             running[0].close()
+
+    def _tolerates(self, outputs: NDArray[np.float64], batch: Batch) -> bool:
+        """Whether ‖target − answer‖ < tolerance. It needs only the prediction, so targets agree."""
+        if not self._tolerance:
+            return False
+        errors = batch.targets(self._network.output_size) - answers(self._network, outputs)
+        return math.hypot(*errors[0].tolist()) < self._tolerance
 
     def _settle(self, first: Batch) -> None:
         """Fix any open scaling by the declared range, unless this frame shows that it cannot do."""

@@ -33,6 +33,9 @@ def stream(
     ] = None,
     shuffle: Annotated[bool, Option(help="Take the sequences in a new order each epoch.")] = True,
     threshold: Annotated[float, Option(min=0, help="Skip weight updates up to this size.")] = 1e-5,
+    tolerance: Annotated[
+        float, Option(min=0, help="Skip frames whose outputs are nearer than this to the target.")
+    ] = 0,
     rule: options.Rule = None,
     label: options.Label = None,
     weights: options.Weights = None,
@@ -58,7 +61,8 @@ def stream(
     model.vocabulary = clips.vocabulary
     for note in summaries.notes(network, clips):
         tell(f"note: {note}")
-    trainer = ClipTrainer(model, FrameReader(model, tell), threshold, shuffle, checkpoints=files)
+    reader = FrameReader(model, tell)
+    trainer = ClipTrainer(model, reader, threshold, shuffle, checkpoints=files, tolerance=tolerance)
     trainer.on_epoch = lambda tally: tell(summaries.describe_epoch(len(trainer.tallies), tally))
     epochs, matrix = epochs or network.settings.learn.epochs or FEWEST_EPOCHS, None
 
@@ -71,7 +75,7 @@ def stream(
         tell_saved(output)
         summary = summaries.summarize(trainer, trainer.score(clips.test), matrix)
     print(json.dumps(summary) if as_json else summaries.describe(summary))
-    if skipped := trainer.reader.skipped:
+    if skipped := reader.skipped:
         raise DataError(f"learnt from all but {len(skipped)} of the frames, such as {skipped[0]}")
 
 

@@ -63,11 +63,11 @@ def video(case):
     return [(frame, None if k in (4, 8) else case.y[k // 3]) for k, frame in enumerate(frames)]
 
 
-def watch(case, target):
+def watch(case, target, tolerance=0):
     """All that can be seen of a stream, up to any fault."""
     with discarding_refusals():
         model = case.model(target)
-        stream, seen = model.stream(), []
+        stream, seen = model.stream(tolerance=tolerance), []
     try:
         for k, (frame, label) in enumerate(video(case)):
             if k == 6:
@@ -96,6 +96,15 @@ def test_numba_equals_reference_in_every_setting(infer, prime):
     expected = watch(case, "reference")
     assert len(expected[0]) == FRAMES
     assert watch(case, "numba") == expected
+
+
+@pytest.mark.parametrize("infer", [INFERS[3], INFERS[5]])
+def test_numba_and_reference_tolerate_the_same_frames(infer):
+    text = f"{BRANCHED}schedule cyclic(n=5, cycles=5, gamma=0.2)\n{infer}\nprime graded\n"
+    case = Case(text, inputs=Inputs(count=FRAMES))
+    expected = watch(case, "reference", tolerance=1.2)
+    assert 1 < sum(updates > 0 for *_, updates in expected[0]) < FRAMES - 2
+    assert watch(case, "numba", tolerance=1.2) == expected
 
 
 def test_numba_equals_reference_on_random_graphs():

@@ -296,3 +296,15 @@ def test_a_class_named_by_a_number_is_that_output(tmp_path):
 
 def test_images_have_no_label_column(run, tmp_path):
     assert "this is no table" in run(film(tmp_path / "data", angles=2), "--label", "kind")[0]
+
+
+def test_a_tolerance_saves_updates_and_steps(run, tmp_path):
+    data = film(tmp_path / "data")
+    options = "--json", "--set", "infer.carry=none", "--tolerance"
+    every, some = (run(data, *options, x)[1] for x in (0, 0.5))
+    assert 0 < some["frames_learnt"] < every["frames_learnt"] / 2
+    assert every["frames_learnt"] == every["frames"] == some["frames"]
+    assert some["weight_updates_per_frame"] < every["weight_updates_per_frame"] / 2
+    assert some["steps_per_frame"] == 4 * some["frames_learnt"] / some["frames"]
+    assert some["test_accuracy"] == 1
+    assert "learnt from 0 of 64 frames" in run(data, "--tolerance", 9, "--epochs", 1)[1]

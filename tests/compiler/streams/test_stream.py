@@ -1,5 +1,6 @@
 import gc
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -137,6 +138,44 @@ def test_only_steps_above_the_threshold_are_taken_and_counted(target):
 
 
 @TARGETS
+def test_a_tolerated_frame_is_as_one_without_a_label(target):
+    models = [new(target, "infer.carry=none") for _ in range(2)]
+    tolerant, plain, learnt = models[0].stream(tolerance=0.4), models[1].stream(), []
+    for frame, label in zip([*X, *X], [0] * 8 + [1] * 8, strict=True):
+        outputs = tolerant.step(frame, label)
+        learnt.append(np.linalg.norm(np.eye(3)[label] - outputs) >= 0.4)
+        assert_array_equal(plain.step(frame, label if learnt[-1] else None), outputs)
+        assert tolerant.last.is_learnt == learnt[-1]
+        assert replace(tolerant.last, seconds=0) == replace(plain.last, seconds=0)
+    assert 2 < sum(learnt) < 14
+    assert_array_equal(*map(master, models))
+
+
+@TARGETS
+def test_a_tolerated_frame_still_hands_on_its_state(target):
+    models = new(target), new(target)
+    tolerant, plain, learnt = models[0].stream(tolerance=0.4), models[1].stream(), []
+    for frame, label in zip([*X, *X], [0] * 8 + [1] * 8, strict=True):
+        outputs = tolerant.step(frame, label)
+        learnt.append(tolerant.last.is_learnt)
+        plain.rate = tolerant.rate * learnt[-1]
+        assert_array_equal(plain.step(frame, label), outputs)
+        assert (tolerant.last.steps, tolerant.last.spikes) == (4, plain.last.spikes)
+    assert 2 < sum(learnt) < 14
+    assert_array_equal(*map(master, models))
+
+
+@pytest.mark.parametrize(("tolerance", "is_learnt"), [(0.70, True), (0.71, False)])
+def test_a_softmax_is_tolerated_by_its_probabilities(tolerance, is_learnt):
+    """Even odds are √½ from either class, and their logits are 1 from it."""
+    stream = dpc.compile("input x: 2\noutput y = softmax(dense(x, 2))", "float").stream(
+        tolerance=tolerance
+    )
+    stream.step([0, 0], 1)
+    assert stream.last.is_learnt == is_learnt
+
+
+@TARGETS
 def test_a_step_is_the_rate_times_the_gradient(target):
     model = new(target, "learn=adamw(lr=0.01)")
     gradients, before = model.gradients(X[:1], [1]), master(model)
@@ -228,6 +267,8 @@ def test_bad_input_is_refused_and_changes_nothing():
 def test_what_a_stream_cannot_do_is_said():
     with pytest.raises(dpc.DataError, match="threshold"):
         new().stream(threshold=-1)
+    with pytest.raises(dpc.DataError, match="tolerance"):
+        new().stream(tolerance=float("nan"))
     with pytest.raises(dpc.CompileError, match="learn sgd"):
         new("reference", "learn=local").stream()
     with pytest.warns(UserWarning, match="model.prepare"):
