@@ -21,6 +21,7 @@ from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data.storage import gather
 from diffpc_compiler.errors import CompileError, Diverged, RunError
 from diffpc_compiler.formats import Format, Formats, Sizes
+from diffpc_compiler.formats.loops import Loop, loops_of, restrain
 from diffpc_compiler.formats.scales import sizes_of
 from diffpc_compiler.native import KernelSampler
 from diffpc_compiler.network import Network
@@ -29,6 +30,7 @@ from diffpc_compiler.runtime import Batch, Roll, chunks
 from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.runtime.rolls import predict_sequences
 from diffpc_compiler.runtime.scores import output_energy
+from diffpc_compiler.support.caching import cached_property
 
 DIVERGED = 4
 """Relaxation should lower the energy. It has diverged if it multiplies it by this."""
@@ -328,6 +330,16 @@ class Engine(ABC):
 
         If it `is_late` in a run, nothing changes that the network would have to adapt to.
         """
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        """Those whose activity could grow without bound."""
+        return list(loops_of(self.network, unbounded=True)) if self.network.delays else []
+
+    def restrain_loops(self, seed: int) -> bool:
+        """Keep the gain of each under 1, and say whether that changed any weight."""
+        self.flush()
+        return sum(restrain(self.network, loop, self.parameters, seed) for loop in self.loops) > 0
 
     @property
     def has_masks(self) -> bool:

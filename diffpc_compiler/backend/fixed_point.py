@@ -294,6 +294,11 @@ class FixedPointEngine(Engine):
             self.formats = formats  # for its sizes
         self._quantize()
 
+    def restrain_loops(self, seed: int) -> bool:
+        if has_changed := super().restrain_loops(seed):
+            self._quantize()
+        return has_changed
+
     @property
     def has_masks(self) -> bool:
         return bool(self.graph.masks)

@@ -92,6 +92,9 @@ class LocalEngine(FixedPointEngine):
             stored = quantize(self.parameters[name], self._rounding(name)).astype(np.int64)
             self.keep(name, stored.clip(-limit, limit))
         self.own.round()
+        if "machine" in vars(self):
+            self._load(self.machine)
+            self._optimizer = self._trainer = None  # which held the integers that were stored
 
     def _rounding(self, name: str) -> Rounding:
         return Rounding.of(self.graph.plasticity[name].format, self.network.parameter_gains[name])

@@ -44,26 +44,26 @@ def curvature(
     precisions: Mapping[str, float],
 ) -> float:
     """The greatest eigenvalue of Σ π · JᵀJ, where J is how a prediction above depends on x."""
-    x = _whole(np.random.default_rng(0).random((1, layer.size)) - 0.5)[0]
+    x = whole(np.random.default_rng(0).random((1, layer.size)) - 0.5)[0]
     maps = []
     for c in network.above(layer.name):
-        weight, step = _whole(c.part(parameters)) if c.weight else (None, 1.0)
+        weight, step = whole(c.part(parameters)) if c.weight else (None, 1.0)
         maps.append((c, weight, step / c.divisor, c.choose(x)))
     greatest = 0.0
     for _ in range(ROUNDS):
         above = {name: np.zeros((1, network.layer(name).size)) for name in precisions}
         for c, weight, step, winners in maps:
             above[c.target][:, c.neurons] += c.forward(weight, x, winners) * step
-        sent, back = {name: _whole(drive) for name, drive in above.items()}, np.zeros_like(x)
+        sent, back = {name: whole(drive) for name, drive in above.items()}, np.zeros_like(x)
         for c, weight, step, winners in maps:
             error, unit = sent[c.target]
             back += c.transpose(weight, error, winners) * (step * unit * precisions[c.target])
-        before, (x, unit) = np.square(x).sum(), _whole(back)
+        before, (x, unit) = np.square(x).sum(), whole(back)
         greatest = unit * math.sqrt(np.square(x).sum() / (before or 1))
     return greatest * layer.activation.steepest**2 / (1 - layer.dropout)
 
 
-def _whole(values: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
+def whole(values: NDArray[Any]) -> tuple[NDArray[np.float64], float]:
     """Whole numbers of up to `BITS` bits, and the power of two that each unit stands for."""
     exponent = math.frexp(max(values.max(), -values.min()))[1] - BITS
     scaled = np.multiply(values, 2.0**-exponent, dtype=np.float64)

@@ -31,6 +31,8 @@ MASKINGS, LEAST_GAP = 32, 4
 """Masks choose again at each review, so a run has this many more, at least so many steps apart."""
 LATE, FEWEST_EARLY = 0.75, 48
 """A review is late past this share of a run, unless that is fewer steps than this."""
+RESTRAINT = 64
+"""Loops through delays have their gain clipped after this many steps, and at a run's end."""
 LOCAL_STEP = 16
 """Under `learn local`, this many samples count as a step."""
 PATIENCE = 0.2
@@ -76,10 +78,13 @@ class ShuffledBatches:
         assert data.y is not None
         shuffled, size = self._shuffled(engine), course.settings.batch
         index, watch = course.done % course.batches, max(WATCH, WATCHED_SAMPLES // size)
+        restraint = RESTRAINT * self._step
         while index < course.batches:
             whole = max(1, len(data) // size - index)  # a last, smaller batch is a span by itself
             count = min(self._span, whole, watch - index % watch)
             count = min(count, self._until_review())
+            if engine.loops:
+                count = min(count, restraint - course.elapsed % restraint)
             is_due = count == self._until_review()
             span, started = shuffled[index * size : (index + count) * size], time.perf_counter()
             self.unscored += engine.learn_span(
@@ -90,6 +95,8 @@ class ShuffledBatches:
             if index % watch == 0 or index == course.batches or course.elapsed == 1:
                 engine.keep_stable(span[(count - 1) * size :], self._probe)
                 self._score(data.y[shuffled.rows[self.epoch.train.samples : index * size]])
+            if engine.loops and course.elapsed % restraint == 0:
+                engine.restrain_loops(course.elapsed)
             if is_due:
                 self._review()
             if should_stop():
@@ -115,6 +122,7 @@ class ShuffledBatches:
     def end_epoch(self) -> Epoch:
         learner = self.learner
         if self._has_ended:
+            learner.engine.restrain_loops(self.course.elapsed)
             self._review()
         validation = learner.score(self.held_out) if self.held_out else None
         learner.history.append(replace(self.epoch, validation=validation))
@@ -137,9 +145,14 @@ class ShuffledBatches:
             self._probed = probe_of(self.data, self.learner.engine)
         return self._probed
 
+    @property
+    def _step(self) -> int:
+        """The batches that count as one step."""
+        return LOCAL_STEP if self.course.settings.kind == "local" else 1
+
     def _until_review(self) -> int:
         """In batches. Each run counts afresh, as its data may be unlike the last one's."""
-        done, unit = self.course.elapsed, LOCAL_STEP if self.course.settings.kind == "local" else 1
+        done, unit = self.course.elapsed, self._step
         early = (due * unit - done for due in EARLY_REVIEWS if due * unit > done)
         every = REVIEW * unit
         if self.learner.engine.has_masks and self.course.has_end:

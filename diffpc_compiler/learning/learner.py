@@ -13,6 +13,7 @@ from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data.vocabulary import Vocabulary, column_names
 from diffpc_compiler.errors import CompileError
 from diffpc_compiler.formats import Formats
+from diffpc_compiler.formats.loops import paces
 from diffpc_compiler.ir import Graph
 from diffpc_compiler.learning.additions import Additions
 from diffpc_compiler.learning.history import Epoch
@@ -138,7 +139,7 @@ class Learner:
         """Its moments last from one `fit` to the next, until the weights are replaced."""
         if self._optimizer is None:
             self._optimizer = MomentumOptimizer(
-                self.network.settings.learn, self.setup.parameters, self.network.frozen
+                self.network.settings.learn, self.setup.parameters, paces(self.network)
             )
         return self._optimizer
 

@@ -5,7 +5,7 @@ give the same bits on any CPU and any number of threads.
 """
 
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,7 @@ class Segment(Struct):
 
     rates: Rates
     master: Pointer[np.float32]
+    pace: float
     unit: int
     """The number of weights in one item of work."""
     gradient: Pointer[np.float32]
@@ -66,7 +67,11 @@ class MomentumOptimizer(KernelOptimizer):
 
     gradients: Tensors
 
-    def __init__(self, settings: Learn, parameters: Tensors, frozen: Container[str] = ()) -> None:
+    def __init__(
+        self, settings: Learn, parameters: Tensors, paces: Mapping[str, float] | None = None
+    ) -> None:
+        """`paces` multiply Adam's steps. A tensor that they leave out is frozen."""
+        paces = dict.fromkeys(parameters, 1.0) if paces is None else paces
         shapes = {name: array.shape for name, array in parameters.items()}
         super().__init__(settings)
         self.gradients, self.first, self.second = Tensors(shapes), Tensors(shapes), Tensors(shapes)
@@ -85,6 +90,7 @@ class MomentumOptimizer(KernelOptimizer):
             name: {
                 "rates": self._rates,
                 "master": parameters.flat[name],
+                "pace": paces[name] if settings.kind == "adamw" else 1.0,
                 "unit": 1,
                 "gradient": self.gradients.flat[name],
                 "first": self.first.flat[name],
@@ -92,7 +98,7 @@ class MomentumOptimizer(KernelOptimizer):
                 "squares": squares[start:],
             }
             for name, start in zip(shapes, starts, strict=False)
-            if name not in frozen
+            if name in paces
         }
         self._rounding: dict[str, dict[str, Any]] = {
             n: {"integers": np.zeros(0, np.int16)} for n in shapes
@@ -174,7 +180,7 @@ def _update(s: Segment, start: int, stop: int, tick: int, thread: int) -> None:
     """A weight's step is one long chain of slow operations, too long for the CPU to overlap with
     the next. So each turn of the loop takes the last, middle and first links of three chains."""
     now, clipping, momentum = s.rates.schedule + 3 * tick, s.rates.clipping[0], s.rates.momentum
-    rate, epsilon, retained, is_adam = now[0], now[1], now[2], s.rates.adam
+    rate, epsilon, retained, is_adam = now[0] * s.pace, now[1], now[2], s.rates.adam
     start, stop = start * s.unit, stop * s.unit
     gradients = s.gradient + (thread * s.window - start if s.window else 0)
     master, firsts, seconds, integers = s.master, s.first, s.second, s.integers

@@ -19,7 +19,7 @@ from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.loop import Checkpointer, train
 from diffpc_compiler.learning.measuring import is_measurable
 from diffpc_compiler.learning.stream import THRESHOLD, Frame, Stream
-from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime import Batch, Frames
 from diffpc_compiler.runtime.intake import Intake
 from diffpc_compiler.runtime.scores import Score
 
@@ -159,14 +159,25 @@ class ClipTrainer:
         return rows
 
     def score(self, clips: Sequence[Clip]) -> Score | None:
-        """The model's own score on the labelled frames, so nothing carried can help it."""
-        total = Score()
-        for clip in clips:
-            for start in range(0, len(clip), SAMPLE):
-                frames = self.reader.frames(clip[start : start + SAMPLE])
-                if labelled := [frame for frame in frames if frame.y is not None]:
-                    total += self.model.score(Batch.joined(labelled))
+        """The model's own score on the labelled frames, so no carried relaxation can help it."""
+        total = sum((score for clip in clips for score in self._scores(clip)), Score())
         return total if total.samples else None
+
+    def _scores(self, clip: Clip) -> Iterator[Score]:
+        """Frames that no delay joins are scored many at a time."""
+        model = self.model
+        if model.network.delays:
+            now = Frames.first(model.network)
+            for frame in self.reader.frames(clip):
+                outputs = model.engine.outputs(replace(frame, frames=now))
+                now.ages[0] += 1
+                if frame.y is not None:
+                    yield model.setup.preparation.score(outputs, frame.y)
+            return
+        for start in range(0, len(clip), SAMPLE):
+            frames = self.reader.frames(clip[start : start + SAMPLE])
+            if labelled := [frame for frame in frames if frame.y is not None]:
+                yield model.score(Batch.joined(labelled))
 
     def _learn_frame(self, frame: Batch) -> None:
         outputs, tally = self._stream.learn(frame), self._tally

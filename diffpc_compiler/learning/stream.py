@@ -5,23 +5,27 @@ from __future__ import annotations
 import math
 import time
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from operator import add
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.backend import FixedPointTarget
 from diffpc_compiler.data.conform import as_float, as_numbers
+from diffpc_compiler.data.named import bare
 from diffpc_compiler.equivalence.float_target import FloatTarget
 from diffpc_compiler.errors import CompileError, DataError
 from diffpc_compiler.frontend.trainability import check_trainable
+from diffpc_compiler.learning.batches import RESTRAINT
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.measuring import by_range
 from diffpc_compiler.learning.stream_engines import FloatStreamEngine, Sent, SpikingStreamEngine
 from diffpc_compiler.learning.thresholded import ThresholdedSGD
-from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime import Batch, Frames
 from diffpc_compiler.runtime.intake import Intake
 from diffpc_compiler.runtime.scores import answers
 
@@ -45,7 +49,7 @@ class Frame:
 
 
 class Stream:
-    """Made by `Model.stream`. It learns into the model, and keeps only the last frame's state."""
+    """Made by `Model.stream`. It learns into the model, and keeps what later frames need."""
 
     def __init__(self, model: Learner, threshold: float = THRESHOLD, tolerance: float = 0) -> None:
         network, settings = model.network, model.network.settings
@@ -68,10 +72,11 @@ class Stream:
         is_backprop = isinstance(model.target, FloatTarget) and model.target.rule == "backprop"
         self._relaxes = not is_backprop
         self._carries = self._relaxes and settings.infer.carry != "none"
-        if self._relaxes:
+        if self._relaxes and network.frozen != network.parameter_shapes().keys():
             check_trainable(network)
         self._running: tuple[SpikingStreamEngine | FloatStreamEngine, ThresholdedSGD] | None = None
         self._revision, self._is_fresh = model.revision, True
+        self._frames = Frames.first(network)
         self._start()
 
     def __enter__(self) -> Stream:
@@ -80,18 +85,15 @@ class Stream:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def step(self, frame: object, label: object = None) -> NDArray[np.float64]:
+    def step(self, frame: object, label: object = None) -> Any:
         """Predict the outputs for one frame. Then, if it has a label or target, learn from it."""
-        model, as_table = self._model, getattr(frame, "to_frame", None)  # a Series has names
-        x = as_table().T if as_table else as_numbers(frame, "frame's values")[None]
-        if isinstance(label, str):
-            intake = model.naming(model.vocabulary, [label])
-            batch = intake.labelled(x, [label])
-        else:
-            intake = model.intake
-            batch = intake.batch(x, None if label is None else as_numbers(label, "labels")[None])
+        model = self._model
+        x, y = bare(_as_row(frame, "frame's values"), _as_row(label, "labels"), self._network)
+        intake = model.naming(model.vocabulary, y) if isinstance(y, list) else model.intake
+        batch = intake.batch(x, y)
         model.vocabulary = intake.vocabulary
-        return intake.preparation.answers(self.learn(batch)).reshape(self._network.output.shape)
+        answer = intake.answers(self.learn(batch))
+        return {k: own[0] for k, own in answer.items()} if isinstance(answer, dict) else answer[0]
 
     def learn(self, batch: Batch) -> NDArray[np.float64]:
         """`step` in the engine's units, for one sample from the model's intake."""
@@ -100,11 +102,12 @@ class Stream:
         if y is not None and not self._model.has_streamed:
             self._settle(batch)
         engine, optimizer = self._start()
+        batch = replace(batch, frames=self._frames) if self._network.delays else batch
         # Predicting alone would drop a carried state, so a stream that carries always relaxes.
         is_relaxed = y is not None and (self._carries or not self._tolerance)
         try:
             engine.iterate(batch if is_relaxed else replace(batch, y=None))
-            outputs, spikes = engine.predicted(), engine.take_sent()
+            outputs, spikes = engine.fitted(), engine.take_sent()
             is_learnt = y is not None and not self._tolerates(outputs, batch)
             if is_learnt and not is_relaxed:
                 engine.iterate(batch)
@@ -116,9 +119,12 @@ class Stream:
                 self._revision = self._model.revision = self._revision + 1
                 engine.update(batch, optimizer, rate)
                 updates = optimizer.updates
+                if optimizer.steps % RESTRAINT == 0 and engine.restrain_loops(optimizer.steps):
+                    engine.forget()
         except BaseException:
             self.close()  # the frame is half done, so the next starts afresh from the weights
             raise
+        self._frames.ages[0] += 1
         self._is_fresh = not (is_relaxed and self._carries)
         steps = engine.network.relaxation.cycles if self._relaxes and is_relaxed else 0
         self.last = Frame(steps, spikes, updates, time.perf_counter() - began, is_learnt)
@@ -128,7 +134,7 @@ class Stream:
         """Begin a new sequence: forget the last frame, and keep what was learnt."""
         if self._running:
             self._running[0].forget()
-        self._is_fresh = True
+        self._is_fresh, self._frames.ages[0] = True, 0
 
     def close(self) -> None:
         """Free its memory and stop any processes. Another `step` begins a new sequence."""
@@ -148,7 +154,7 @@ class Stream:
         model, preparation = self._model, self._model.setup.preparation
         assert first.y is not None
         reach = max(map(abs, self._network.input_range))
-        are_faint = 0 < np.abs(as_float(first.x)).max() <= FAINT * reach
+        are_faint = 0 < np.abs(as_float(first.x)).max(initial=0) <= FAINT * reach
         are_large = not first.has_classes and np.abs(first.y).max() > LARGE_TARGET
         ends = (preparation.input, are_faint), (preparation.output, are_large)
         if any(end.is_unknown and is_odd for end, is_odd in ends):
@@ -173,8 +179,19 @@ class Stream:
         else:
             raise CompileError(f"the target '{target.name}' does not run streams")
         self._running = engine, ThresholdedSGD(self._network, setup.parameters, self._threshold)
-        self._revision, self._is_fresh = self._model.revision, True
+        self._revision, self._is_fresh, self._frames.ages[0] = self._model.revision, True, 0
         return self._running
+
+
+def _as_row(values: Any, what: str) -> Any:
+    """One sample's values, as a batch. Those of several layers come by name."""
+    if values is None or isinstance(values, str):
+        return values if values is None else [values]
+    if isinstance(values, Mapping):
+        return {name: _as_row(own, what) for name, own in values.items()}
+    if hasattr(values, "to_frame"):  # a Series has names
+        return values.to_frame().T
+    return as_numbers(values, what)[None]
 
 
 def _amount(what: str, value: object) -> float:

@@ -131,10 +131,10 @@ class SpikingStreamEngine(FixedPointEngine):
             rows = self._corrections[layer.name]
             for c in filter(optimizer.products.__contains__, self.network.into(layer.name)):
                 direct[c.weight or ""] = rows[:, c.neurons]
-            for bias in layer.biases:
+            for bias in () if layer.is_frozen else layer.biases:
                 tensors[bias.name].probe[...] = self._bias_gain(layer)
                 direct |= {bias.name: rows[:, bias.neurons]} if bias.repeat == 1 else {}
-        shapes = {n: w.shape for n, w in self.integers.items() if n not in direct}
+        shapes = {n: w.shape for n, w in self.integers.items() if n in tensors.keys() - direct}
         self._changes = Tensors(shapes, np.int64)
         for name, tensor in tensors.items():
             tensor.drive_into(direct[name] if name in direct else self._changes.flat[name][None])

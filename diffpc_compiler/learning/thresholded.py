@@ -119,10 +119,12 @@ class ThresholdedSGD(Optimizer):
             c.weight: c
             for c in network.connections
             if c.weight and c.operator.is_matrix and not network.is_shared(c)
+            if c.weight not in network.frozen
         }
         self.tensors = {
             name: TensorStep(values, values.shape[1] if name in matrices else 1)
             for name, values in parameters.items()
+            if name not in network.frozen
         }
         self.products = {
             c: OuterProduct(self.tensors[n].pre, self.tensors[n].post) for n, c in matrices.items()
@@ -132,7 +134,7 @@ class ThresholdedSGD(Optimizer):
             for name, tensor in self.tensors.items()
             if name not in matrices
         }
-        self._counters = aligned_zeros((THREADS, len(self.tensors), COUNTERS), np.int64)
+        self._counters = aligned_zeros((THREADS, max(1, len(self.tensors)), COUNTERS), np.int64)
         self.updates = 0
         """The number of master weights that changed."""
         self.changed: list[str] = []
@@ -169,7 +171,7 @@ class ThresholdedSGD(Optimizer):
             in_parallel(
                 Step(_add_outer, Outer(**t.fields, **shared, counters=own)), ROWS, len(t.pre)
             )
-            for t, own in zip(self.tensors.values(), self._counters[0], strict=True)
+            for t, own in zip(self.tensors.values(), self._counters[0], strict=False)
         ]
         return in_order(steps)
 

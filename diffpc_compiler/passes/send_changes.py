@@ -35,7 +35,9 @@ class SendChanges(Pass):
     def apply(self, graph: Graph) -> Graph:
         graph = graph.map_units(lambda unit: _keep(unit) if unit.kind == "state" else unit)
         graph.streaming, network = True, graph.network
-        senders = dict.fromkeys(c.source for c in network.connections if c.weight)
+        senders = dict.fromkeys(
+            c.source for c in network.connections if c in graph.bindings.updates
+        )
         graph.put(*(_total(graph, layer) for layer in senders))
         graph.bind(
             corrections={layer.name: CHANGE.name for layer in network.predicted},

@@ -37,6 +37,11 @@ class Frames(NamedTuple):
     ages: NDArray[np.int64]
     """How many frames of its sequence came before each."""
 
+    @classmethod
+    def first(cls, network: Architecture) -> "Frames":
+        """One sample, at the start of a sequence. Raise its age for each next frame."""
+        return cls(Past(network, 1), np.zeros(1, np.int64), np.zeros(1, np.int64))
+
     def part(self, chosen: slice | NDArray[Any]) -> "Frames":
         return Frames(self.past, self.lanes[chosen], self.ages[chosen])
 

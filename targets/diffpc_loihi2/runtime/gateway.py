@@ -15,7 +15,6 @@ from diffpc_compiler.runtime import (
     CompileError,
     Frames,
     Integers,
-    Past,
     RunError,
     sample_keys,
 )
@@ -108,7 +107,7 @@ class GatewayModel(SequencerModel):
         self._prediction = np.zeros(self._graph.network.output_size)
         self._error: RunError | None = None
         self._binder: Binder = parameters["binder"]
-        self._frames = Frames(Past(self._graph.network, 1), *np.zeros((2, 1), np.int64))
+        self._frames = Frames.first(self._graph.network)
 
     def run_spk(self) -> None:
         self.y_out.send(self._prediction)  # first, so that a loop through it cannot deadlock
