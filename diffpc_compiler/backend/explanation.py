@@ -148,7 +148,7 @@ def _measure(engine: FixedPointEngine, data: Batch) -> Iterator[Activity]:
 def _reach(graph: Graph, synapse: Synapse) -> Any:
     """How many neurons a spike reaches: on average or, under a mask, from each sender."""
     c, size = synapse.connection, graph.network.layer(synapse.source).size
-    mean, present = c.operator.outputs * c.fan_in / size, graph.present(synapse)
+    mean, present = c.operator.products * c.averaged / size, graph.present(synapse)
     if present is None or c.pool:
         return mean * (1 if present is None else present.mean())
     if not synapse.transposed:

@@ -37,7 +37,7 @@ class ExactSums:
         """Refuse a sum that may wrap. Values are read only if their formats do not rule it out."""
         update = self._updates[c]
         pre, post = (formats[name].limit for name in update if name)
-        terms = self._samples * c.operator.outputs // c.operator.weight_shape[0]
+        terms = self._samples * c.operator.reuse
         if pre * c.averaged * post * terms >= 2**63:
             pre, post = self._peaks.get(c, (0, 0))
             pre = max(pre, peak(machine.seen(c, update.pre_register)))

@@ -10,7 +10,7 @@ import numpy as np
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.data.storage import contiguous
 from diffpc_compiler.errors import DataError
-from diffpc_compiler.network import Architecture, Conv, Layer, SoftmaxCrossEntropy
+from diffpc_compiler.network import Architecture, Layer, SoftmaxCrossEntropy
 
 FAR_ABOVE_ONE = 8
 ROUNDED_SUM = 0.02
@@ -221,8 +221,7 @@ def _channels_first(array: Array, layer: Layer, network: Architecture) -> Array:
             f"the inputs have shape {list(array.shape)}, but the network has several; "
             f"give {_by_names(network.inputs)}"
         )
-    readers = network.readers(layer.name)
-    is_series = any(c.pool or isinstance(c.operator, Conv) for c in readers)
+    is_series = any(c.is_sliding for c in network.readers(layer.name))
     if (len(layer.shape) == 3 or is_series) and _last_first(sample) == layer.shape:
         return np.moveaxis(array, -1, 1)
     expected = ", ".join(map(str, layer.shape))

@@ -75,9 +75,10 @@ def choose_formats(
     n = ticks(network, sizes) if settings.follows_activity else None
     network = network.relaxing(choose_relaxation(network, parameters, sizes, n))
     least_peak = LOCAL_PEAK if settings.learn.kind == "local" else 0.0
+    rows = {c.weight: c.operator.outputs_first for c in network.connections}
     measured = {
         name: measure(
-            parameters[name],
+            rows[name](parameters[name]),
             bits,
             least_peak * (name not in network.frozen),
             network.parameter_gains[name],

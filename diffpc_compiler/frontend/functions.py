@@ -116,6 +116,16 @@ _CONV: dict[str, Type] = {
     "groups": _COUNT,
     "bias": Flag(),
 }
+_CONV_TRANSPOSE: dict[str, Type] = {
+    **_SOURCE,
+    "filters": _COUNT,
+    "kernel": _EXTENT,
+    "stride": _EXTENT,
+    "padding": _PADDING,
+    "output_padding": _PADDING,
+    "groups": _COUNT,
+    "bias": Flag(),
+}
 _POOL: dict[str, Type] = {
     **_SOURCE,
     "kernel": _EXTENT,
@@ -131,6 +141,17 @@ _LEAKY: dict[str, Type] = {**_TERM, "slope": Real(0, 1)}
 _TABLE = (
     _function("dense", Role.WEIGHTED, signals.dense, _DENSE, bias=True),
     _function("conv", Role.WEIGHTED, sliding.conv, _CONV, stride=1, padding=0, groups=1, bias=True),
+    _function(
+        "conv_transpose",
+        Role.WEIGHTED,
+        sliding.conv_transpose,
+        _CONV_TRANSPOSE,
+        stride=1,
+        padding=0,
+        output_padding=0,
+        groups=1,
+        bias=True,
+    ),
     _function("maxpool", Role.POOL, partial(sliding.pool, "max"), _POOL, stride=None, padding=0),
     _function("avgpool", Role.POOL, partial(sliding.pool, "avg"), _POOL, stride=None, padding=0),
     _function("flatten", Role.LAYOUT, signals.flatten, _SOURCE),

@@ -31,8 +31,9 @@ def initial_parameters(network: Network, seed: int) -> Tensors:
         if name is None:
             continue
         source, target = network.layer(c.source), network.layer(c.target)
-        weight, rows = c.part(parameters), 1 + _is_paired(network, target)
-        deviation = math.sqrt(_gain(network, c, skips) / parameters[name][0].size)
+        weight, rows = c.operator.outputs_first(c.part(parameters)), 1 + _is_paired(network, target)
+        mean_fan_in = parameters[name].size * c.operator.reuse / c.operator.outputs
+        deviation = math.sqrt(_gain(network, c, skips) / mean_fan_in)
         if _is_inner(source) and _is_inner(target):
             columns = 1 + _is_paired(network, source)
             channels = weight.shape[1] if weight.ndim > 2 else source.shape[0]
@@ -48,6 +49,7 @@ def initial_parameters(network: Network, seed: int) -> Tensors:
             weight *= 2 * math.sqrt(3) * deviation
         if rows == 2:
             weight[1::2] = -weight[:-1:2]
+        c.part(parameters)[...] = c.operator.outputs_first(weight)
     driven = {layer.name for layer in network.inputs}
     for layer in network.hidden:
         if any(network.origin(c.source).name in driven for c in network.into(layer.name)):
@@ -84,7 +86,7 @@ def _is_paired(network: Network, layer: Layer) -> bool:
 
 
 def _gain(network: Network, c: Connection, skips: int) -> float:
-    """The variance of the connection's weights, times their number in a row."""
+    """The variance of the connection's weights, times the number that a neuron sums."""
     source, target = network.layer(c.source), network.layer(c.target)
     gain = OUTPUT_GAIN if target.role == "output" else 1 / source.activation.passed
     if network.origin(c.source).role == "input":

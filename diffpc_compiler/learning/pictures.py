@@ -8,7 +8,7 @@ import math
 
 from diffpc_compiler.data.conform import FEWEST_PIXELS
 from diffpc_compiler.learning.survey import Survey
-from diffpc_compiler.network import Conv, Layer, Network
+from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.network.settings import Augment
 
 SPARSE = 2 / 3
@@ -31,7 +31,7 @@ def count_channels(network: Network, layer: Layer, survey: Survey) -> int:
 
 def is_scanned(network: Network, layer: Layer) -> bool:
     """Whether a window slides over it, and so must see one scale throughout a channel."""
-    return any(c.pool or isinstance(c.operator, Conv) for c in network.readers(layer.name))
+    return any(c.is_sliding for c in network.readers(layer.name))
 
 
 def _is_picture(layer: Layer, survey: Survey) -> bool:

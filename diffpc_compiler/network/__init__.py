@@ -20,7 +20,15 @@ from diffpc_compiler.network.losses import (
     SquaredError,
 )
 from diffpc_compiler.network.network import Network
-from diffpc_compiler.network.operators import Conv, Dense, Identity, Operator, Pool, Winners
+from diffpc_compiler.network.operators import (
+    Conv,
+    ConvTranspose,
+    Dense,
+    Identity,
+    Operator,
+    Pool,
+    Winners,
+)
 from diffpc_compiler.network.relaxation import Relaxation
 from diffpc_compiler.network.windows import OUTSIDE, Window
 
@@ -35,6 +43,7 @@ __all__ = [
     "Clip",
     "Connection",
     "Conv",
+    "ConvTranspose",
     "Delay",
     "Dense",
     "HardTanh",

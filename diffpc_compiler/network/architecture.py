@@ -144,8 +144,8 @@ class Architecture:
         shapes: dict[str, tuple[int, ...]] = {}
         for c in self.connections:
             if c.weight:
-                outputs, inputs, *kernel = c.operator.weight_shape
-                shape = (outputs, c.first_input + inputs, *kernel)
+                own, axis = c.operator.weight_shape, c.operator.input_axis
+                shape = (*own[:axis], c.span.stop, *own[axis + 1 :])
                 shapes[c.weight] = max(shape, shapes.get(c.weight, shape))
         return shapes
 

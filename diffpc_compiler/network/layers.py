@@ -129,7 +129,7 @@ class Connection:
     """The name of its weight, as in `Model.weights`. An `Identity` has none."""
     pool: Pool | None = None
     first_input: int = 0
-    """Where its part of the weight starts, along the weight's second axis."""
+    """Where its part of the weight starts, along its operator's `input_axis`."""
     offset: int = 0
     """The neuron of the target that its first output feeds."""
     term: int = 0
@@ -151,9 +151,20 @@ class Connection:
         return self.pool is not None and self.pool.has_winners
 
     @property
+    def is_sliding(self) -> bool:
+        """Whether it treats its source as channels of pixels: by a pool, or with a kernel."""
+        return self.pool is not None or len(self.operator.weight_shape) > 2
+
+    @property
     def neurons(self) -> slice:
         """The part of the target that it feeds."""
         return slice(self.offset, self.offset + self.operator.outputs)
+
+    @property
+    def span(self) -> slice:
+        """The part of its weight that it uses, along its operator's `input_axis`."""
+        count = self.operator.weight_shape[self.operator.input_axis]
+        return slice(self.first_input, self.first_input + count)
 
     @property
     def gain(self) -> float:
@@ -188,8 +199,7 @@ class Connection:
         """A view of its part of its weight, or None if it has none."""
         if self.weight is None:
             return None
-        stop = self.first_input + self.operator.weight_shape[1]
-        return weights[self.weight][:, self.first_input : stop]
+        return weights[self.weight][(slice(None),) * self.operator.input_axis + (self.span,)]
 
     def choose(self, x: NDArray[Any]) -> Winners:
         return self.pool.choose(x) if self.pool else None

@@ -5,6 +5,7 @@ They act on flat samples, `[N, size]`, of any dtype. Weights have PyTorch's layo
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
@@ -20,6 +21,10 @@ class Operator(ABC):
 
     is_matrix: ClassVar[bool] = False
     """Whether each weight joins one input to one output, so that an update is an outer product."""
+    input_axis: ClassVar[int] = 1
+    """The axis of the weight that counts inputs, along which the parts of a concat share it."""
+    groups: int = 1
+    """The number of runs of channels that it maps apart from one another."""
 
     if TYPE_CHECKING:  # a subclass gives each as a field or as a property
 
@@ -41,12 +46,26 @@ class Operator(ABC):
     @property
     @abstractmethod
     def fan_in(self) -> int:
-        """The number of inputs that one output sums."""
+        """The most inputs that one output sums."""
 
     @property
     @abstractmethod
     def fan_out(self) -> int:
         """The most outputs that one input reaches."""
+
+    @property
+    def products(self) -> int:
+        """The multiplications for one sample, those in any padding included."""
+        return self.outputs * self.fan_in
+
+    @property
+    def reuse(self) -> int:
+        """How many of those products each weight is in."""
+        return self.products // math.prod(self.weight_shape)
+
+    def outputs_first(self, weight: NDArray[Any]) -> NDArray[Any]:
+        """The weight with a row for each output or channel of them. It is its own inverse."""
+        return weight
 
     @abstractmethod
     def forward(self, weight: NDArray[Any], x: NDArray[Any]) -> NDArray[Any]:
@@ -139,6 +158,66 @@ class Conv(Operator):
 
     def _maps(self, e: NDArray[Any]) -> NDArray[Any]:
         return e.reshape(len(e), self.groups, -1, self.window.positions)
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Operator):
+    """The transpose of a convolution, whose `window` therefore slides over this one's output.
+
+    It has that convolution's weight, so its own input `channels` come first, as in PyTorch.
+    """
+
+    window: Window
+    channels: int
+    groups: int = 1
+    input_axis = 0
+    kind = "conv_transpose"
+
+    @property
+    def conv(self) -> Conv:
+        return Conv(self.window, self.channels, self.groups)
+
+    @property
+    def inputs(self) -> int:
+        return self.conv.outputs
+
+    @property
+    def outputs(self) -> int:
+        return self.conv.inputs
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return self.conv.weight_shape
+
+    @property
+    def fan_in(self) -> int:
+        return self.conv.fan_out
+
+    @property
+    def fan_out(self) -> int:
+        return self.conv.fan_in
+
+    @property
+    def products(self) -> int:
+        return self.conv.products
+
+    def outputs_first(self, weight: NDArray[Any]) -> NDArray[Any]:
+        return swap_channels(weight, self.groups)
+
+    def forward(self, weight: NDArray[Any], x: NDArray[Any]) -> NDArray[Any]:
+        return self.conv.transpose(weight, x)
+
+    def transpose(self, weight: NDArray[Any], e: NDArray[Any]) -> Any:
+        return self.conv.forward(weight, e)
+
+    def outer(self, e: NDArray[Any], x: NDArray[Any]) -> NDArray[Any]:
+        return self.conv.outer(x, e)
+
+
+def swap_channels(weight: NDArray[Any], groups: int) -> NDArray[Any]:
+    """`[a, b / groups, *kernel]` to `[b, a / groups, *kernel]`."""
+    blocks = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+    return blocks.reshape(-1, *blocks.shape[2:])
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,23 @@ class Window:
     stride: tuple[int, ...]
     padding: tuple[int, ...]
 
+    @classmethod
+    def making(
+        cls,
+        channels: int,
+        grid: tuple[int, ...],
+        kernel: tuple[int, ...],
+        stride: tuple[int, ...],
+        padding: tuple[int, ...],
+        remainder: tuple[int, ...],
+    ) -> Window:
+        """The window that has this `grid` and `remainder`, which must be less than its stride."""
+        axes = zip(grid, kernel, stride, padding, remainder, strict=True)
+        sides = (
+            (count - 1) * step + taps - 2 * pad + left for count, taps, step, pad, left in axes
+        )
+        return cls((channels, *sides), kernel, stride, padding)
+
     @cached_property
     def channels(self) -> int:
         return self.shape[0]
@@ -32,6 +49,12 @@ class Window:
         """The number of positions along each axis. A remainder too short for a step is left."""
         axes = zip(self.shape[1:], self.kernel, self.stride, self.padding, strict=True)
         return tuple((size + 2 * pad - kernel) // step + 1 for size, kernel, step, pad in axes)
+
+    @property
+    def remainder(self) -> tuple[int, ...]:
+        """What is left along each axis, which a transposed convolution calls output padding."""
+        axes = zip(self.shape[1:], self.kernel, self.stride, self.padding, strict=True)
+        return tuple((size + 2 * pad - kernel) % step for size, kernel, step, pad in axes)
 
     @cached_property
     def pixels(self) -> int:

@@ -49,7 +49,8 @@ def _check_is_local(network: Network, c: Connection) -> None:
     if not c.operator.is_matrix or c.pool or network.is_shared(c) or not is_whole:
         raise CompileError(
             f"{network.at(c.target)}`learn local` needs each weight to join one neuron to one "
-            f"other, which '{c.weight}' does not. Use plain dense terms, or `learn sgd`"
+            f"other, which the {c.operator.kind} of '{c.weight}' does not. "
+            "Use plain dense terms, or `learn sgd`"
         )
 
 

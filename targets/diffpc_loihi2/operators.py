@@ -1,10 +1,11 @@
 """The operators and pools that this target supports. Reading the table needs no Lava."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from diffpc_compiler.ir import Graph, Synapse
-from diffpc_compiler.runtime import Conv, Dense, Identity
+from diffpc_compiler.runtime import Conv, ConvTranspose, Dense, Identity
 from diffpc_loihi2.widths import fan_in
 
 
@@ -23,17 +24,18 @@ def _unshared(synapse: Synapse, size: int) -> tuple[int, int]:
 
 
 def _shared_by_channel(synapse: Synapse, size: int) -> tuple[int, int]:
-    c = synapse.connection
-    conv: Any = c.operator
-    if synapse.transposed:  # a channel holds its slice of each filter that reads it
-        kernels = conv.filters // conv.groups
-        return size // conv.window.channels, kernels * conv.window.taps * c.averaged
-    return conv.window.positions, c.fan_in
+    """A receiving channel holds a kernel for each sending channel of its group."""
+    c, operator = synapse.connection, synapse.connection.operator
+    axis = operator.input_axis if synapse.transposed else 1 - operator.input_axis
+    channels = operator.weight_shape[axis] * (operator.groups if axis else 1)
+    receivers = size if synapse.transposed else operator.outputs
+    return receivers // channels, math.prod(operator.weight_shape) // channels * c.averaged
 
 
 OPERATORS: dict[type, Lowering] = {
     Dense: Lowering("synapses", "DenseSynapse", _unshared),
     Conv: Lowering("conv", "ConvSynapse", _shared_by_channel),
+    ConvTranspose: Lowering("conv", "ConvTransposeSynapse", _shared_by_channel),
     Identity: Lowering("synapses", "IdentitySynapse", _unshared),
 }
 MASKED: dict[type, Lowering] = {Dense: Lowering("sparse", "SparseSynapse", _unshared)}

@@ -109,7 +109,8 @@ def remaining(graph: Graph, synapse: Synapse) -> NDArray[np.int64] | None:
     """
     if (present := graph.present(synapse)) is None:
         return None
-    groups = getattr(synapse.connection.operator, "groups", 1)
+    operator = synapse.connection.operator
+    groups, present = operator.groups, operator.outputs_first(present)
     kernels = present.reshape(groups, len(present) // groups, present.shape[1], -1)
     counts: Any = kernels.sum(axis=(1 if synapse.transposed else 2, 3))
     return np.ravel(counts)

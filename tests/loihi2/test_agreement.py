@@ -84,6 +84,11 @@ GRAPHS = {
         input x: [1, 140]
         layer a = relu(conv(x, 2, kernel=3, padding=1))
         output y = conv(a, 1, kernel=5, stride=4)""",
+    "transposed convolutions": """
+        input x: [2, 2, 3]
+        layer a = relu(conv_transpose(x, 4, kernel=[1, 2]))
+        layer b = conv_transpose(a, 6, [3, 2], [2, 3], [1, 2], output_padding=[1, 0], groups=2)
+        output y = conv_transpose(concat(b, b), 1, kernel=2)""",
     "overlapping pools, with ties": """
         input x: [2, 5, 6]
         layer a = clip(conv(x, 2, kernel=1), max=0.5)

@@ -145,6 +145,16 @@ def test_a_core_holds_only_the_kernels_of_its_channels(build):
     ]
 
 
+def test_a_transposed_convolution_shares_its_kernels_by_channel_too(build):
+    model = build(
+        "input x: [3, 4, 4]\nlayer a = conv_transpose(x, 4, kernel=2, stride=2)\n"
+        "output y = conv_transpose(a, 6, kernel=3, groups=2)\n",
+        neurons_per_core=128,
+    )
+    forward, feedback = 3 * 4, 3 * 9
+    assert [core["synapses"] for core in cores(model, "a")] == [2 * (forward + feedback)] * 2
+
+
 def test_a_profile_overrides_some_limits_and_each_has_a_source(tmp_path, monkeypatch):
     (path := tmp_path / "chip.json").write_text('{"chips": {"value": 8, "source": "our board"}}')
     default = read_profile()

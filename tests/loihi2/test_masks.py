@@ -67,8 +67,16 @@ def test_each_weight_that_remains_is_on_one_core(size, tmp_path):
     assert max(core["bytes"] for core in placed) <= size
 
 
-def test_the_masked_fan_in_bounds_what_reaches_each_neuron():
-    graph = dpc.compile(GRAPH, "loihi2", passes=[RandomMasks(0.4)]).graph
+DECODER = """
+input  x: [2, 3, 3]
+layer  a = conv(x, 4, kernel=1)
+output y = conv_transpose(a, 10, kernel=2, groups=2)
+"""
+
+
+@pytest.mark.parametrize("text", [GRAPH, DECODER], ids=["graph", "decoder"])
+def test_the_masked_fan_in_bounds_what_reaches_each_neuron(text):
+    graph = dpc.compile(text, "loihi2", passes=[RandomMasks(0.4)]).graph
     for synapse in graph.synapses():
         c, present = synapse.connection, graph.present(synapse)
         if c.has_winners or present is None:

@@ -103,7 +103,7 @@ def test_its_process_can_be_wired_into_another_network(emitted, tmp_path):
     [
         ("output y = dense(x, 3)", set()),
         ("output y = dense(x, 3)\nlearn local", {"plasticity"}),
-        ("output y = conv(maxpool(x, 2), 3, kernel=2)", {"conv", "pool"}),
+        ("output y = conv(maxpool(x, 2), 3, 1) + conv_transpose(x, 3, 1, 1, 1)", {"conv", "pool"}),
         ("layer h = dense(x, 3)\noutput y = dense(h, 3) + h", set()),
     ],
 )

@@ -12,7 +12,7 @@ import pytest
 import diffpc_compiler as dpc
 from diffpc_compiler.ir import Assign, Const, Program, Ref, Register, Require, Send, When
 from diffpc_compiler.passes import Pass
-from diffpc_compiler.testing import Case, cases, check_target, networks, schedules
+from diffpc_compiler.testing import Case, Inputs, cases, check_target, networks, schedules
 
 GRAPH = """
 input  x: [3, 9, 8]
@@ -62,6 +62,17 @@ def test_without_any_optimising_pass():
 )
 def test_every_kind_of_connection_at_once(settings):
     check_target("numba", Case(GRAPH + settings))
+
+
+def test_transposed_convolutions_run_train_and_stream():
+    text = """
+    input  x: [3, 4, 3]
+    layer  a = relu(conv_transpose(x, 4, kernel=[3, 2], stride=2, padding=1, output_padding=[1, 0]))
+    layer  b = relu(concat(conv(a, 3, kernel=1), conv_transpose(avgpool(a, 2), 18, 2, 2, groups=2)))
+    output y = conv_transpose(concat(a, b), 2, kernel=[1, 3], stride=[2, 1], padding=[2, 0])
+    schedule cyclic(n=5, cycles=6)
+    """
+    check_target("numba", Case(text, inputs=Inputs(count=3)), stream=True)
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ def test_an_edited_file_is_not_overwritten(tmp_path):
     [
         ("output y = dense(x, 3)", {"dense"}),
         ("output y = dense(x, 3)\nlearn local", {"dense"}),
-        ("output y = conv(x, 3, kernel=2)", {"conv"}),
+        ("output y = conv(x, 3, kernel=2) + conv_transpose(x, 3, 2, padding=1)", {"conv"}),
         (
             "layer a = conv(x, 3, kernel=1)\noutput y = dense(maxpool(a, 2), 3)",
             {"conv", "dense", "pool"},

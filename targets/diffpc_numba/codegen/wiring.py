@@ -5,16 +5,21 @@ of formats in the middle of training, compiles nothing new.
 """
 
 from diffpc_compiler.ir import Core, Graph, Program, indent, sends
-from diffpc_compiler.runtime import Connection, Conv, Dense, Identity
+from diffpc_compiler.runtime import Connection, Conv, ConvTranspose, Dense, Identity
 from diffpc_numba.codegen.kernel_source import KernelPrinter
-from diffpc_numba.runtime.conv.link import ConvLink
+from diffpc_numba.runtime.conv.link import ConvLink, ConvTransposeLink
 from diffpc_numba.runtime.dense.link import DenseLink
 from diffpc_numba.runtime.dense.sparse_link import SparseLink
 from diffpc_numba.runtime.links import ConnectionPlan, IdentityLink, Link, Projection
 from diffpc_numba.runtime.plans import LayerPlan, RegisterPlan, StagePlan, SynapsePlan, Wiring
 from diffpc_numba.runtime.pool.projection import PooledProjection
 
-LINKS: dict[type, type[Link]] = {Dense: DenseLink, Conv: ConvLink, Identity: IdentityLink}
+LINKS: dict[type, type[Link]] = {
+    Dense: DenseLink,
+    Conv: ConvLink,
+    ConvTranspose: ConvTransposeLink,
+    Identity: IdentityLink,
+}
 POOLS = {"max": PooledProjection, "avg": PooledProjection}
 MOST_DENSITY = 0.5
 """The share of its weights from which a connection gains nothing, however busy its senders."""

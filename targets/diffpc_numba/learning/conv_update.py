@@ -18,9 +18,9 @@ from diffpc_compiler.native import (
 from diffpc_compiler.native.simd import HALF, LANES, Vector, cast, load, splat, store
 from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate, destination
 from diffpc_numba.runtime.conv.kernels import DOUBLE, PIECE, TILE, lanes_for, scalar_digit, sum_tile
-from diffpc_numba.runtime.conv.link import BLOCK, ConvLink
+from diffpc_numba.runtime.conv.link import BLOCK, ConvLink, End
 from diffpc_numba.runtime.conv.tables import forward
-from diffpc_numba.runtime.links import NOWHERE, Array, by_place
+from diffpc_numba.runtime.links import NOWHERE, Array, Places, by_place
 from diffpc_numba.runtime.products import greatest_magnitude
 
 
@@ -63,6 +63,9 @@ class Correlation(Struct):
 class ConvUpdate(WeightUpdate[ConvLink]):
     def summing(self, pre: Array, post: Array, out: Array, *, accumulates: bool) -> UpdateSteps:
         link, conv = self.link, self.link.conv
+        # The kernel's `pre` is the convolution's image, which a reversed link has at its target.
+        pre, post = (post, pre) if link.is_reversed else (pre, post)
+        image, maps = link.ends(transposed=link.is_reversed)
         direction = forward(conv, link.numbers)
         positions, filters = conv.window.positions, conv.filters // conv.groups
         lanes, rows = lanes_for(filters), padded(conv.fan_in, TILE)
@@ -77,16 +80,14 @@ class ConvUpdate(WeightUpdate[ConvLink]):
         group, member, position = np.indices((conv.groups, filters, positions)).reshape(3, -1)
         piece = group * blocks + member // lanes
         staged = (piece * positions + position) * lanes + member % lanes
-        spare = len(pieces) * positions * lanes  # for neurons that other connections feed
-        post_staging = by_place(link.target[link.connection.neurons], staged, len(link.target))
-        post_staging[post_staging == NOWHERE] = spare
+        spare = len(pieces) * positions * lanes
         update = Correlation(
             pre=pre,
-            pre_size=len(link.source),
-            pre_staging=by_place(link.source, 2 * direction.staging),
+            pre_size=image.size,
+            pre_staging=_staging(image, direction.staging, direction.image_size),
             post=post,
-            post_size=len(link.target),
-            post_staging=2 * post_staging,
+            post_size=maps.size,
+            post_staging=_staging(maps, staged, spare),
             image=aligned_zeros(
                 (THREADS, padded(2 * direction.image_size + 2, 2 * LANES)), np.int16
             ),
@@ -104,6 +105,12 @@ class ConvUpdate(WeightUpdate[ConvLink]):
         )
         writing = in_parallel(Step(write_update, update), BLOCK, weights.size)
         return UpdateSteps(update, [Step(correlate, update)], [writing])
+
+
+def _staging(end: End, offsets: Array, spare: int) -> Places:
+    """Each place's offset among pairs of samples. Neurons that others feed go to `spare`."""
+    table = by_place(end.places, offsets, end.size)
+    return 2 * np.where(table == NOWHERE, np.int32(spare), table)
 
 
 @inline

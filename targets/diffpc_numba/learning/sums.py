@@ -12,7 +12,7 @@ from diffpc_numba.learning.bias_update import bias_summing
 from diffpc_numba.learning.conv_update import ConvUpdate
 from diffpc_numba.learning.dense_update import DenseUpdate
 from diffpc_numba.learning.updates import UpdateSteps, WeightUpdate
-from diffpc_numba.runtime.conv.link import ConvLink
+from diffpc_numba.runtime.conv.link import ConvLink, ConvTransposeLink
 from diffpc_numba.runtime.dense.link import DenseLink
 from diffpc_numba.runtime.dense.sparse_link import SparseLink
 from diffpc_numba.runtime.links import Array, Link, Projection
@@ -24,6 +24,7 @@ UPDATES: dict[type[Link], type[WeightUpdate[Any]]] = {
     DenseLink: DenseUpdate,
     SparseLink: DenseUpdate,
     ConvLink: ConvUpdate,
+    ConvTransposeLink: ConvUpdate,
 }
 
 

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.native import THREADS, Step, aligned_zeros, in_parallel, padded
 from diffpc_compiler.native.simd import HALF, LANES
-from diffpc_compiler.runtime import CompileError, Conv
+from diffpc_compiler.runtime import CompileError, Conv, ConvTranspose
 from diffpc_numba.runtime.accumulators import Accumulator
 from diffpc_numba.runtime.conv.kernels import PIECE, Convolution, Packing, convolve, lanes_for, pack
 from diffpc_numba.runtime.conv.tables import backward, event_tables, forward, product_tables
-from diffpc_numba.runtime.links import NOWHERE, Array, Link, by_place, channels_last
+from diffpc_numba.runtime.links import NOWHERE, Array, Link, Places, by_place, channels_last
 from diffpc_numba.runtime.ports import Port
 
 EVENT_COST = 5
@@ -21,12 +21,30 @@ EVENT_COST = 5
 BLOCK = 4096
 
 
+class End(NamedTuple):
+    """The places of the neurons at one end of a link, in a register of `size`."""
+
+    places: Places
+    size: int
+
+
 class ConvLink(Link):
     wants_channels_last = True
+    is_reversed: ClassVar[bool] = False
+    """Whether `conv` leads from the target to the source."""
+
+    @property
+    def conv(self) -> Conv:
+        return cast(Conv, self.connection.operator)
+
+    def ends(self, *, transposed: bool) -> tuple[End, End]:
+        """The senders and the receivers of one direction."""
+        source = End(self.source, len(self.source))
+        target = End(self.target[self.connection.neurons], len(self.target))
+        return (target, source) if transposed else (source, target)
 
     def __post_init__(self) -> None:
         connection, shape = self.connection, self.weight_shape
-        self.conv = cast(Conv, connection.operator)
         self.positions = self.conv.window.positions
         numbers = np.arange(math.prod(shape), dtype=np.int32).reshape(shape, order="F")
         self.numbers = connection.part({connection.weight or "": numbers})
@@ -45,19 +63,18 @@ class ConvLink(Link):
 
     def _direction(self, *, transposed: bool) -> dict[str, Any]:
         """The fields of one direction's `Convolution`, except its port and its accumulator."""
-        conv, fed = self.conv, self.target[self.connection.neurons]
-        senders, receivers = (fed, self.source) if transposed else (self.source, fed)
-        count = len(self.target if transposed else self.source)
-        channels = conv.window.channels if transposed else conv.filters
-        size, fan = len(receivers), conv.fan_out if transposed else conv.fan_in
+        conv, is_backward = self.conv, transposed != self.is_reversed
+        (senders, count), (receivers, _) = self.ends(transposed=transposed)
+        channels = conv.window.channels if is_backward else conv.filters
+        size, fan = len(receivers), conv.fan_out if is_backward else conv.fan_in
         if (bits := min(15, ((2**31 - 1) // (fan * self.weight_limit) + 1).bit_length() - 1)) < 1:
             raise CompileError(
                 f"'{self.connection.weight}' sums {fan:,} weights, too many for the numba target "
                 "at this word length. Lower quantize.weights, or the layer's own bits"
             )
-        direction = (backward if transposed else forward)(conv, self.numbers)
+        direction = (backward if is_backward else forward)(conv, self.numbers)
         dense = product_tables(direction.products, padded(size, LANES) + LANES)
-        events = event_tables(conv, self.numbers, transposed=transposed)
+        events = event_tables(conv, self.numbers, transposed=is_backward)
         pieces, width = dense["pieces"].reshape(-1, PIECE), events["tap_rows"].shape[1]
         lanes = lanes_for(channels // conv.groups)
         dense_cost = int((pieces[:, 1] * pieces[:, 3]).sum()) * lanes // HALF
@@ -97,3 +114,13 @@ class ConvLink(Link):
         packed = aligned_zeros(table.size, np.int16)
         self._packings.append(Packing(table=table, packed=packed))
         return packed
+
+
+class ConvTransposeLink(ConvLink):
+    """The link of the convolution that it transposes, with the two directions swapped."""
+
+    is_reversed = True
+
+    @property
+    def conv(self) -> Conv:
+        return cast(ConvTranspose, self.connection.operator).conv
