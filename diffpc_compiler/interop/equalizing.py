@@ -20,7 +20,7 @@ import numpy as np
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.formats import Format
 from diffpc_compiler.interop.adapting import LEVELS
-from diffpc_compiler.interop.channels import by_column, by_neuron, by_row, grouped, users
+from diffpc_compiler.interop.channels import by_column, by_neuron, by_row, grouped, ungrouped, users
 from diffpc_compiler.interop.sensitivity import Sensitivity
 from diffpc_compiler.network import LeakyReLU, Linear, Network, ReLU
 
@@ -168,10 +168,11 @@ def _scaled(
     network: Network, weights: Mapping[str, Array], scales: Mapping[str, Array]
 ) -> dict[str, Array]:
     scaled = {}
-    for name, shape in network.weight_shapes().items():
+    for name in network.weight_shapes():
         factors = by_row(network, name, scales)[..., :1] / _columns(network, name, scales)[:, None]
-        values = grouped(users(network, name)[0], weights[name]) * factors[..., None]
-        scaled[name] = values.reshape(shape).astype(np.float32)
+        c = users(network, name)[0]
+        values = grouped(c, weights[name]) * factors[..., None]
+        scaled[name] = ungrouped(c, values).astype(np.float32)
     for layer in network.predicted:
         for bias in layer.biases:
             factors = by_neuron(network, layer.name, scales)[bias.neurons][:: bias.repeat]

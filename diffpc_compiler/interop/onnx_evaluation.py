@@ -1,8 +1,9 @@
 """Running an ONNX file as it stands, to check an import against it.
 
-It uses ONNX's reference evaluator, and nothing that the import is made with. Four operators are
-replaced: its pools loop over windows in Python, its batch norm of opsets 9 to 13 mixes in the
-batch's own statistics, and its older releases have no Gelu for a graph without types.
+It uses ONNX's reference evaluator, and nothing that the import is made with. Five operators are
+replaced: its pools loop over windows in Python, its ConvTranspose does too and is wrong with
+groups, its batch norm of opsets 9 to 13 mixes in the batch's own statistics, and its older releases
+have no Gelu for a graph without types.
 """
 
 import math
@@ -30,7 +31,7 @@ def run_onnx(file: OnnxFile, x: Array) -> Array:
     size, outputs = file.batch or min(len(x), max(1, MOST_VALUES // x[0].size)), []
     try:
         evaluator = ReferenceEvaluator(
-            graph, opsets, new_ops=[MaxPool, AveragePool, BatchNormalization, Gelu]
+            graph, opsets, new_ops=[MaxPool, AveragePool, ConvTranspose, BatchNormalization, Gelu]
         )
         for start in range(0, len(x), size):
             batch = x.take(range(start, start + size), axis=0, mode="wrap").astype(file.dtype)
@@ -69,6 +70,33 @@ class AveragePool(OpRun):
     def _run(self, x: Array, **options: Any) -> tuple[Array]:
         counted = _windows(np.ones_like(x[:1, :1]), options.get("count_include_pad") or 0, options)
         return (_windows(x, 0, options).sum(axis=0) / counted.sum(axis=0),)
+
+
+class ConvTranspose(OpRun):
+    def _run(
+        self, x: Array, weight: Array, bias: Array | None = None, **options: Any
+    ) -> tuple[Array]:
+        sizes, kernel, mode = np.array(x.shape[2:]), weight.shape[2:], options["auto_pad"]
+        count, groups = len(kernel), options["group"]
+        strides, gaps = (
+            np.array(options[name] or [1] * count) for name in ("strides", "dilations")
+        )
+        reach = (sizes - 1) * strides + 1
+        whole = reach + np.subtract(kernel, 1) * gaps + (options["output_padding"] or 0)
+        first, last = np.reshape(options["pads"] or [0] * 2 * count, (2, count))
+        shape = whole - first - last
+        if options["output_shape"] or mode in ("SAME_UPPER", "SAME_LOWER"):
+            shape = np.array(options["output_shape"] or sizes * strides)
+            first = (whole - shape) // 2 if mode == "SAME_UPPER" else -((shape - whole) // 2)
+        sides = np.maximum(whole, first + shape)
+        y: Any = np.zeros((len(x), groups * weight.shape[1], *sides), x.dtype)
+        maps = x.reshape(len(x), groups, -1, sizes.prod())
+        for tap in np.ndindex(*kernel):
+            matrices = weight[(..., *tap)].reshape(groups, -1, weight.shape[1]).swapaxes(1, 2)
+            pixels = map(slice, gaps * tap, gaps * tap + reach, strides)
+            y[(..., *pixels)] += (matrices @ maps).reshape(len(x), -1, *sizes)
+        y = y[(..., *map(slice, first, first + shape))]
+        return (y if bias is None else y + bias.reshape(-1, *[1] * count),)
 
 
 class BatchNormalization(OpRun):

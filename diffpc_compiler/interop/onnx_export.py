@@ -18,6 +18,7 @@ from diffpc_compiler.network import (
     Clip,
     Connection,
     Conv,
+    ConvTranspose,
     Dense,
     HardTanh,
     Identity,
@@ -150,6 +151,9 @@ class _Builder:
                 x, rank = self._node("Gemm", flat, *parameters, transB=1), 1
             case Conv(window, _, groups):
                 x = self._node("Conv", x, *parameters, group=groups, **_geometry(window))
+            case ConvTranspose(window, _, groups):
+                options = {"output_padding": window.remainder, **_geometry(window)}
+                x = self._node("ConvTranspose", x, *parameters, group=groups, **options)
             case other if not isinstance(other, Identity):
                 raise self._no_form(other.kind)
         return self._times(self._node("Flatten", x) if rank > len(target.shape) else x, outer)

@@ -16,6 +16,7 @@ from diffpc_compiler.network import GELU, Activation, Clip, HardTanh, LeakyReLU,
 
 LARGEST = float(np.finfo(np.float32).max)
 """What exporters write for no bound."""
+SAME = (b"SAME_UPPER", b"SAME_LOWER")
 
 
 @dataclass(frozen=True)
@@ -149,17 +150,35 @@ def _gelu(node: Node) -> View:
     return _activate(GELU(), node)
 
 
-def _geometry(node: Node, kernel: Sizes) -> tuple[Sizes, Pads]:
-    axes, mode = len(kernel), node.get("auto_pad", b"NOTSET")
+def _stated_geometry(node: Node, axes: int) -> tuple[Sizes, Pads]:
     stride, pads = tuple(node.get("strides", [1] * axes)), node.get("pads", [0] * 2 * axes)
     if min(stride) < 1 or min(pads) < 0:
         raise Unsupported("its stride is below 1, or its padding below 0")
-    if mode not in (b"SAME_UPPER", b"SAME_LOWER"):
-        return stride, tuple(zip(pads[:axes], pads[axes:], strict=True))
+    return stride, tuple(zip(pads[:axes], pads[axes:], strict=True))
+
+
+def _geometry(node: Node, kernel: Sizes) -> tuple[Sizes, Pads]:
+    stride, pads = _stated_geometry(node, len(kernel))
+    if (mode := node.get("auto_pad")) not in SAME:
+        return stride, pads
     sizes = zip(node.x.shape[1:], kernel, stride, strict=True)
     totals = [max(0, (size - 1) // step * step + taps - size) for size, taps, step in sizes]
     before = [(total + (mode == b"SAME_LOWER")) // 2 for total in totals]
     return stride, tuple((a, total - a) for a, total in zip(before, totals, strict=True))
+
+
+def _transposed_geometry(node: Node, kernel: Sizes) -> tuple[Sizes, Pads]:
+    """Its pads are what comes off each end of the result, less any output padding."""
+    (stride, pads), mode = _stated_geometry(node, len(kernel)), node.get("auto_pad")
+    sizes, extra = np.array(node.x.shape[1:]), np.array(node.get("output_padding", 0))
+    before, after = np.transpose(pads)
+    if mode in SAME or node.get("output_shape"):
+        total = (sizes - 1) * stride + kernel + extra - node.get("output_shape", sizes * stride)
+        before = (total + (mode != b"SAME_UPPER")) // 2
+        after = total - before
+        if before.min() < 0:
+            raise Unsupported("its output's shape needs padding below 0. Give it explicit pads")
+    return stride, tuple(zip(before.tolist(), (after - extra).tolist(), strict=True))
 
 
 def _sliding(
@@ -170,16 +189,27 @@ def _sliding(
     return sliding, sliding.pick(kernel, 1), sliding.pick(stride, 1), sliding.pick(pads, (0, 0))
 
 
-def _conv(node: Node) -> View:
+def _undilated(node: Node) -> Array:
+    """A convolution's weight, with zeros in the gaps of its dilation."""
     weight = node.floats("weight", 1)
     gaps = node.get("dilations", [1] * (weight.ndim - 2))
     kernel = tuple((size - 1) * gap + 1 for size, gap in zip(weight.shape[2:], gaps, strict=True))
     spread = np.zeros(weight.shape[:2] + kernel)
     spread[tuple(slice(None, None, gap) for gap in [1, 1, *gaps])] = weight
-    bias = np.broadcast_to(node.floats("bias", 2, 0), len(weight))
-    sliding, kernel, stride, pads = _sliding(node.x, kernel, *_geometry(node, kernel))
-    spread, groups = spread.reshape(*weight.shape[:2], *kernel), node.get("group", 1)
-    return sliding.result(terms.conv(node.x.term, spread, bias, stride, pads, groups))
+    return spread
+
+
+def _conv(node: Node, *, transposed: bool = False) -> View:
+    weight, groups = _undilated(node), node.get("group", 1)
+    geometry, make, filters = (
+        (_transposed_geometry, terms.conv_transpose, weight.shape[1] * groups)
+        if transposed
+        else (_geometry, terms.conv, len(weight))
+    )
+    bias, kernel = np.broadcast_to(node.floats("bias", 2, 0), filters), weight.shape[2:]
+    sliding, kernel, stride, pads = _sliding(node.x, kernel, *geometry(node, kernel))
+    weight = weight.reshape(*weight.shape[:2], *kernel)
+    return sliding.result(make(node.x.term, weight, bias, stride, pads, groups))
 
 
 def _pool(op: str, node: Node) -> View:
@@ -311,6 +341,7 @@ OPERATORS: dict[str, Callable[[Node], View | Array]] = {
     "Gemm": _gemm,
     "MatMul": _gemm,
     "Conv": _conv,
+    "ConvTranspose": partial(_conv, transposed=True),
     "BatchNormalization": _batch_norm,
     "Add": partial(_sum, (1, 1)),
     "Sum": partial(_sum, (1, 1)),

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from diffpc_compiler.data.samples import Array
-from diffpc_compiler.interop.channels import grouped, users
+from diffpc_compiler.interop.channels import grouped, ungrouped, users
 from diffpc_compiler.interop.sensitivity import Sensitivity
 
 STARVED = 128
@@ -21,13 +21,14 @@ CUTS = 2.0 ** -np.arange(1, 24)
 def find_outliers(weights: Mapping[str, Array], sensitivity: Sensitivity) -> dict[str, Array]:
     """For each tensor that needs it, a mask of the weights to take out."""
     network, masks = sensitivity.network, {}
-    for name, shape in network.weight_shapes().items():
-        sizes = np.abs(grouped(users(network, name)[0], weights[name]))
+    for name in network.weight_shapes():
+        c = users(network, name)[0]
+        sizes = np.abs(grouped(c, weights[name]))
         importance = sensitivity.of(name)[..., None] * (sizes > 0)
         peak, total = sizes.max(), importance.sum()
         if importance.sum(where=sizes < peak / STARVED) > total / 2:
             # Rounding costs a weight's importance times its step², which follows its term's peak.
             small = np.array([importance.sum(where=sizes <= peak * cut) for cut in CUTS])
             cut = CUTS[np.argmin(small * CUTS**2 + (total - small))]
-            masks[name] = (sizes > peak * cut).reshape(shape)
+            masks[name] = ungrouped(c, sizes > peak * cut)
     return masks

@@ -19,7 +19,7 @@ PATCHY = 4
 
 def affordable(network: Network, count: int) -> int:
     """`count`, or as many samples as a large network runs in a few seconds."""
-    products = sum(c.operator.outputs * c.operator.fan_in for c in network.connections)
+    products = sum(c.operator.products for c in network.connections)
     return min(count, max(FEWEST, int(MOST_PRODUCTS / products)))
 
 

@@ -14,8 +14,8 @@ from diffpc_compiler.data.samples import Array
 from diffpc_compiler.equivalence.float_pc import FloatNetwork
 from diffpc_compiler.formats import Rounding
 from diffpc_compiler.formats.weights import measure
-from diffpc_compiler.interop.channels import groups_of
-from diffpc_compiler.network import Connection, Conv, Network
+from diffpc_compiler.interop.channels import columns_of, users
+from diffpc_compiler.network import OUTSIDE, Connection, Conv, ConvTranspose, Network
 from diffpc_compiler.runtime import chunks
 
 BLOCK = 1152
@@ -35,13 +35,14 @@ def round_weights(network: Network, weights: Mapping[str, Array], x: Array) -> d
     """Each weight tensor on the steps of a format, for prepared inputs like `x`."""
     moments, rounded = _second_moments(network, weights, x), {}
     for name, bits in network.weight_bits().items():
-        values, gain = np.asarray(weights[name], np.float32), network.parameter_gains[name]
+        swap, gain = users(network, name)[0].operator.outputs_first, network.parameter_gains[name]
+        values = swap(np.asarray(weights[name], np.float32))
         # Steps are powers of two, so a peak just past one would leave half the integers unused.
         formats = (measure(values * share, bits, gain=gain).format for share in (1, LEAST_KEPT))
         choices = (
             _rounded(values, Rounding.of(f, gain), moments[name]) for f in dict.fromkeys(formats)
         )
-        rounded[name] = min(choices, key=lambda choice: choice[1])[0]
+        rounded[name] = swap(min(choices, key=lambda choice: choice[1])[0])
     return rounded
 
 
@@ -72,7 +73,7 @@ def _second_moments(network: Network, weights: Mapping[str, Array], x: Array) ->
                     c, c.pooled(floats.activity(c, states), floats.winners[c]), random
                 )
                 products = [block @ block.swapaxes(1, 2) for block in _blocks(inputs, axis=1)]
-                span = c.first_input, c.first_input + c.operator.weight_shape[1]
+                span = columns_of(c).start, columns_of(c).stop
                 sums = moments[c.weight].setdefault(
                     span, [np.zeros_like(each) for each in products]
                 )
@@ -83,11 +84,18 @@ def _second_moments(network: Network, weights: Mapping[str, Array], x: Array) ->
 
 def _patches(c: Connection, x: Array, random: np.random.Generator) -> Array:
     """What a row of the weight is multiplied by, `[groups, columns, cases]`."""
-    if not isinstance(c.operator, Conv):
-        return x.T[None]
-    window = c.operator.window
-    patches = window.gather(x)[..., random.permutation(window.positions)[:MOST_PATCHES]]
-    return np.moveaxis(patches, 0, 2).reshape(groups_of(c), c.operator.fan_in, -1)
+    match c.operator:
+        case Conv(window):
+            patches = window.gather(x)[..., random.permutation(window.positions)[:MOST_PATCHES]]
+        case ConvTranspose(window, channels):
+            # Each tap brings a pixel one position's value or, at `OUTSIDE`, an added 0.
+            senders = np.full((window.taps, window.pixels + 1), OUTSIDE)
+            np.put_along_axis(senders, window.table, np.arange(window.positions), axis=1)
+            maps = np.pad(x.reshape(len(x), channels, -1), [(0, 0), (0, 0), (0, 1)])
+            patches = maps[..., senders[:, random.permutation(window.pixels)[:MOST_PATCHES]]]
+        case _:
+            return x.T[None]
+    return np.moveaxis(patches, 0, 2).reshape(c.operator.groups, -1, len(x) * patches.shape[3])
 
 
 def _blocks(values: Array, axis: int) -> list[Array]:

@@ -29,8 +29,9 @@ class Sensitivity:
     def of(self, weight: str) -> Array:
         """`[groups, rows, columns]`: the output's error for noise of variance 1 in one weight."""
         influence = by_row(self.network, weight, self.influence)[..., 0]
-        power = np.zeros((len(influence), self.network.weight_shapes()[weight][1]))
-        for columns, read in by_column(self.network, weight, self.power):
+        parts = list(by_column(self.network, weight, self.power))
+        power = np.zeros((len(influence), max(columns.stop for columns, _ in parts)))
+        for columns, read in parts:
             power[:, columns] += read
         return np.asarray(influence[..., None] * power[:, None])
 

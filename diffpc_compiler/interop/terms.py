@@ -18,11 +18,13 @@ from diffpc_compiler.data.samples import Array
 from diffpc_compiler.frontend.limits import LEAST_GAIN, MOST_GAIN
 from diffpc_compiler.network import Activation, Linear, Window
 from diffpc_compiler.network.activations import Clipping
+from diffpc_compiler.network.operators import swap_channels
 
 Sizes = tuple[int, ...]
 Pads = tuple[tuple[int, int], ...]
 """The zeros before and after each axis."""
 
+WEIGHTED = ("dense", "conv", "conv_transpose")
 _SERIALS = itertools.count()
 
 
@@ -39,6 +41,7 @@ class Term:
     parts: tuple[Term, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
     weight: Array = field(default_factory=lambda: np.zeros(0))
+    """Its outputs come first, even where its `parameter` has them second."""
     bias: Array = field(default_factory=lambda: np.zeros(0))
     activation: Activation = field(default_factory=Linear)
     serial: int = field(default_factory=_SERIALS.__next__, init=False)
@@ -47,6 +50,12 @@ class Term:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def parameter(self) -> Array:
+        """The weight in the layout of `Model.weights`."""
+        is_swapped = self.op == "conv_transpose"
+        return swap_channels(self.weight, self.options["groups"]) if is_swapped else self.weight
 
     def within(self) -> Iterator[Term]:
         """The term and its parts in reading order, down to the layers that it reads."""
@@ -83,12 +92,12 @@ def activate(term: Term, activation: Activation) -> Term:
 
 
 def unweighted(term: Term) -> Term:
-    return layer(term) if term.has("dense", "conv") else term
+    return layer(term) if term.has(*WEIGHTED) else term
 
 
 def shared(term: Term) -> Term:
     """A term that can have several readers, each of which would otherwise copy its weights."""
-    return layer(term) if term.has("dense", "conv", "affine") and term.op != "pad" else term
+    return layer(term) if term.has(*WEIGHTED, "affine") and term.op != "pad" else term
 
 
 def resolved(term: Term) -> Term:
@@ -111,11 +120,11 @@ def affine(term: Term, scale: Array, shift: Array) -> Term:
     """term · scale + shift, with a value of each for every channel."""
     if (scale == 1).all() and not shift.any():
         return term
-    if term.op in ("dense", "conv", "affine"):
+    if term.op in (*WEIGHTED, "affine"):
         return replace(term, weight=(term.weight.T * scale).T, bias=term.bias * scale + shift)
     if term.op == "*":
         return affine(term.parts[0], scale * term.options["gain"], shift)
-    if term.op == "+" and term.has("dense", "conv") and _is_gain(scale, shift):
+    if term.op == "+" and term.has(*WEIGHTED) and _is_gain(scale, shift):
         return join("+", [affine(part, scale, shift) for part in term.parts])
     if term.op == "+" and (scale == 1).all():
         for at, part in enumerate(term.parts):
@@ -142,7 +151,7 @@ def _is_gain(scale: Array, shift: Array) -> bool:
 def _absorbs(term: Term) -> bool:
     if term.op in ("+", "concat"):
         return all(map(_absorbs, term.parts))
-    return term.op in ("dense", "conv")
+    return term.op in WEIGHTED
 
 
 def flatten(term: Term) -> Term:
@@ -190,24 +199,64 @@ def dense(source: Term, weight: Array, bias: Array) -> Term:
 def conv(source: Term, weight: Array, bias: Array, stride: Sizes, pads: Pads, groups: int) -> Term:
     source, pads = _take_padding(source, pads)
     if weight.shape[1] * groups != source.shape[0]:
-        raise Unsupported(f"its weight of {list(weight.shape)} does not suit {list(source.shape)}")
+        raise _unsuited(weight, source)
     # Padding is added after a shift, so a shift can move into the bias only where there is none.
-    if source.op == "affine" and not (np.any(pads) and source.bias.any()):
-        scale, shift = (
-            values.reshape(groups, -1, *[1] * len(stride)).repeat(len(weight) // groups, axis=0)
-            for values in (source.weight, source.bias)
-        )
-        bias = bias + (weight * shift).reshape(len(weight), -1).sum(axis=1)
-        source, weight = source.parts[0], weight * scale
-    source = unweighted(resolved(source))
-    if groups > 1 and source.has("concat"):
-        source = layer(source)
+    source, weight, bias = _operand(source, weight, bias, groups, takes_shift=not np.any(pads))
     # Uneven padding is even padding under a kernel with zeros on the side that had less.
     padding = tuple(max(ends) for ends in pads)
     weight = np.pad(weight, [(0, 0), (0, 0), *((max(e) - e[0], max(e) - e[1]) for e in pads)])
     window = _window(source, weight.shape[2:], stride, padding)
     options = {"kernel": window.kernel, "stride": stride, "padding": padding, "groups": groups}
     return Term("conv", (len(weight), *window.grid), (source,), options, weight, bias)
+
+
+def conv_transpose(
+    source: Term, weight: Array, bias: Array, stride: Sizes, pads: Pads, groups: int
+) -> Term:
+    """`weight` has ONNX's layout. `pads` come off the result, and negative ones lengthen it."""
+    source, zeros = _take_padding(source, ((0, 0),) * len(stride))
+    if len(weight) != source.shape[0] or len(weight) % groups:
+        raise _unsuited(weight, source)
+    _check_axes(source)
+    # Pixels sum different taps, so no bias for a whole channel can stand for a shift.
+    source, weight, bias = _operand(
+        source, swap_channels(weight, groups), bias, groups, takes_shift=False
+    )
+    # What one end keeps beyond the other is output padding if it can be, or zeros in the kernel.
+    before, after = np.transpose(pads) - np.transpose(zeros) * stride
+    padding = np.maximum(before, after).clip(0)
+    extra = np.minimum(padding - after, np.subtract(stride, 1))
+    ends = zip(padding - before, padding - after - extra, strict=True)
+    weight = np.pad(weight, [(0, 0), (0, 0), *ends])
+    options = {
+        "kernel": weight.shape[2:],
+        "stride": stride,
+        "padding": tuple(padding.tolist()),
+        "output_padding": tuple(extra.tolist()),
+    }
+    shape = Window.making(len(weight), source.shape[1:], *options.values()).shape
+    if min(shape) < 1:
+        raise Unsupported("its padding leaves nothing of its result")
+    return Term("conv_transpose", shape, (source,), {**options, "groups": groups}, weight, bias)
+
+
+def _operand(
+    source: Term, weight: Array, bias: Array, groups: int, *, takes_shift: bool
+) -> tuple[Term, Array, Array]:
+    """A source that a kernel can read, and the parameters with any waiting `affine` in them."""
+    if source.op == "affine" and (takes_shift or not source.bias.any()):
+        scale, shift = (
+            values.reshape(groups, -1, *[1] * (weight.ndim - 2)).repeat(len(weight) // groups, 0)
+            for values in (source.weight, source.bias)
+        )
+        bias = bias + (weight * shift).reshape(len(weight), -1).sum(axis=1)
+        source, weight = source.parts[0], weight * scale
+    source = unweighted(resolved(source))
+    return layer(source) if groups > 1 and source.has("concat") else source, weight, bias
+
+
+def _unsuited(weight: Array, source: Term) -> Unsupported:
+    return Unsupported(f"its weight of {list(weight.shape)} does not suit {list(source.shape)}")
 
 
 def pool(op: str, source: Term, kernel: Sizes, stride: Sizes, pads: Pads) -> Term:
@@ -230,9 +279,13 @@ def pool(op: str, source: Term, kernel: Sizes, stride: Sizes, pads: Pads) -> Ter
     return Term(op, (window.channels, *window.grid), (source,), options)
 
 
-def _window(source: Term, kernel: Sizes, stride: Sizes, padding: Sizes) -> Window:
+def _check_axes(source: Term) -> None:
     if len(source.shape) not in (2, 3):
         raise Unsupported(f"it slides over {list(source.shape)}, and the most is two axes")
+
+
+def _window(source: Term, kernel: Sizes, stride: Sizes, padding: Sizes) -> Window:
+    _check_axes(source)
     window = Window(source.shape, kernel, stride, padding)
     if min(window.grid) < 1:
         raise Unsupported(f"its kernel of {list(kernel)} does not fit in {list(source.shape)}")

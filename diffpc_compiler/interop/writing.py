@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from diffpc_compiler.data.samples import Array
-from diffpc_compiler.interop.terms import Term, Unsupported
+from diffpc_compiler.interop.terms import WEIGHTED, Term, Unsupported
 from diffpc_compiler.network import Linear
 
 OUTPUT = "y"
@@ -35,7 +35,7 @@ def write_layers(
     counts = Counter[str]()
     for term in hidden:
         (prediction,) = term.parts
-        kind = next((t.op for t in prediction.within() if t.op in ("dense", "conv")), "hidden")
+        kind = next((t.op for t in prediction.within() if t.op in WEIGHTED), "hidden")
         counts[kind] += 1
         name = writer.names[term] = f"{kind}{counts[kind]}"
         text = writer.prediction(name, prediction)
@@ -75,13 +75,13 @@ class _Writer:
             return " + ".join(arguments)
         if term.op == "*":
             return f"{term.options['gain']} * ({arguments[0]})"
-        if term.op not in ("dense", "conv"):
+        if term.op not in WEIGHTED:
             return _call(term, arguments)
         calls: list[str] = []
         for band in self.bands.get(term, [True]):
             stem, has_bias = next(stems), term.bias.any() and not calls
             self.terms[f"{stem}.weight"] = term
-            self.parameters[f"{stem}.weight"] = term.weight * band
+            self.parameters[f"{stem}.weight"] = term.parameter * band
             self.parameters |= {f"{stem}.bias": term.bias} if has_bias else {}
             options = {} if has_bias else {"bias": "false"}
             calls.append(_call(term, [*arguments, str(len(term.weight))], **options))
