@@ -15,6 +15,9 @@ from diffpc_compiler.network import Window
 Shape: TypeAlias = tuple[int, ...]
 Join: TypeAlias = Literal["sum", "skip", "share", "concat", "stack"]
 
+MOST_SIDE = 10
+"""A transposed convolution is cut down to about this, or a chain of them would grow too large."""
+
 
 class Term(NamedTuple):
     """An expression, with the shape of its value."""
@@ -36,6 +39,17 @@ class WindowPlan:
             fitted.append((kernel, stride, min(padding, kernel // 2)))
         return Window(shape, *zip(*fitted, strict=True))
 
+    def making(self, channels: int, grid: Shape, output_padding: int) -> Window:
+        """The window of a transposed convolution whose source has this grid."""
+        fitted = []
+        for size, (kernel, stride, padding) in zip(grid, self.axes, strict=False):
+            stride = max(1, min(stride, MOST_SIDE // size))
+            reach = (size - 1) * stride
+            kernel = max(1, min(kernel, MOST_SIDE - reach))
+            padding = min(padding, (reach + kernel - 1) // 2)
+            fitted.append((kernel, stride, padding, min(output_padding, stride - 1)))
+        return Window.making(channels, grid, *zip(*fitted, strict=True))
+
 
 @dataclass(frozen=True)
 class LayerPlan:
@@ -46,8 +60,8 @@ class LayerPlan:
     error_scale: float | None = None
     gamma: float | None = None
     bits: int | None = None
-    conv: tuple[WindowPlan, int] | None = None
-    """With its number of groups."""
+    conv: tuple[WindowPlan, int, int | None] | None = None
+    """With its number of groups and, if it is transposed, its output padding."""
     pool: tuple[str, WindowPlan, bool] | None = None
     """Its kind, its window, and whether a weight follows it."""
     back: int = 0
@@ -139,9 +153,13 @@ def _term(plan: LayerPlan, source: Term, *, may_pool: bool = True) -> Term:
             return source
     if not (plan.conv and is_image):
         return _dense(plan, source, plan.units)
-    window = plan.conv[0].over(source.shape)
-    groups = math.gcd(plan.conv[1], window.channels) if may_pool else 1
-    return _conv(plan, source, -(-plan.units // groups) * groups, window, groups)
+    window_plan, groups, output_padding = plan.conv
+    groups = math.gcd(groups, source.shape[0]) if may_pool else 1
+    filters = -(-plan.units // groups) * groups
+    if output_padding is None:
+        return _conv(plan, source, filters, window_plan.over(source.shape), groups)
+    window = window_plan.making(filters, source.shape[1:], output_padding)
+    return _conv(plan, source, filters, window, groups, transposed=True)
 
 
 def _shaped_like(plan: LayerPlan, source: Term, other: Term) -> Term | None:
@@ -152,16 +170,27 @@ def _shaped_like(plan: LayerPlan, source: Term, other: Term) -> Term | None:
     if not plan.conv or source.shape[1:] != other.shape[1:]:
         return None
     kernel, ones = (3,) * len(grid), (1,) * len(grid)
-    return _conv(plan, source, channels, Window(source.shape, kernel, ones, ones), 1)
+    window = Window(other.shape, kernel, ones, ones)
+    return _conv(plan, source, channels, window, 1, transposed=plan.conv[2] is not None)
 
 
 def _dense(plan: LayerPlan, source: Term, units: int) -> Term:
     return Term(f"dense({source.text}, {units}{'' if plan.bias else ', bias=false'})", (units,))
 
 
-def _conv(plan: LayerPlan, source: Term, filters: int, window: Window, groups: int) -> Term:
-    options = _options(window) + f", groups={groups}" * (groups > 1)
-    options += "" if plan.bias else ", bias=false"
+def _conv(
+    plan: LayerPlan,
+    source: Term,
+    filters: int,
+    window: Window,
+    groups: int,
+    *,
+    transposed: bool = False,
+) -> Term:
+    options = _options(window, output_padding=window.remainder if transposed else ())
+    options += f", groups={groups}" * (groups > 1) + ("" if plan.bias else ", bias=false")
+    if transposed:
+        return Term(f"conv_transpose({source.text}, {filters}, {options})", window.shape)
     return Term(f"conv({source.text}, {filters}, {options})", (filters, *window.grid))
 
 
@@ -170,8 +199,8 @@ def _concat(first: Term, second: Term) -> Term:
     return Term(f"concat({first.text}, {second.text})", shape)
 
 
-def _options(window: Window) -> str:
-    options = {"kernel": window.kernel, "stride": window.stride, "padding": window.padding}
+def _options(window: Window, **more: Shape) -> str:
+    options = {"kernel": window.kernel, "stride": window.stride, "padding": window.padding, **more}
     return ", ".join(
         f"{name}={values[0] if len(set(values)) == 1 else list(values)}"
         for name, values in options.items()

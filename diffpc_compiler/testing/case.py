@@ -37,8 +37,9 @@ class Weights:
 
     def of(self, network: Network) -> Tensors:
         tensors = Tensors(network.parameter_shapes())
-        for number, values in enumerate(tensors.values()):
-            reach = self.scale / np.sqrt(values[0].size) if values.ndim > 1 else self.bias
+        rows = {c.weight: c.operator.outputs_first for c in network.connections}
+        for number, (name, values) in enumerate(tensors.items()):
+            reach = self.scale / np.sqrt(rows[name](values)[0].size) if name in rows else self.bias
             values[...] = _uniform((self.seed, 0, number), values.shape, -reach, reach, self.step)
         return tensors
 

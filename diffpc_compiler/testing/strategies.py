@@ -31,7 +31,7 @@ N = TypeVar("N", int, float)
 Text: TypeAlias = st.SearchStrategy[str]
 Added: TypeAlias = st.SearchStrategy[tuple[Pass, ...]]
 Feature: TypeAlias = Literal[
-    "dropout", "conv", "avgpool", "maxpool", "sum", "concat", "branch", "gain"
+    "dropout", "conv", "conv_transpose", "avgpool", "maxpool", "sum", "concat", "branch", "gain"
 ]
 
 FEATURES: tuple[Feature, ...] = get_args(Feature)
@@ -128,7 +128,7 @@ def networks(
     _check_known("loss", losses, LOSSES)
     widths = _up_to(max_width, *WIDTHS)
     shapes: st.SearchStrategy[Shape] = st.tuples(widths)
-    if {"conv", "avgpool", "maxpool"} & set(features):
+    if {"conv", "conv_transpose", "avgpool", "maxpool"} & set(features):
         channels, sides = _pick(1, 2, 3, 4), _pick(1, 2, 3, 4, 5, 6, 7)
         shapes |= st.tuples(channels, sides) | st.tuples(channels, sides, sides)
     hidden = _layers(features, widths, [ACTIVATIONS[name] for name in activations])
@@ -309,8 +309,12 @@ def _layers(
     fields: dict[str, st.SearchStrategy[Any]] = {}
     if "dropout" in features:
         fields["dropout"] = _pick(0.0, 0.0, 0.0, 0.5, 0.1)
-    if "conv" in features:
-        fields["conv"] = _mostly(st.tuples(windows, _pick(1, 2, 12)))
+    plain, transposed = (
+        [None] * 6 * ("conv" in features),
+        [0, 1, 2] * ("conv_transpose" in features),
+    )
+    if plain or transposed:
+        fields["conv"] = _mostly(st.tuples(windows, _pick(1, 2, 12), _pick(*plain, *transposed)))
     if pools:
         fields["pool"] = _mostly(st.tuples(_pick(*pools), windows, _pick(True, False)))
     if "branch" in features:

@@ -15,7 +15,7 @@ from diffpc_compiler.equivalence import record
 from diffpc_compiler.equivalence.recording import Recording
 from diffpc_compiler.errors import DiffPCError
 from diffpc_compiler.model import Model
-from diffpc_compiler.network import Clip, Conv, Dense, Identity, Layer, Network
+from diffpc_compiler.network import Clip, Conv, ConvTranspose, Dense, Identity, Layer, Network
 from diffpc_compiler.testing import Case
 from diffpc_compiler.testing.search import discarding_refusals
 
@@ -40,7 +40,7 @@ def runs() -> list[Recording]:
         with discarding_refusals():
             found.append(record(case.engine(), case.batch))
 
-    testing.check(run, examples=100)
+    testing.check(run, examples=100, seed=1)
     return found
 
 
@@ -71,6 +71,10 @@ SHAPES: dict[str, Callable[[Network], Any]] = {
         max(c.window.stride) > 1 and any(c.window.padding) for c in convs(n)
     ),
     "groups": lambda n: any(c.groups > 1 for c in convs(n)),
+    "output padding": lambda n: any(
+        isinstance(c.operator, ConvTranspose) and any(c.operator.window.remainder)
+        for c in n.connections
+    ),
     "a max-pool": lambda n: "max" in pools(n),
     "an average pool": lambda n: "avg" in pools(n),
     "a skip": lambda n: any(isinstance(c.operator, Identity) and not c.pool for c in n.connections),
