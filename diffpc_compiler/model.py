@@ -292,11 +292,14 @@ class Model(Learner):
         """Write one safetensors file. It replaces an earlier model, but no other kind of file."""
         model_file.write(path, snapshot(self))
 
-    def report(self, path: str | Path, x: object = None, y: object = None) -> None:
+    def report(
+        self, path: str | Path, x: object = None, y: object = None, *, sequence: object = None
+    ) -> None:
         """Write the page of `diffpc report`, scored and traced on this data if there is any."""
         from diffpc_compiler.report.page import write_report
 
-        write_report(path, self, None if x is None else self.intake.batch(x, y), Path(path).stem)
+        data = None if x is None and y is None else self.intake.batch(x, y, sequence)
+        write_report(path, self, data, Path(path).stem)
 
     def emit(self, folder: str | Path) -> None:
         """Write the target's source, with these weights, as a package that runs by itself."""

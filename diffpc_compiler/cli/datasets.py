@@ -9,6 +9,7 @@ from diffpc_compiler.errors import DataError
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Network
 from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.intake import check_sequences
 
 HELD_OUT = 0.2
 
@@ -44,9 +45,11 @@ def training_and_test(dataset: Dataset, name: str) -> tuple[Samples, Samples]:
 
 def check_test(model: Model, training: Samples, test: Samples, name: str) -> None:
     """Refuse now, and not after the training, a test part that the model could not take."""
+    check_sequences(model.network, training.sequence)
     intake = model.naming(model.vocabulary, training.y)
     intake = model.measuring(intake, intake.unscaled(training.x, training.y))
     try:
+        check_sequences(model.network, test.sequence)
         intake.labelled(test.x, test.y)
     except DataError as error:
         intake.labelled(training.x, training.y)  # whose own fault, if it has one, comes first
@@ -55,6 +58,7 @@ def check_test(model: Model, training: Samples, test: Samples, name: str) -> Non
 
 def batch_for(model: Model, samples: Samples) -> Batch:
     """The samples as the engine takes them. A model that has met no data is scaled to these."""
-    if not model.setup.preparation.input.is_measured:
+    preparation = model.setup.preparation
+    if not (preparation.input if model.network.inputs else preparation.output).is_measured:
         model.prepare(samples.x, samples.y)
-    return model.intake.batch(samples.x, samples.y)
+    return model.intake.batch(samples.x, samples.y, samples.sequence)

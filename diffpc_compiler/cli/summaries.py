@@ -1,23 +1,58 @@
 """What the commands print about a model."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from diffpc_compiler.data import Samples
 from diffpc_compiler.learning.history import Epoch
 from diffpc_compiler.model import Model
 from diffpc_compiler.runtime.scores import Score
 
 
-def summarize_test(model: Model, score: Score) -> dict[str, Any]:
-    return {
+@dataclass(frozen=True)
+class Tested:
+    """A model's score on some samples and, if they are sequences with one label each, on those."""
+
+    samples: Score
+    sequences: Score | None
+
+    @classmethod
+    def on(cls, model: Model, test: Samples) -> "Tested":
+        evaluate = partial(model.evaluate, test.x, test.y, sequence=test.sequence)
+        if test.sequence is None or test.y is None:
+            return cls(evaluate(), None)
+        _, firsts, numbers = np.unique(test.sequence, return_index=True, return_inverse=True)
+        is_whole = np.array_equal(test.y, test.y[firsts[numbers]])
+        return cls(evaluate(), evaluate(per_sequence=True) if is_whole else None)
+
+    def __str__(self) -> str:
+        whole = (
+            f"\nby sequence, of {self.sequences.samples:,}: {self.sequences}"
+            if self.sequences
+            else ""
+        )
+        return f"test {self.samples}{whole}"
+
+
+def summarize_test(model: Model, tested: Tested) -> dict[str, Any]:
+    score, whole = tested.samples, tested.sequences
+    summary: dict[str, Any] = {
         "target": model.target.name,
         "test_accuracy": score.accuracy,
         "test_loss": score.loss,
         "test_samples": score.samples,
     }
+    if whole:
+        summary["test_sequence_accuracy"] = whole.accuracy
+        summary |= {"test_sequence_loss": whole.loss, "test_sequences": whole.samples}
+    return summary
 
 
-def summarize_training(model: Model, history: Sequence[Epoch], score: Score) -> dict[str, Any]:
+def summarize_training(model: Model, history: Sequence[Epoch], score: Tested) -> dict[str, Any]:
     """The figures of the last epoch, and the speed of all that were timed, if any was."""
     last, traffic = history[-1], history[-1].traffic
     timed = [epoch for epoch in history if epoch.seconds]
@@ -43,8 +78,8 @@ def summarize_training(model: Model, history: Sequence[Epoch], score: Score) -> 
     }
 
 
-def describe_training(summary: dict[str, Any], score: Score) -> str:
-    lines = [f"test {score}"]
+def describe_training(summary: dict[str, Any], score: Tested) -> str:
+    lines = [str(score)]
     if speed := summary["samples_per_second"]:
         lines += [f"{speed:,.0f} samples a second"]
     if any(summary["bits_per_neuron"].values()):

@@ -1,13 +1,15 @@
 """Assembling a data set from named arrays, whichever files they are in."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from diffpc_compiler.data.labels import numbered
 from diffpc_compiler.data.names import Division, Role, by_part, division_of, other_words
 from diffpc_compiler.data.reading import reading, wanted
-from diffpc_compiler.data.samples import Array, Dataset, Samples
+from diffpc_compiler.data.samples import Array, Dataset, Part, Samples
+from diffpc_compiler.data.sequences import Sequences
 from diffpc_compiler.data.storage import join
 from diffpc_compiler.errors import DataError
 
@@ -38,15 +40,17 @@ def assemble(entries: Sequence[Entry], only_test: bool, for_stream: bool) -> Dat
     parts = by_part((e for e in entries if e.role in ("x", "y")), lambda entry: entry.division)
     if not parts:
         raise DataError("there are class names but no samples; add arrays called x and y")
-    samples = {part: _read_part(group) for part, group in wanted(parts, only_test).items()}
+    sequences: dict[Part, list[Array]] = {}
+    with suppress(*() if for_stream else (DataError,)):  # most networks can do without them
+        found = by_part((e for e in entries if e.role == "sequence"), lambda entry: entry.division)
+        sequences = {part: [entry.array() for entry in group] for part, group in found.items()}
+    chosen = wanted(parts, only_test).items()
+    samples = {part: _read_part(group, sequences.get(part, ())) for part, group in chosen}
     classes = None if names is None else tuple(names.ravel().astype(str).tolist())
-    numbers = (entry for entry in entries if for_stream and entry.role == "sequence")
-    found = by_part(numbers, lambda entry: entry.division)
-    sequences = {part: [entry.array() for entry in group] for part, group in found.items()}
     return replace(numbered(samples, classes), sequences=sequences)
 
 
-def _read_part(entries: Sequence[Entry]) -> Samples:
+def _read_part(entries: Sequence[Entry], sequences: Sequence[Array]) -> Samples:
     inputs, labels = _by_shard(entries, "x"), _by_shard(entries, "y")
     for entry in entries:
         if labels and not (entry.shard in inputs and entry.shard in labels):
@@ -54,9 +58,12 @@ def _read_part(entries: Sequence[Entry]) -> Samples:
             raise DataError(f"{entry.place} has no {missing} to go with it; add or rename them")
 
     shards: list[Samples] = []
-    for shard, entry in inputs.items():
+    for number, (shard, entry) in enumerate(inputs.items()):
         with reading(entry.place):
-            shards.append(Samples(entry.array(), labels[shard].array() if labels else None))
+            x, y = entry.array(), labels[shard].array() if labels else None
+            if len(sequences) == len(inputs) and x.ndim and sequences[number].size == len(x):
+                y = Sequences.of(sequences[number], len(x)).by_frame(y)
+            shards.append(Samples(x, y))
             if _kind(shards[-1]) != _kind(shards[0]):
                 raise DataError(
                     f"this shard holds {_kind(shards[-1])}, but the first holds "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,9 @@ from diffpc_compiler.data.images import read_image, shape_for
 from diffpc_compiler.data.labels import UNLABELLED
 from diffpc_compiler.data.matching import ModelNames, load_inputs_for, matched
 from diffpc_compiler.data.reading import reading
+from diffpc_compiler.data.recordings import framed
 from diffpc_compiler.data.samples import Array, Dataset, Part, Samples
+from diffpc_compiler.data.sequences import Sequences
 from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.network import Network
@@ -109,26 +110,14 @@ def _numbered(samples: Samples, names: Vocabulary) -> Samples:
 
 
 def _cut(dataset: Dataset, part: Part, samples: Samples, network: Network) -> list[Clip]:
-    shards = dataset.sequences.get(part, ())
-    x, y, size = samples.x, samples.y, network.input.size
-    if x.ndim > 2 and x[0].size != size and x[0, 0].size == size:  # [clips, time, …]
-        count, length = x.shape[:2]
-        x, shards = x.reshape(count * length, *x.shape[2:]), [np.arange(count).repeat(length)]
-        if y is not None:
-            is_by_frame = y.shape[1:2] == (length,) and y[0].size != network.output.size
-            y = y.reshape(len(x), *y.shape[2:]) if is_by_frame else y.repeat(length, axis=0)
-    y = _labels(y, len(x), network)
-    if not shards:  # a clip then ends where the class changes
+    samples = framed(part, samples, dataset.sequences.get(part, ()), network)
+    x, y = samples.x, _labels(samples.y, len(samples), network)
+    if samples.sequence is None:  # a clip then ends where the class changes
         cuts = np.flatnonzero(np.diff(y)) + 1 if y.ndim == 1 else np.zeros(0, int)
-        groups = [np.arange(*ends) for ends in pairwise([0, *cuts, len(x)])]
-    elif (found := sum(shard.size for shard in shards)) != len(x):
-        raise DataError(
-            f"the {part} part has {len(x)} frames but {found} sequence numbers; "
-            "give one for each frame"
-        )
+        groups = np.split(np.arange(len(x)), cuts)
     else:
-        starts = np.cumsum([0, *(shard.size for shard in shards)])
-        groups = [at + rows for at, s in zip(starts, shards, strict=False) for rows in _groups(s)]
+        sequences = Sequences(samples.sequence)
+        groups = sorted(np.split(sequences.rows, sequences.lengths.cumsum()[:-1]), key=np.min)
     if x.dtype != object:
         return [Clip(f"the {part} part", x, rows, y[rows]) for rows in groups]
     names = dict(enumerate(dataset.classes or ()))
@@ -139,13 +128,6 @@ def _cut(dataset: Dataset, part: Part, samples: Samples, network: Network) -> li
         Clip(title, x[rows], np.arange(len(rows)), y[rows], shape)
         for title, rows in zip(titles, groups, strict=True)
     ]
-
-
-def _groups(numbers: Array) -> list[Array]:
-    """The rows of each distinct number, in order of first appearance."""
-    _, group, sizes = np.unique(numbers.ravel(), return_inverse=True, return_counts=True)
-    groups = np.split(np.argsort(group, kind="stable"), sizes.cumsum()[:-1])
-    return sorted(groups, key=lambda rows: rows[0])
 
 
 def _labels(y: Array | None, count: int, network: Network) -> Array:

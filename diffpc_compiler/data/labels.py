@@ -43,7 +43,7 @@ def with_classes(dataset: Dataset, classes: Sequence[str] | None) -> Dataset:
     train, test = (
         part
         if part is None or part.y is None
-        else Samples(part.x, numbers_of(part.y, old, classes))
+        else replace(part, y=numbers_of(part.y, old, classes))
         for part in (dataset.train, dataset.test)
     )
     return replace(dataset, train=train, test=test, classes=tuple(classes))

@@ -5,7 +5,7 @@
 
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from tokenize import TokenError
@@ -16,7 +16,7 @@ from numpy.lib import format as npy_format
 
 from diffpc_compiler.data.arrays import Entry
 from diffpc_compiler.data.binary import Header, Stream
-from diffpc_compiler.data.names import Role, division_of, is_sequence, other_words, role_of
+from diffpc_compiler.data.names import Role, division_of, is_sequence, listing, other_words, role_of
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
@@ -37,7 +37,7 @@ def npy_entries(files: Sequence[Path]) -> list[Entry]:
     """An entry for each file. One whose name gives no role is the inputs if no other is."""
     has_inputs = any(role_of(path.stem) == "x" for path in files)
     return [
-        Entry.of_file(path, path.stem, role, _map)
+        Entry.of_file(path, path.stem, role, read_npy)
         for path in files
         if (role := role_of(path.stem) or (None if has_inputs else "x"))
     ]
@@ -46,7 +46,7 @@ def npy_entries(files: Sequence[Path]) -> list[Entry]:
 def sequence_entries(files: Sequence[Path]) -> list[Entry]:
     """The `.npy` files of sequence numbers, which may lie beside arrays of any format."""
     found = (path for path in files if is_npy(path) and is_sequence(path.stem))
-    return [Entry.of_file(path, path.stem, "sequence", _map) for path in found]
+    return [Entry.of_file(path, path.stem, "sequence", read_npy) for path in found]
 
 
 def npz_entries(files: Sequence[Path]) -> list[Entry]:
@@ -57,12 +57,24 @@ def npz_entries(files: Sequence[Path]) -> list[Entry]:
     return entries
 
 
-def _members(path: Path) -> list[Entry]:
+def arrays_in(path: Path) -> dict[str, Callable[[], Array]]:
+    """The means to read each array of an `.npz`, or of a folder of `.npy` files, by its name."""
+    if path.is_dir():
+        return {file.stem: partial(read_npy, file) for file in listing(path)[0] if is_npy(file)}
+    members = _directory(path) if is_npz(path) and path.exists() else {}
+    return {name: partial(_read_member, path, info) for name, info in members.items()}
+
+
+def _directory(path: Path) -> dict[str, ZipInfo]:
     try:
         with ZipFile(path) as archive:
-            members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+            return {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
     except NotImplementedError as error:  # a zip version that does not exist
         raise ValueError(error) from error
+
+
+def _members(path: Path) -> list[Entry]:
+    members = _directory(path)
     roles = _roles(list(members), path)
     if not roles:
         raise DataError(
@@ -92,7 +104,7 @@ def _roles(names: list[str], path: Path) -> dict[str, Role]:
     return {name: role for name in names if (role := role_of(name)) and not other_words(name)}
 
 
-def _map(path: Path) -> Array:
+def read_npy(path: Path) -> Array:
     with path.open("rb") as file:
         return _header(file).map(path, file.tell(), path.stat().st_size)
 

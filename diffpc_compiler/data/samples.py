@@ -1,7 +1,7 @@
 """What every reader returns."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -47,4 +47,11 @@ class Dataset:
     files: Mapping[Part, Sequence[Path]] | None = None
     """The file of each sample, if they are images."""
     sequences: Mapping[Part, Sequence[Array]] = field(default_factory=dict)
-    """Each sample's sequence number, in an array for each shard, if they were asked for."""
+    """Each sample's sequence number, in an array for each shard. `load_for` applies them."""
+
+    def map(self, change: Callable[[Part, Samples], Samples]) -> "Dataset":
+        """With each of its parts changed."""
+        train, test = self.train, self.test
+        return replace(
+            self, train=train and change("train", train), test=test and change("test", test)
+        )

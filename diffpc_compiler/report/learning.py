@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from diffpc_compiler.report.charts import Series, chart
 from diffpc_compiler.report.markup import Markup, figure, note, shortened, svg, table, tag
 from diffpc_compiler.report.subject import Subject
-from diffpc_compiler.runtime.scores import Score, classes_of
+from diffpc_compiler.runtime.scores import Score, class_labels, classes_of
 
 MOST_NAMED, MOST_CELLS = 24, 120
 """More classes than the first get a picture and no table. More than the second share its cells."""
@@ -44,11 +44,22 @@ def predictions(subject: Subject) -> Iterator[Markup]:
         yield note("This needs labelled data: give --data.")
         return
     yield note(f"On {score.samples:,} samples: {score}.")
-    outputs = subject.preparation.answers(subject.outputs)
-    if score.accuracy is None:
-        yield _regression(outputs, subject.preparation.output.unscaled(y))
-        return
-    count, given = subject.network.output.classes, dict(enumerate(subject.model.classes or ()))
+    network, preparation = subject.network, subject.preparation
+    outputs = preparation.answers(subject.outputs)
+    y = y if y.ndim == 1 else preparation.output.unscaled(y)
+    for layer in network.outputs:
+        at = network.columns[layer.name]
+        own, wanted = outputs[:, at], y if y.ndim == 1 else y[:, at]
+        if len(network.outputs) > 1:
+            yield tag("h3", layer.name)
+        if class_labels(layer, wanted) is not None:
+            yield _classes(own, wanted, layer.classes, subject.model.classes or ())
+        else:
+            yield _regression(own, wanted)
+
+
+def _classes(outputs: NDArray[Any], y: NDArray[Any], count: int, known: Sequence[str]) -> Markup:
+    given = dict(enumerate(known))
     names = [given.get(index, str(index)) for index in range(count)]
     true, predicted = y if y.ndim == 1 else classes_of(y), classes_of(outputs)
     pairs = Counter(zip(true.tolist(), predicted.tolist(), strict=True))
@@ -56,7 +67,7 @@ def predictions(subject: Subject) -> Iterator[Markup]:
     mistakes = [[names[a], names[b], n] for (a, b), n in pairs.most_common() if a != b][:10]
     worst = figure("Commonest mistakes", table(["true", "predicted", "samples"], mistakes))
     title = "Confusion matrix: true down, predicted across"
-    yield tag("div", figure(title, matrix), worst if mistakes else None, class_="row")
+    return tag("div", figure(title, matrix), worst if mistakes else None, class_="row")
 
 
 def _regression(outputs: NDArray[Any], y: NDArray[Any]) -> Markup:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from diffpc_compiler.errors import DataError, DiffPCError
 from diffpc_compiler.learning.learner import Learner
-from diffpc_compiler.report import cores, learning, relaxation, structure
+from diffpc_compiler.report import cores, inference, learning, relaxation, structure
 from diffpc_compiler.report.markup import Markup, shown, tag
 from diffpc_compiler.report.subject import Subject
 from diffpc_compiler.report.summary import parameter_count
@@ -28,7 +28,8 @@ SIGNATURE = b"<!doctype html>\n<!-- Written by diffpc report, which may replace 
 HEAD = """\
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:;
+ style-src 'unsafe-inline'">
 """
 
 
@@ -67,7 +68,10 @@ def _page(subject: Subject, title: str) -> Markup:
     elif model.history and not model.history[-1].traffic.samples:
         about += " It was trained in floating point, and is quantised here."
     figures = (tag("div", tag("b", shown(v)), name) for name, v in _headlines(subject).items())
-    sections = SECTIONS | cores.sections(model.target)
+    drawn = (
+        {"Inference": inference.before_and_after} if inference.drawn_layer(model.network) else {}
+    )
+    sections = SECTIONS | drawn | cores.sections(model.target)
     body = tag(
         "body",
         tag("header", tag("h1", title), tag("p", about), tag("div", figures, class_="tiles")),

@@ -80,7 +80,8 @@ def bits(subject: Subject) -> Iterator[Markup]:
     traffic, cycles = engine.take_traffic(), engine.network.relaxation.cycles
     for layer in network.outputs:  # nothing hears these
         del traffic.priming_bits[layer.name], traffic.activity_spikes[layer.name]
-    forward, hidden = (FLOAT_BITS * _share(network, role) for role in ("input", "hidden"))
+    hidden = FLOAT_BITS * _share(network, "hidden")
+    forward = FLOAT_BITS * sum(_share(network, role) for role in ("input", "delay", "passive"))
     rows = {
         "DiffPC": list(traffic.bits_per_neuron.values()),
         "backprop": [forward + hidden, 0.0, float(FLOAT_BITS)],

@@ -47,7 +47,7 @@ def formats(subject: Subject) -> Iterator[Markup]:
     for layer in network.layers:
         f = chosen.layers[layer.name]
         feedback = str(f.feedback) if layer.role == "hidden" else "–"
-        error = "–" if layer.role == "input" else str(f.error)
+        error = "–" if layer.is_fed else str(f.error)
         reach = f"±{f.state.limit * f.state.step:.4g}"
         rows.append([layer.name, str(f.state), reach, error, feedback])
     yield table(["layer", "state", "range", "error", "feedback"], rows)

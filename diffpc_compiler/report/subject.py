@@ -30,8 +30,8 @@ class Subject:
 
     @cached_property
     def outputs(self) -> NDArray[np.float64]:
-        assert self.x is not None
-        return self.model.engine.predict_all(self.x)
+        assert self.data
+        return self.model.engine.outputs(self.data)[np.argsort(self.data.rows)]
 
     @cached_property
     def score(self) -> Score | None:
@@ -57,7 +57,11 @@ class Subject:
             x = self.preparation.inputs(self.preparation.noise(np.random.default_rng(0), count))
         # Spread over the data, which may be sorted by class.
         rows = np.linspace(0, len(x) - 1, min(count, len(x))).astype(np.int64)
-        return Batch(x, np.zeros(len(x), np.int64) if self.y is None else self.y, rows)
+        if self.y is not None:
+            return Batch(x, self.y, rows)
+        made_up = np.zeros((len(rows), network.output_size), np.float32)
+        made_up[:, [network.columns[layer.name].start for layer in network.outputs]] = 1
+        return Batch.of(x[rows], made_up)
 
     @cached_property
     def hardest(self) -> Batch:

@@ -11,8 +11,10 @@ from diffpc_compiler.data.named import is_classes, is_empty, real_inputs, real_t
 from diffpc_compiler.data.reading import reading
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.network import Architecture, Layer
+from diffpc_compiler.runtime.batches import Batch
 from diffpc_compiler.runtime.intake import Intake
 from diffpc_compiler.runtime.preparation import Preparation
+from diffpc_compiler.runtime.scores import class_labels
 from diffpc_compiler.support.plugins import unknown
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -38,6 +40,28 @@ def held_values(intake: Intake, values: object, known: object) -> Arrays:
         listed = ", ".join(f"'{name}' has {len(rows)}" for name, rows in held.items())
         raise DataError(f"each layer needs a row for every sample, but {listed}")
     return held
+
+
+def by_layer(preparation: Preparation, data: Batch) -> Arrays:
+    """What the samples give each input and output, in users' units, with classes one-hot."""
+    network, found = preparation.network, Arrays()
+    x = as_float(data.x[data.rows]) + preparation.input.origin
+    y = None if data.y is None else preparation.output.unscaled(data.targets(network.output_size))
+    for layers, rows in ((network.inputs, x), (network.outputs, y)):
+        if rows is not None:
+            found |= {
+                e.name: rows[:, network.columns[e.name]].reshape(-1, *e.shape) for e in layers
+            }
+    return found
+
+
+def classes_in(network: Architecture, given: Arrays) -> Arrays:
+    """The class numbers of each layer whose values are one-hot."""
+    found = (
+        (n, class_labels(network.layer(n), rows.reshape(len(rows), -1)))
+        for n, rows in given.items()
+    )
+    return {name: labels for name, labels in found if labels is not None}
 
 
 def in_users_units(preparation: Preparation, rows: Arrays, held: Arrays) -> Arrays:
@@ -75,7 +99,7 @@ def _held(intake: Intake, layer: Layer, values: object, mask: object) -> NDArray
     if is_classes(values, layer):
         values = real_targets(values, layer)
     rows = layer_rows(values, layer, network)
-    is_known = _mask(mask, layer, network, len(rows))
+    is_known = mask_rows(mask, layer, network, len(rows))
     check_finite(rows := np.where(is_known, rows, rows.dtype.type(0)))
     if layer.role == "input":
         scaling = preparation.input.part(network.columns[layer.name])
@@ -97,7 +121,7 @@ def _held(intake: Intake, layer: Layer, values: object, mask: object) -> NDArray
     return np.where(is_known, rows, np.nan)
 
 
-def _mask(mask: object, layer: Layer, network: Architecture, count: int) -> NDArray[np.bool_]:
+def mask_rows(mask: object, layer: Layer, network: Architecture, count: int) -> NDArray[np.bool_]:
     """`[count, size]`, from a mask for each sample or from one for all."""
     array = as_numbers(mask, "values of the mask")
     if not np.isin(array, (0, 1)).all():

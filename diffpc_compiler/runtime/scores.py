@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.network import Architecture, Loss
+from diffpc_compiler.network import Architecture, Layer, Loss
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,11 @@ class Score:
         for layer in network.outputs:
             at = network.columns[layer.name]
             own, wanted = outputs[:, at], y if y.ndim == 1 else y[:, at]
-            if wanted.ndim == 2 and ((wanted == 0) | (wanted == 1)).all():
-                if layer.size < layer.classes:
-                    right.append(classes_of(layer.loss.answers(own)) == wanted[:, 0])
-                elif layer.size > 1 and (wanted.sum(axis=1) == 1).all():
-                    wanted = wanted.argmax(axis=1)
-            if wanted.ndim == 1:
-                right.append(own.argmax(axis=1) == wanted)
+            if (labels := class_labels(layer, wanted)) is not None:
+                right.append(
+                    classes_of(own if layer.size > 1 else layer.loss.answers(own)) == labels
+                )
+                wanted = labels if layer.size > 1 else wanted
             total += layer.loss.total(own, wanted)
         return cls(len(y), 2 * total, int(np.all(right, axis=0).sum()) if right else None)
 
@@ -74,6 +72,14 @@ def by_output(
 def answers(network: Architecture, outputs: NDArray[Any]) -> NDArray[np.float64]:
     """What users get for an engine's predictions: probabilities, where those are logits."""
     return by_output(network, outputs, lambda loss, part: loss.answers(part))
+
+
+def class_labels(output: Layer, y: NDArray[Any]) -> NDArray[Any] | None:
+    """The classes that these targets stand for, if they do."""
+    if y.ndim == 1:
+        return y
+    is_binary = output.classes > 1 and ((y == 0) | (y == 1)).all()
+    return classes_of(y) if is_binary and (output.size == 1 or (y.sum(axis=1) == 1).all()) else None
 
 
 def classes_of(answers: NDArray[Any]) -> NDArray[np.int64]:

@@ -19,7 +19,7 @@ from diffpc_compiler.learning.progress import say
 from diffpc_compiler.network import Network
 from diffpc_compiler.passes import Passes
 from diffpc_compiler.passes.resolving import settable
-from diffpc_compiler.runtime.intake import Intake
+from diffpc_compiler.runtime.intake import Intake, arranged, check_sequences
 from diffpc_compiler.support.extras import require
 from diffpc_compiler.support.files import check_folder, write_folder
 from diffpc_compiler.tuning.journal import open_journal
@@ -41,11 +41,12 @@ def tune(
     x: object,
     y: object,
     *,
+    sequence: object = None,
     search: Space = (),
     trials: int | None = None,
     at_once: int = 4,
     validation: float = 0.2,
-    test: tuple[object, object] | None = None,
+    test: tuple[object, ...] | None = None,
     max_ticks: int | None = None,
     max_bits: float | None = None,
     tolerance: float | None = None,
@@ -73,8 +74,8 @@ def tune(
         raise TuneError(f"wait must be a number of seconds above 0, not {wait!r}")
     if not isinstance(validation, Real):
         raise TuneError("validation must be the share of x and y that scores trials, such as 0.2")
-    if test is not None and not (isinstance(test, Sequence) and len(test) == 2):
-        raise TuneError("test must be a pair, (x, y)")
+    if test is not None and not (isinstance(test, Sequence) and len(test) in (2, 3)):
+        raise TuneError("test must be a pair, (x, y), or (x, y, sequence)")
     if scheduler is not None:
         require("distributed", extra="cluster")
         if workers > 1:
@@ -85,7 +86,7 @@ def tune(
     network, rule = template.network({}), SelectionRule(max_ticks, max_bits, tolerance)
     axes = read_space(search, template)
     strategy = make_search(template, axes, rule, trials, at_once, seed)
-    training, held_back = _samples(network, (x, y), test)
+    training, held_back = _samples(network, (x, y, sequence), test)
     split_indices(training, validation, seed=0)  # to fail now, and not in every trial
     find_target(target)
     pipeline = first_pipeline(template, axes)
@@ -174,17 +175,19 @@ def template_of(
 
 
 def _samples(
-    network: Network, training: tuple[object, object], test: tuple[object, object] | None
+    network: Network, training: tuple[object, object, object], test: tuple[object, ...] | None
 ) -> tuple[Samples, Samples | None]:
     """Arrays in their own units, for each trial to scale. What no trial could take is refused."""
-    names = Vocabulary().with_columns_of(*training)
-    names = names.with_classes_of(training[1], network.output, is_new=True)
+    x, y, _ = arranged(*training, network)
+    names = Vocabulary().with_columns_of(x, y).with_classes_of(y, network.output, is_new=True)
     fresh = unmeasured(network)
-    scaled = Intake(names, measured(network, fresh, Intake(names, fresh).unscaled(*training)))
+    scaled = Intake(names, measured(network, fresh, Intake(names, fresh).unscaled(x, y)))
 
-    def checked(x: object, y: object) -> Samples:
+    def checked(x: object, y: object, sequence: object = None) -> Samples:
+        check_sequences(network, sequence)
+        x, y, sequences = arranged(x, y, sequence, network)
         scaled.labelled(x, y)
         rows = scaled.unscaled(x, y)
-        return Samples(rows.x, rows.y)
+        return Samples(rows.x, rows.y, sequences.numbers if sequences else None)
 
-    return checked(*training), test and checked(*test)
+    return checked(*training), checked(*test) if test else None

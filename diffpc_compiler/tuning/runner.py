@@ -83,11 +83,14 @@ class TrialRunner:
             last = model.fit(
                 self.training.x,
                 self.training.y,
+                sequence=self.training.sequence,
                 validation=None if test else self.validation,
                 progress=False,
                 check=False,  # a bad trial loses by its score
             )[-1]
-            score = model.evaluate(test.x, test.y) if test else last.validation
+            score = (
+                model.evaluate(test.x, test.y, sequence=test.sequence) if test else last.validation
+            )
         assert score
         relaxation = model.network.relaxation
         shapes, bits = network.weight_shapes(), network.weight_bits()
@@ -103,7 +106,8 @@ class TrialRunner:
 
 def _describe(samples: Samples) -> str:
     assert samples.y is not None
-    return f"{len(samples)} samples (CRC {crc([samples.x, samples.y]):08x})"
+    arrays = (each for each in (samples.x, samples.y, samples.sequence) if each is not None)
+    return f"{len(samples)} samples (CRC {crc(arrays):08x})"
 
 
 def _cause(error: Exception) -> str:

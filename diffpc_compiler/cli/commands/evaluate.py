@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
+from typer import Option
+
 from diffpc_compiler.cli import options
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.support.files import write_atomically
@@ -24,13 +26,13 @@ def evaluate(
     """Score a model on the test part of the data, or on all of it if it is not divided."""
     from diffpc_compiler import api
     from diffpc_compiler.cli.datasets import test_part
-    from diffpc_compiler.cli.summaries import summarize_test
+    from diffpc_compiler.cli.summaries import Tested, summarize_test
     from diffpc_compiler.data import load_for
 
     with api.load(file, target, set=overrides or (), passes=passes) as model:
         samples = test_part(load_for(model, data, label=label, only_test=True))
-        score = model.evaluate(samples.x, samples.y)
-    print(json.dumps(summarize_test(model, score)) if as_json else f"test {score}")
+        score = Tested.on(model, samples)
+    print(json.dumps(summarize_test(model, score)) if as_json else score)
 
 
 def predict(
@@ -39,6 +41,9 @@ def predict(
     output: Annotated[
         Path | None, options.output("A new .csv or .npy file. Default: print CSV.")
     ] = None,
+    per_sequence: Annotated[
+        bool, Option("--per-sequence", help="A row for each sequence, and not for each frame.")
+    ] = False,
     target: options.Target = "numba",
     label: options.Label = None,
     passes: options.Passes = None,
@@ -60,31 +65,39 @@ def predict(
     with api.load(file, target, set=overrides or (), passes=passes) as model:
         dataset = load_inputs_for(model, data, label=label, only_test=True)
         samples = test_part(dataset)
-        outputs = model.predict(samples.x).reshape(len(samples), -1)
+        found = model.predict(samples.x, sequence=samples.sequence, per_sequence=per_sequence)
+    parts = found if isinstance(found, dict) else {"output": found}
+    parts = {name: own.reshape(len(own), -1) for name, own in parts.items()}
+    outputs = np.hstack(list(parts.values()))
     if output and output.suffix.lower() == ".npy":
         np.save(buffer := io.BytesIO(), outputs)
         write_atomically(output, buffer.getvalue())
         return
     names = dict(enumerate(model.classes or ()))
     classes = [names.get(index, index) for index in classes_of(outputs).tolist()]
-    history, has_classes = model.history, model.network.output.classes > 1
-    is_classifier = history[-1].train.accuracy is not None if history else has_classes
     labels: dict[str, Sequence[object]] = {}
-    if files := (dataset.files or {}).get("test" if dataset.test else "train"):
+    files = (dataset.files or {}).get("test" if dataset.test else "train")
+    if files and not per_sequence:
         labels["files" if as_json else "file"] = list(map(str, files))
-    if is_classifier:
+    if model.is_classifier and len(parts) == 1:
         labels["classes" if as_json else "class"] = classes
-    rows = outputs.tolist()
-    text = json.dumps(labels | {"outputs": rows}) + "\n" if as_json else _as_csv(labels, rows)
+    if as_json:
+        rows = {name: own.tolist() for name, own in parts.items()}
+        text = json.dumps(labels | {"outputs": rows if len(rows) > 1 else rows["output"]}) + "\n"
+    else:
+        heads = [f"{name}_{k}" for name, own in parts.items() for k in range(own.shape[1])]
+        text = _as_csv(labels, heads, outputs.tolist())
     if output:
         write_atomically(output, text.encode())
     else:
         print(text, end="")
 
 
-def _as_csv(labels: Mapping[str, Sequence[object]], outputs: list[list[float]]) -> str:
+def _as_csv(
+    labels: Mapping[str, Sequence[object]], heads: list[str], outputs: list[list[float]]
+) -> str:
     table = csv.writer(text := io.StringIO(), lineterminator="\n")
-    table.writerow([*labels, *(f"output_{k}" for k in range(len(outputs[0])))])
+    table.writerow([*labels, *heads])
     for row, *names in zip(outputs, *labels.values(), strict=True):
         table.writerow([*map(_as_cell, names), *row])
     return text.getvalue()

@@ -45,7 +45,7 @@ def train(
     from diffpc_compiler.backend.targets import find_target
     from diffpc_compiler.cli.datasets import check_test, training_and_test
     from diffpc_compiler.cli.outputs import advice_on_stopping, tell_saved
-    from diffpc_compiler.cli.summaries import describe_training, summarize_training
+    from diffpc_compiler.cli.summaries import Tested, describe_training, summarize_training
     from diffpc_compiler.data import load_for
     from diffpc_compiler.storage.run_files import check_output
 
@@ -65,13 +65,14 @@ def train(
             history = model.fit(
                 training.x,
                 training.y,
+                sequence=training.sequence,
                 epochs=epochs,
                 validation=validation,
                 save_to=output,
                 resume=resume,
                 progress=True,
             )
-        score = model.evaluate(test.x, test.y)
+        score = Tested.on(model, test)
     summary = summarize_training(model, history, score)
     print(json.dumps(summary) if as_json else describe_training(summary, score))
     tell_saved(output)

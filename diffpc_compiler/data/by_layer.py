@@ -1,0 +1,88 @@
+"""Data for a network whose ends are not simply inputs and labels.
+
+Arrays may be named after its layers. Otherwise, of a data set's samples and their labels, each goes
+to the layer that it fits: a generative network has pictures for its output.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from diffpc_compiler.data.labels import numbered
+from diffpc_compiler.data.named import bare
+from diffpc_compiler.data.names import Division, by_part, division_of, is_division, is_sequence
+from diffpc_compiler.data.npy import arrays_in
+from diffpc_compiler.data.reading import reading, wanted
+from diffpc_compiler.data.samples import Array, Dataset, Part, Samples
+from diffpc_compiler.data.sequences import Sequences
+from diffpc_compiler.errors import DataError
+from diffpc_compiler.network import Architecture, Layer
+
+IDS = "@sequence"
+"""What the sequence ids are kept under, beside layers' names."""
+
+
+def main_layer(network: Architecture) -> Layer:
+    """The layer that a data set's samples are for, as far as the network alone can tell."""
+    ends = (*network.inputs, *network.outputs)
+    if network.inputs and not (network.has_latents and len(ends) == 2):
+        return network.input
+    return max(ends, key=lambda layer: layer.size)
+
+
+def read_by_layer(network: Architecture, source: str | Path, only_test: bool) -> Dataset | None:
+    """The arrays that are named after the layers, if each input, or else each output, has one."""
+    names = [layer.name for layer in (*network.inputs, *network.outputs)]
+    with reading(source):
+        arrays = arrays_in(Path(source).expanduser())
+        found = [(*place, read) for name, read in arrays.items() if (place := _place(name, names))]
+        needed = {layer.name for layer in network.inputs or network.outputs}
+        if missing := needed - {name for name, _, _ in found}:
+            if len(network.inputs) > 1 and missing != needed:
+                raise DataError(f"there is no array called {min(missing)}; each input needs one")
+            return None
+        parts = wanted(by_part(found, lambda each: each[1]), only_test)
+        read = {p: _samples(network, {n: r for n, _, r in own}) for p, own in parts.items()}
+    ids = {part: [each.sequence] for part, each in read.items() if each.sequence is not None}
+    return replace(numbered(read), sequences=ids)
+
+
+def with_ends_of(network: Architecture, dataset: Dataset) -> Dataset:
+    """The data set, with its samples and labels moved to the layers that they fit."""
+    ends, first = (*network.inputs, *network.outputs), dataset.train or dataset.test
+    assert first
+    fits = [layer for layer in ends if layer.size == first.x[0].size]
+    if len(ends) > 2 or not fits or fits[0].role == "input":
+        return dataset
+
+    def moved(part: Part, samples: Samples) -> Samples:
+        named = {layer.name: samples.x if layer is fits[0] else samples.y for layer in ends}
+        if missing := next((name for name, values in named.items() if values is None), None):
+            raise DataError(f"the {part} part has no labels for layer '{missing}'; add some")
+        x, y = ({e.name: named[e.name] for e in own} for own in (network.inputs, network.outputs))
+        return Samples(*bare(x, y, network))
+
+    if first.y is None and network.inputs:
+        return dataset  # whose samples are then refused as inputs
+    return replace(dataset.map(moved), classes=None, columns=None)
+
+
+def _place(array: str, names: list[str]) -> tuple[str, Division | None] | None:
+    """The layer and the part that an array is named after, as in `pose` or `pose_train`."""
+    for name in sorted(names, key=lambda name: (name != array, -len(name))):
+        own, whole = name.casefold(), array.casefold()
+        for rest in (whole.removeprefix(own), whole.removesuffix(own)):
+            if rest != whole and (not rest or is_division(rest.strip("_- "))):
+                return name, division_of(rest)
+    return (IDS, division_of(array)) if is_sequence(array) else None
+
+
+def _samples(network: Architecture, readers: Mapping[str, Callable[[], Array]]) -> Samples:
+    arrays = {name: read() for name, read in readers.items()}
+    x, y = (
+        {layer.name: arrays[layer.name] for layer in own if layer.name in arrays}
+        for own in (network.inputs, network.outputs)
+    )
+    if (ids := arrays.get(IDS)) is not None:
+        y = Sequences.of(ids, ids.size).by_frame(y)
+    return Samples(*bare(x, y or None, network), ids)
