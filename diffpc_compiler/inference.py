@@ -117,7 +117,8 @@ def _restated(learner: Learner, held: Arrays, cycles: int) -> Setup:
 
     def restated(layer: Layer) -> Layer:
         if layer.role != "input":
-            return replace(layer, learn=True, dropout=0, gamma=layer.gamma if keeps_rates else None)
+            gamma = layer.gamma if keeps_rates else None
+            return replace(layer, learn=True, dropout=0, gamma=gamma, loss_weight=1)
         if layer.name in held and not np.isnan(held[layer.name]).any():
             return replace(layer, range=(-scaling.peak, scaling.peak))
         span = scaling.part(network.columns[layer.name]).span

@@ -1,6 +1,7 @@
 """The speed and peak memory of every feature and interface, beside the fastest peers.
 
-    python benchmarks/speed --mnist DIR --fashion DIR --cifar DIR --coil DIR --peer-python PYTHON
+    python benchmarks/speed --mnist DIR --fashion DIR --cifar DIR --coil DIR --speech FILE
+        --peer-python PYTHON
 
 PYTHON has jax, optax and torch. A case's programs take turns, a round at a time, and the table
 gives medians, since a machine's speed drifts. A case whose data is not given is left out.
@@ -49,7 +50,7 @@ def race(commands: Mapping[str, Sequence[str]], rounds: int) -> dict[str, tuple[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for data in ("mnist", "fashion", "cifar", "coil"):
+    for data in ("mnist", "fashion", "cifar", "coil", "speech"):
         parser.add_argument(f"--{data}", metavar="DIR")
     parser.add_argument("--peer-python", help="without it, only our side runs")
     parser.add_argument("--rounds", type=int, default=3)

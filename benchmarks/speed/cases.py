@@ -51,7 +51,12 @@ SMALL, LARGE = chain(400), chain(1024, 512)
 ODD, TINY = chain(333, 77), chain(90, shape="[8, 8]")
 COLOUR = chain(300, 150, shape="[3, 32, 32]")
 CNN = EXAMPLES / "fashion_cnn.dpc"
-EPOCH = 60_000
+RECURRENT = """
+input bands: [32]
+layer hidden = relu(dense(bands, 256) + dense(delay(hidden, 1), 256))
+output label = dense(hidden, 10)
+"""
+EPOCH, FRAMES = 60_000, 75_289
 
 
 def odd(name: str, settings: Mapping[str, object], **more: object) -> Case:
@@ -100,6 +105,9 @@ CASES = [
     Case("cifar_efficient.dpc", EXAMPLES / "cifar_efficient.dpc", "cifar", 50_000),
     Case("fashion_cnn.dpc", CNN, "fashion", 10_000, batch=64),
     Case("residual CNN", RESIDUAL_CNN, "cifar", 10_000, batch=32),
+    Case("generative.dpc", EXAMPLES / "generative.dpc", "mnist", EPOCH, batch=64),
+    Case("spoken_digits.dpc", EXAMPLES / "spoken_digits.dpc", "speech", 4 * FRAMES, batch=64),
+    Case("32-256-10, recurrent", RECURRENT, "speech", 4 * FRAMES, batch=64),
     Case("coil20.dpc", EXAMPLES / "coil20.dpc", "coil", 1280, batch=1, work="stream"),
     *predicting("784-400-10", SMALL, "mnist"),
     *predicting("784-400-10, emitted", SMALL, "mnist", interface="emitted"),

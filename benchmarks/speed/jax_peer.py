@@ -15,7 +15,9 @@ import optax
 from worker import repeating, serve
 
 RULE, NETWORK = sys.argv[1], json.loads(sys.argv[2])
-INPUT, *LAYERS = NETWORK["layers"]
+INPUTS = [layer for layer in NETWORK["layers"] if layer["fed"]]
+"""A delay is one more input to it, whose values it need not keep."""
+LAYERS = [layer for layer in NETWORK["layers"] if not layer["fed"]]
 HIDDEN, OUTPUT = LAYERS[:-1], LAYERS[-1]["name"]
 QUEUED = 8
 """Steps are issued this many at a time, so that dispatch overlaps with the work."""
@@ -45,12 +47,14 @@ def prediction(layer, weights, states):
         rectified = any(each["name"] == name and each["rectified"] for each in HIDDEN)
         return jax.nn.relu(states[name]) if rectified else states[name]
 
+    if not layer["terms"]:  # a latent
+        return jnp.zeros((NETWORK["batch"], *layer["shape"]))
     terms = (drive(term, weights, seen(term["source"])) for term in layer["terms"])
     return sum(terms, weights[layer["name"]])
 
 
 def forward(weights, x):
-    states = {INPUT["name"]: x}
+    states = dict(x)
     for layer in LAYERS:
         states[layer["name"]] = prediction(layer, weights, states)
     return states
@@ -58,7 +62,7 @@ def forward(weights, x):
 
 def pc(weights, x, y):
     primed, gamma = forward(weights, x), NETWORK["gamma"]
-    hidden, clamped = {h["name"]: primed[h["name"]] for h in HIDDEN}, {INPUT["name"]: x, OUTPUT: y}
+    hidden, clamped = {h["name"]: primed[h["name"]] for h in HIDDEN}, x | {OUTPUT: y}
 
     def predictions(weights, hidden):
         return {layer["name"]: prediction(layer, weights, hidden | clamped) for layer in LAYERS}
@@ -89,8 +93,9 @@ def backprop(weights, x, y):
 
 
 def main():
-    key, batch, shape = jax.random.key(0), NETWORK["batch"], INPUT["shape"]
-    x = jax.random.uniform(key, (batch, *shape[1:], shape[0]))
+    key, batch = jax.random.key(0), NETWORK["batch"]
+    shapes = {layer["name"]: layer["shape"] for layer in INPUTS}
+    x = {name: jax.random.uniform(key, (batch, *s[1:], s[0])) for name, s in shapes.items()}
     y = jax.nn.one_hot(jnp.arange(batch) % 10, LAYERS[-1]["shape"][0])
     weights = {layer["name"]: jnp.zeros(layer["shape"][0]) for layer in LAYERS}
     for name, (outputs, inputs, *kernel) in NETWORK["weights"].items():

@@ -15,7 +15,7 @@ from cases import CASES, Case
 from worker import repeating, serve
 
 import diffpc_compiler as dpc
-from diffpc_compiler.data import load
+from diffpc_compiler.data import load, load_for
 from diffpc_compiler.data.clips import read_clips
 
 DIFFPC = Path(sys.executable).with_name("diffpc")
@@ -28,14 +28,16 @@ def new_model(case: Case) -> dpc.Model:
 
 def training(case: Case, data: str, scratch: Path) -> Round:
     """The whole call of `fit`, from new weights. A shorter one first fills the compile cache."""
-    samples = load(data).train
+    samples = load_for(new_model(case), data).train
     x, y = samples.x[: case.samples], samples.y[: case.samples]
-    epochs = case.samples // len(x)
-    new_model(case).fit(x[: 80 * case.batch], y[: 80 * case.batch], epochs=1, progress=False)
+    epochs, few = case.samples // len(x), slice(80 * case.batch)
+    ids = samples.sequence
+    ids, first = (None, None) if ids is None else (ids[: case.samples], ids[few])
+    new_model(case).fit(x[few], y[few], sequence=first, epochs=1, progress=False)
 
     def through_the_api() -> float:
         model, began = new_model(case), time.perf_counter()
-        model.fit(x, y, epochs=epochs, progress=False)
+        model.fit(x, y, sequence=ids, epochs=epochs, progress=False)
         return epochs * len(x) / (time.perf_counter() - began)
 
     def through_the_command() -> float:

@@ -16,7 +16,9 @@ def peers_of(case: Case) -> dict[str, list[str]]:
     """For each rival, the arguments of its Python."""
     network = _as_trained(case)
     rules = {"JAX PC": ("jax", "pc"), "JAX backprop": ("jax", "backprop")}
-    if case.work == "predict":
+    if network.has_latents:
+        del rules["JAX backprop"]
+    elif case.work == "predict":
         rules = {"JAX": ("jax", "predict"), "PyTorch": ("torch", "predict")}
     elif any(isinstance(c.operator, Conv) for c in network.connections):
         # XLA may run convolutions faster with live predictions, though they are more work.
@@ -54,6 +56,7 @@ def describe(network: Network, batch: int) -> str:
         {
             "name": layer.name,
             "shape": layer.shape,
+            "fed": layer.is_fed,
             "rectified": layer.activation.bounds[0] == 0,
             "terms": [term(c) for c in network.into(layer.name)],
         }

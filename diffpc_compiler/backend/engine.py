@@ -21,10 +21,11 @@ from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data.storage import gather
 from diffpc_compiler.errors import CompileError, Diverged, RunError
 from diffpc_compiler.formats import Format, Formats, Sizes
+from diffpc_compiler.formats.curvature import choose_relaxation
 from diffpc_compiler.formats.loops import Loop, loops_of, restrain
 from diffpc_compiler.formats.scales import sizes_of
 from diffpc_compiler.native import KernelSampler
-from diffpc_compiler.network import Network
+from diffpc_compiler.network import Network, Relaxation
 from diffpc_compiler.passes import Pass
 from diffpc_compiler.runtime import Batch, Roll, chunks
 from diffpc_compiler.runtime.preparation import Preparation
@@ -36,6 +37,8 @@ DIVERGED = 4
 """Relaxation should lower the energy. It has diverged if it multiplies it by this."""
 ENOUGH, LIVES = 16, 3
 """A network has died if it gives `ENOUGH` samples one output, at `LIVES` checks in a row."""
+OUTGROWN, ROOM = 0.85, 0.75
+"""Once the γ that is due is under the first share of a layer's own, it gets the second of that."""
 Reals: TypeAlias = Callable[[str], NDArray[Any]]
 Watch: TypeAlias = Callable[[int, Reals, Reals], None]
 """It gets a cycle's number, and the means to read a layer's states and errors. If a format has
@@ -330,6 +333,21 @@ class Engine(ABC):
 
         If it `is_late` in a run, nothing changes that the network would have to adapt to.
         """
+
+    def keep_rates(self) -> None:
+        """Slow any layer whose weights have outgrown its γ, and leave them room to grow again.
+
+        It is far cheaper than a review. With latents, γ has too little to spare to wait for one.
+        """
+        self.flush()
+        old = self.network.relaxation
+        due = choose_relaxation(self.network, self.parameters, self.sizes, old.n).gammas
+        slower = {n: ROOM * due[n] for n, gamma in old.gammas.items() if due[n] < OUTGROWN * gamma}
+        if slower:
+            self.relax_as(replace(old, gammas={**old.gammas, **slower}))
+
+    def relax_as(self, relaxation: Relaxation) -> None:
+        self.network = self.network.relaxing(relaxation)
 
     @cached_property
     def loops(self) -> list[Loop]:

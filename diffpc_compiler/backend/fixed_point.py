@@ -42,7 +42,7 @@ from diffpc_compiler.ir import (
 )
 from diffpc_compiler.ir.bindings import ByLayer
 from diffpc_compiler.ir.constructs import check_constructs
-from diffpc_compiler.network import Connection
+from diffpc_compiler.network import Connection, Relaxation
 from diffpc_compiler.passes import lower
 from diffpc_compiler.runtime import (
     Batch,
@@ -293,6 +293,9 @@ class FixedPointEngine(Engine):
         else:
             self.formats = formats  # for its sizes
         self._quantize()
+
+    def relax_as(self, relaxation: Relaxation) -> None:
+        self.adopt(replace(self.formats, relaxation=relaxation))
 
     def restrain_loops(self, seed: int) -> bool:
         if has_changed := super().restrain_loops(seed):

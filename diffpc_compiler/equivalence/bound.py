@@ -53,7 +53,7 @@ class Bound:
             if layer.role == "output":  # it is clamped by its loss, to a target that is rounded
                 spreads = layer.loss.spreads(drive, self._step(layer))
                 self.states[name], self.errors[name] = (self._zero[name] + s for s in spreads)
-                if self._network.settings.infer.nudge != 1:
+                if self._network.nudge(layer) != 1:
                     self._nudge(layer, drive, cycle.errors[name])
                 continue
             gamma = self._network.gamma(layer)
@@ -98,7 +98,7 @@ class Bound:
 
     def _nudge(self, layer: Layer, drive: NDArray[Any], error: NDArray[Any]) -> None:
         """Turn an output's bounds into those of x_F + β · (x_T − x_F), where β is rounded."""
-        name, beta = layer.name, self._network.settings.infer.nudge
+        name, beta = layer.name, self._network.nudge(layer)
         rounded = round(beta * 2**FACTOR_FRACTION) / 2**FACTOR_FRACTION
         fresh = self._step(layer) / 2 + abs(rounded / beta - 1) * np.abs(error)
         self.states[name] = abs(rounded) * self.states[name] + (1 - rounded) * drive + fresh

@@ -119,7 +119,7 @@ class FloatNetwork:
         states = {}
         for layer in self.network.outputs:
             own, wanted = predictions[layer.name], y[:, self.network.columns[layer.name]]
-            state = layer.loss.nudged(own, wanted, self.nudge(rule))
+            state = layer.loss.nudged(own, wanted, self.nudge(rule) * layer.loss_weight)
             states[layer.name] = np.where(np.isnan(wanted), own, state) if self.held else state
         return states
 

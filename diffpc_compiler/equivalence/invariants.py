@@ -101,7 +101,7 @@ def spikes_close_the_gap(run: Recording) -> Iterator[str]:
 def outputs_follow_their_loss(run: Recording) -> Iterator[str]:
     """An output's error is β times its loss's slope, at the prediction that the run itself has."""
     network, bindings = run.graph.network, run.graph.bindings
-    beta, targets = network.settings.infer.nudge, run.batch.targets(network.output_size)
+    targets = run.batch.targets(network.output_size)
     for layer in network.outputs:
         state, error = ((layer.name, b[layer.name]) for b in (bindings.states, bindings.errors))
         y, step = targets[:, network.columns[layer.name]], run.graph.format(state).step
@@ -110,7 +110,7 @@ def outputs_follow_their_loss(run: Recording) -> Iterator[str]:
             predicted = run.real(state, now) - found
             wanted = layer.loss.clamp(predicted, y) - predicted
             most = layer.loss.spreads(0 * y, step)[1] + step + np.abs(wanted) / 2**FACTOR_FRACTION
-            if (np.abs(found - beta * wanted) > most).any():
+            if (np.abs(found - network.nudge(layer) * wanted) > most).any():
                 yield f"in cycle {number}, the error of {layer.name} is not its loss's slope"
 
 

@@ -11,23 +11,25 @@ from diffpc_compiler.frontend.functions import DROPOUT_RATE, LOSSES, OUTER
 from diffpc_compiler.frontend.overrides import value_of
 from diffpc_compiler.frontend.signatures import Bound, Signature
 from diffpc_compiler.frontend.terms import find_terms, pick_term
-from diffpc_compiler.frontend.values import Flag, Interval, Shape, Type
+from diffpc_compiler.frontend.values import Flag, Interval, Real, Shape, Type
 from diffpc_compiler.network import Connection, Layer
 from diffpc_compiler.support.caching import cached_property
 from diffpc_dsl import Report, SourceError, Span, unparse
 from diffpc_dsl.syntax import SHAPE_KEYWORDS, Call, Declaration, Override
 
 _INPUT: dict[str, Type] = {"shape": Shape(), "range": Interval()}
-_OUTPUT: dict[str, Type] = {
+_WEIGHTED: dict[str, Type] = {
     "error_scale": values.ERROR_SCALE,
     "bits": values.WEIGHT_BITS,
     "learn": Flag(),
 }
 _LATENT: dict[str, Type] = {"gamma": values.automatic(values.FRACTION)}
-LAYER_OPTIONS: dict[str, Type] = {**_OUTPUT, **_LATENT}
+_OUTPUT: dict[str, Type] = {**_WEIGHTED, "loss_weight": Real(0.01, 1)}
+_INNER: dict[str, Type] = {**_WEIGHTED, **_LATENT}
+LAYER_OPTIONS: dict[str, Type] = {**_INNER, **_OUTPUT}
 """What may follow a layer's expression. Each is a field of `Layer`. An output does not relax."""
 # An override can add dropout to a layer that was written without it.
-_HIDDEN: dict[str, Type] = {**LAYER_OPTIONS, "dropout": DROPOUT_RATE}
+_HIDDEN: dict[str, Type] = {**_INNER, "dropout": DROPOUT_RATE}
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def read_declaration(declaration: Declaration, overrides: Sequence[Override]) ->
         bound |= Signature(name, _LATENT).bind(declaration.options, report)
     else:
         signature = Signature(name, _OUTPUT if is_output else _HIDDEN)
-        written = Signature(name, _OUTPUT if is_output else LAYER_OPTIONS)
+        written = Signature(name, _OUTPUT if is_output else _INNER)
         bound = written.bind(declaration.options, report)
 
     own, changes = _split_overrides(overrides, declaration, signature, unmatched)

@@ -17,6 +17,7 @@ from diffpc_compiler.learning.history import Epoch
 from diffpc_compiler.learning.lanes import in_context, in_lanes, lane_count
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.probes import probe_of
+from diffpc_compiler.learning.upkeep import keep_up, until_upkeep
 from diffpc_compiler.network.settings import Augment
 from diffpc_compiler.runtime import Batch, Frames, Past, sample_keys
 from diffpc_compiler.runtime.scores import Score
@@ -31,8 +32,6 @@ MASKINGS, LEAST_GAP = 32, 4
 """Masks choose again at each review, so a run has this many more, at least so many steps apart."""
 LATE, FEWEST_EARLY = 0.75, 48
 """A review is late past this share of a run, unless that is fewer steps than this."""
-RESTRAINT = 64
-"""Loops through delays have their gain clipped after this many steps, and at a run's end."""
 LOCAL_STEP = 16
 """Under `learn local`, this many samples count as a step."""
 PATIENCE = 0.2
@@ -78,13 +77,13 @@ class ShuffledBatches:
         assert data.y is not None
         shuffled, size = self._shuffled(engine), course.settings.batch
         index, watch = course.done % course.batches, max(WATCH, WATCHED_SAMPLES // size)
-        restraint = RESTRAINT * self._step
         while index < course.batches:
             whole = max(1, len(data) // size - index)  # a last, smaller batch is a span by itself
             count = min(self._span, whole, watch - index % watch)
             count = min(count, self._until_review())
-            if engine.loops:
-                count = min(count, restraint - course.elapsed % restraint)
+            steps, begun = divmod(course.elapsed, self._step)
+            if gap := until_upkeep(engine, steps):
+                count = min(count, gap * self._step - begun)
             is_due = count == self._until_review()
             span, started = shuffled[index * size : (index + count) * size], time.perf_counter()
             self.unscored += engine.learn_span(
@@ -95,8 +94,8 @@ class ShuffledBatches:
             if index % watch == 0 or index == course.batches or course.elapsed == 1:
                 engine.keep_stable(span[(count - 1) * size :], self._probe)
                 self._score(data.y[shuffled.rows[self.epoch.train.samples : index * size]])
-            if engine.loops and course.elapsed % restraint == 0:
-                engine.restrain_loops(course.elapsed)
+            if course.elapsed % self._step == 0:
+                keep_up(engine, course.elapsed // self._step)
             if is_due:
                 self._review()
             if should_stop():
@@ -122,7 +121,6 @@ class ShuffledBatches:
     def end_epoch(self) -> Epoch:
         learner = self.learner
         if self._has_ended:
-            learner.engine.restrain_loops(self.course.elapsed)
             self._review()
         validation = learner.score(self.held_out) if self.held_out else None
         learner.history.append(replace(self.epoch, validation=validation))

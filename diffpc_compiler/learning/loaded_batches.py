@@ -15,6 +15,7 @@ from diffpc_compiler.learning.batches import WATCH, ShuffledBatches
 from diffpc_compiler.learning.course import Course
 from diffpc_compiler.learning.history import Epoch
 from diffpc_compiler.learning.learner import Learner
+from diffpc_compiler.learning.upkeep import keep_up
 from diffpc_compiler.runtime import Batch, sample_keys
 
 
@@ -48,6 +49,7 @@ class LoadedBatches(ShuffledBatches):
             course.done = min(course.done + 1, end - 1)
             if number % WATCH == 1:
                 engine.keep_stable(batch[len(batch) - len(batch) // steps :], self._probe)
+            keep_up(engine, course.elapsed)
             if is_due:
                 self._review()
             if should_stop() and number < course.batches:

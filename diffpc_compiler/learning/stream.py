@@ -20,11 +20,11 @@ from diffpc_compiler.data.named import bare
 from diffpc_compiler.equivalence.float_target import FloatTarget
 from diffpc_compiler.errors import CompileError, DataError
 from diffpc_compiler.frontend.trainability import check_trainable
-from diffpc_compiler.learning.batches import RESTRAINT
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.measuring import by_range
 from diffpc_compiler.learning.stream_engines import FloatStreamEngine, Sent, SpikingStreamEngine
 from diffpc_compiler.learning.thresholded import ThresholdedSGD
+from diffpc_compiler.learning.upkeep import keep_up
 from diffpc_compiler.runtime import Batch, Frames
 from diffpc_compiler.runtime.intake import Intake
 from diffpc_compiler.runtime.scores import answers
@@ -119,7 +119,7 @@ class Stream:
                 self._revision = self._model.revision = self._revision + 1
                 engine.update(batch, optimizer, rate)
                 updates = optimizer.updates
-                if optimizer.steps % RESTRAINT == 0 and engine.restrain_loops(optimizer.steps):
+                if keep_up(engine, optimizer.steps):
                     engine.forget()
         except BaseException:
             self.close()  # the frame is half done, so the next starts afresh from the weights

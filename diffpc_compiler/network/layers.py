@@ -76,6 +76,8 @@ class Layer:
     """Its own error scale, rate γ, and bits in an incoming weight. None means the settings'."""
     loss: Loss = SquaredError()  # noqa: RUF009
     """Only an output's is used."""
+    loss_weight: float = 1.0
+    """What multiplies an output's error in training, beside those of other outputs."""
     learn: bool = True
     range: tuple[float, float] | None = None
     """That of an input, if the text declares one. An input that is inferred keeps to it."""

@@ -35,6 +35,10 @@ class Network(Architecture):
         """Whether the hidden layers start with no error, and stay near their predictions."""
         return self.settings.starts_at_rest and not self.moves_freely
 
+    def nudge(self, output: Layer) -> float:
+        """The share of an output's error that its clamp keeps."""
+        return self.settings.infer.nudge * output.loss_weight
+
     def gamma(self, layer: Layer) -> float:
         """The rate γ at which a hidden layer relaxes."""
         return self.relaxation.gammas[layer.name]

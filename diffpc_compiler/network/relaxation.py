@@ -30,9 +30,8 @@ SPARE_CYCLES = 3
 """The cycles after an error has had time to reach the furthest layer."""
 MOST_CYCLES, CYCLES_A_LAYER = 15, 3
 """Slow rates get this many cycles or, if that is more, this many for each layer on a path."""
-FREE_GAMMA, FREE_CYCLES = 0.8, 20
-"""With latents, a layer's rate is this over 1 + σ², and each connection on a path gets so many
-cycles."""
+FREE_MARGIN, FREE_CYCLES = 0.8, 20
+"""With latents, γ · σ² stays under this, and each connection on a path gets so many cycles."""
 TICKS, DEEP, LAYERS_A_TICK, MOST_FOR_DEPTH = 5, 8, 4, 6
 """Thresholds that all layers share halve `TICKS` times, and more past `DEEP` hidden layers."""
 
@@ -69,7 +68,9 @@ def plan_relaxation(
         name, above = layer.name, [c.target for c in network.above(layer.name)]
         gamma, precision = layer.gamma or schedule.gamma, max(precisions[t] for t in above)
         share = max(shares[t] for t in above)  # about how much of the error gets this far
-        relative = {t: 2.0 ** (precisions[t] - precision) for t in above}
+        relative = {
+            t: 2.0 ** (precisions[t] - precision) * network.layer(t).loss_weight for t in above
+        }
         if settings.has_precisions:
             stiffness = curvature(layer, relative)
             gamma, precision = _weighted(gamma, precision, stiffness, strains.get(name))
@@ -104,8 +105,8 @@ def _slowed(stiffness: float, strain: float, cycles: int) -> float:
 
 def _free(stiffness: float) -> float:
     """γ for a layer that may move any distance. It keeps three bits, so it seldom changes."""
-    mantissa, exponent = math.frexp(FREE_GAMMA / (1 + stiffness))
-    return max(math.ldexp(math.floor(8 * mantissa), exponent - 3), math.ldexp(GAMMA, -SLOWEST))
+    mantissa, exponent = math.frexp(1 / (1 + stiffness / FREE_MARGIN))
+    return max(math.ldexp(round(8 * mantissa), exponent - 3), math.ldexp(GAMMA, -SLOWEST))
 
 
 def _doublings(stiffness: float) -> int:

@@ -103,7 +103,7 @@ class _StateRule:
             registers["x_T"] = Register(source="sample")
         lookups = {name: table for name, table in self.terms.lookups().items() if name in read}
         if self.layer.role == "output":
-            _, terms = clamp(self.layer, self.network.settings.infer.nudge)
+            _, terms = clamp(self.layer, self.network.nudge(self.layer))
             registers, lookups = registers | terms.registers, lookups | terms.tables
         constants = dict.fromkeys(sorted(read - {*registers, *lookups, T_A.name}))
         return Unit(
@@ -143,7 +143,7 @@ class _StateRule:
         if self.layer.is_fed:
             return ()
         if self.layer.role == "output":
-            nudge = self.network.settings.infer.nudge
+            nudge = self.network.nudge(self.layer)
             return (*clamp(self.layer, nudge)[0], Assign("e_T", x_T - x_F))
         x_F_change = x_F - x_T + (e_T >> e_shift)
         step = scale(feedback(self.layer, x_T) - e_T, Ref("gamma"), GAMMA_FRACTION)

@@ -38,7 +38,8 @@ class Score:
                 )
                 wanted = labels if layer.size > 1 else wanted
             total += layer.loss.total(own, wanted)
-        return cls(len(y), 2 * total, int(np.all(right, axis=0).sum()) if right else None)
+        is_fair = right and network.inputs  # or the labels were clamped to make these outputs
+        return cls(len(y), 2 * total, int(np.all(right, axis=0).sum()) if is_fair else None)
 
     def __add__(self, other: Score) -> Score:
         counts = [self.correct, other.correct]
@@ -89,9 +90,9 @@ def classes_of(answers: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def output_energy(network: Architecture, outputs: NDArray[Any], targets: NDArray[Any]) -> float:
-    """The sum of each output's `Loss.energy`."""
-    losses = [(layer.loss, network.columns[layer.name]) for layer in network.outputs]
-    return sum(loss.energy(outputs[:, at], targets[:, at]) for loss, at in losses)
+    """The weighted sum of each output's `Loss.energy`."""
+    parts = ((layer, network.columns[layer.name]) for layer in network.outputs)
+    return sum(o.loss_weight * o.loss.energy(outputs[:, at], targets[:, at]) for o, at in parts)
 
 
 def by_sequence(outputs: NDArray[Any], firsts: NDArray[Any], *, are_classes: bool) -> NDArray[Any]:
