@@ -100,7 +100,11 @@ def _watch(
         raise Diverged(
             f"{network.at('schedule')}inference diverged: by cycle {cycle + 1} it had raised the "
             f"energy from {first:.3g} to {energy.mean():.3g} a sample"
-            + "".join(f". Set {owner}.gamma=auto" for owner in network.set_rates)
+            + "".join(
+                f". Set {owner}.gamma=auto"
+                for owner, gamma in network.set_rates.items()
+                if gamma < 1
+            )
         )
     for layer in network.predicted if cycle == len(result.energy) - 1 else ():
         result.states[layer.name][rows] = state = states(layer.name)
@@ -115,10 +119,17 @@ def _restated(learner: Learner, held: Arrays, cycles: int) -> Setup:
     network, scaling, own = engine.network, setup.preparation.input, engine.network.settings
     keeps_rates = own.infer.precision == 1 and own.infer.predictions == "live"
 
+    pulled = set(held)
+    for c in reversed(network.connections):
+        pulled |= {c.source} if c.target in pulled else set()
+
     def restated(layer: Layer) -> Layer:
         if layer.role != "input":
-            gamma = layer.gamma if keeps_rates else None
-            return replace(layer, learn=True, dropout=0, gamma=gamma, loss_weight=1)
+            # One that leads to nothing held only follows its prediction, so it slows no other.
+            weight, gamma = (
+                (1, layer.gamma if keeps_rates else None) if layer.name in pulled else (0, 1)
+            )
+            return replace(layer, learn=True, dropout=0, gamma=gamma, loss_weight=weight)
         if layer.name in held and not np.isnan(held[layer.name]).any():
             return replace(layer, range=(-scaling.peak, scaling.peak))
         span = scaling.part(network.columns[layer.name]).span

@@ -48,22 +48,27 @@ def read_by_layer(network: Architecture, source: str | Path, only_test: bool) ->
 
 
 def with_ends_of(network: Architecture, dataset: Dataset) -> Dataset:
-    """The data set, with its samples and labels moved to the layers that they fit."""
+    """The data set, with its samples in each layer that they fit, and its labels in one other."""
     ends, first = (*network.inputs, *network.outputs), dataset.train or dataset.test
     assert first
-    fits = [layer for layer in ends if layer.size == first.x[0].size]
-    if len(ends) > 2 or not fits or fits[0].role == "input":
+    fits = {layer.name for layer in ends if layer.size == first.x[0].size}
+    others = [layer for layer in ends if layer.name not in fits]
+    is_plain = len(network.outputs) == 1 and network.input.name in fits
+    if is_plain or not fits or len(others) > 1 or (first.y is None and network.inputs):
         return dataset
 
     def moved(part: Part, samples: Samples) -> Samples:
-        named = {layer.name: samples.x if layer is fits[0] else samples.y for layer in ends}
-        if missing := next((name for name, values in named.items() if values is None), None):
-            raise DataError(f"the {part} part has no labels for layer '{missing}'; add some")
-        x, y = ({e.name: named[e.name] for e in own} for own in (network.inputs, network.outputs))
+        if others and samples.y is None:
+            raise DataError(f"the {part} part has no labels for '{others[0].name}'; add some")
+        x, y = (
+            {layer.name: samples.x if layer.name in fits else samples.y for layer in own}
+            for own in (network.inputs, network.outputs)
+        )
         return Samples(*bare(x, y, network))
 
-    if first.y is None and network.inputs:
-        return dataset  # whose samples are then refused as inputs
+    is_joined = first.y is not None and first.y[0].size == network.output_size > 1
+    if is_joined and network.input.name in fits:  # a table of all the outputs' targets
+        return dataset
     return replace(dataset.map(moved), classes=None, columns=None)
 
 

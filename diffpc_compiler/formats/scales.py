@@ -23,6 +23,9 @@ SMALLEST, SMALLEST_WITH_NOISE = 60, 20
 """No automatic scale is below 2**-SMALLEST, or the other if relaxation does not start at rest."""
 ACTIVITY_LEVELS, ERROR_LEVELS = 16, 16
 """The steps into which thresholds divide a typical value, times √(hidden layers on a path)."""
+LATENT_LEVELS = 8, 4
+"""The same for learning with latents, whose many cycles average rounding out. Its layers move far,
+so finer steps would cost twice the spikes."""
 LEAST_VARYING = 1 / 256
 """Activity counts by how it varies, but as at least this share of its size: inputs may be alike."""
 PEAK = 2
@@ -55,7 +58,7 @@ def ticks(network: Network, sizes: Mapping[str, Sizes]) -> int:
     senders = {c.target for layer in network.hidden for c in network.above(layer.name)}
     heard = [sizes[name] for name in senders if name in sizes and sizes[name].error]
     ratio = max((each.peak_error / each.error for each in heard), default=4)
-    n = 1 + exponent_of(PEAK / (ratio * ERROR_LEVELS * _rounding(network)))
+    n = 1 + exponent_of(PEAK / (ratio * _levels(network)[1]))
     n += AGAINST_DRIFT * may_drift(network) + max(0, network.depth - 2) // LAYERS_A_TICK
     n = min(max(n, FEWEST_TICKS), MOST_TICKS) + network.settings.schedule.m
     return min(max(n, 1), MAX_TICKS)
@@ -65,7 +68,7 @@ def activity_grid(network: Network, layer: Layer, sizes: Mapping[str, Sizes]) ->
     """The k for which 2**-k resolves the layer's activity and, if it can, its moves."""
     activation, own = layer.activation, sizes.get(layer.name)
     typical = (own and own.activity) or min(activation.steepest, activation.bounds[1] or 1) / 2
-    step = typical / (ACTIVITY_LEVELS * _rounding(network))
+    step = typical / _levels(network)[0]
     if own and network.settings.infer.predictions == "live":
         move = abs(network.update_gains[layer.name]) * own.error * network.unweighted(layer.name)
         move *= activation.steepest / 2
@@ -129,6 +132,9 @@ def automatic_exponent(network: Network, expected: float, *, is_measured: bool) 
     return min(exponent_of(expected), smallest) if is_believed else 0
 
 
-def _rounding(network: Network) -> float:
-    """Each hidden layer on a path rounds what passes, and those errors' squares add."""
-    return math.sqrt(max(1, network.depth - 1))
+def _levels(network: Network) -> tuple[float, float]:
+    """For activity and for errors. Each hidden layer on a path rounds, and the squares add."""
+    is_coarse = network.has_latents and not network.holds_neurons
+    activity, error = LATENT_LEVELS if is_coarse else (ACTIVITY_LEVELS, ERROR_LEVELS)
+    rounding = math.sqrt(max(1, network.depth - 1))
+    return activity * rounding, error * rounding

@@ -10,6 +10,7 @@ from diffpc_compiler.data.storage import gather
 from diffpc_compiler.learning.lanes import in_context
 from diffpc_compiler.network import Architecture
 from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.scaling import slices
 
 PROBED = 32
 
@@ -37,7 +38,8 @@ def _wrong(y: NDArray[Any], data: Batch, network: Architecture) -> NDArray[Any]:
     wrong = _swapped(y)
     if y.ndim == 1:
         return wrong if (wrong != y).mean() > 0.5 else (y + 1) % network.outputs[0].classes
-    distances = np.abs(data.y - np.median(y, axis=0)).max(axis=1)[data.rows]
+    middle, parts = np.median(y, axis=0), (data.y[part] for part in slices(data.y))
+    distances = np.concatenate([np.abs(part - middle).max(axis=1) for part in parts])[data.rows]
     wrong[:2] = data.y[data.rows[distances.argmax()]]
     return wrong
 

@@ -88,12 +88,15 @@ class Binder:
             out[...] = 0
             out[np.arange(len(out)), batch.y[batch.rows]] = 1 << format.fraction
             return
-        targets = batch.targets(self.network.output_size)[:, self.network.columns[name[0]]]
-        self._write(name, targets, out)
+        rows = batch.targets(self.network.output_size) if batch.y.ndim == 1 else batch.y[batch.rows]
+        self._write(name, rows[:, self.network.columns[name[0]]], out)
 
     def _write(self, name: Name, values: NDArray[Any], out: Integers) -> None:
-        integers = np.rint(values / self.formats[name].step)
-        if np.abs(integers).max() > self.formats[name].float_limit:
+        """A step is a power of two, so float32 values give the integers that float64 ones would."""
+        format = self.formats[name]
+        with np.errstate(over="ignore"):
+            np.rint(integers := values / format.step, out=integers)
+        if max(integers.max(), -integers.min()) > format.float_limit:
             raise Overflow(*name)
         out[...] = integers
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import diffpc_compiler as dpc
+from diffpc_compiler.data import Dataset, Samples
+from diffpc_compiler.data.by_layer import main_layer, with_ends_of
 from diffpc_compiler.frontend import read_network
 from diffpc_compiler.frontend.trainability import check_trainable
 
@@ -17,13 +19,15 @@ HUGE = ROOT / "examples/coil20_full.dpc"
 
 def check_it_learns(model, samples=8, steps=12):
     """Fit sparse random images, each of its own class, and see the loss on them fall by a tenth."""
-    random, shape = np.random.default_rng(0), (samples, *model.network.layers[0].shape)
+    network = model.network
+    random, shape = np.random.default_rng(0), (samples, *main_layer(network).shape)
     x = random.integers(0, 256, shape, np.uint8) * (random.random(shape) < 0.25)
-    y = np.arange(samples)
-    model.prepare(x)  # else standardising alone would change the loss
-    before = model.evaluate(x, y).loss
-    model.fit(x, y, epochs=steps)
-    assert model.evaluate(x, y).loss < 0.9 * before
+    data = with_ends_of(network, Dataset(Samples(x, np.arange(samples)), None)).train
+    x, y, ids = data.x, data.y, np.arange(samples) // 2 if network.delays else None
+    model.prepare(x, y)  # else standardising alone would change the loss
+    before = model.evaluate(x, y, sequence=ids).loss
+    model.fit(x, y, sequence=ids, epochs=steps)
+    assert model.evaluate(x, y, sequence=ids).loss < 0.9 * before
 
 
 @pytest.mark.parametrize("path", [path for path in EXAMPLES if path != HUGE], ids=lambda p: p.name)
