@@ -36,7 +36,7 @@ def bare_inputs(x: object, network: Architecture) -> Any:
         )
     if not isinstance(x, Mapping):
         return x
-    values = _in_order(x, network.inputs, "input")
+    values = in_order(x, [layer.name for layer in network.inputs], "input")
     if len(values) == 1 and not is_classes(values[0], network.input):
         return values[0]
     pairs = zip(values, network.inputs, strict=True)
@@ -73,7 +73,7 @@ def count_of(values: Any, what: str) -> int:
 
 
 def _bare_targets(y: Mapping[Any, object], network: Architecture) -> object:
-    values, parts = _in_order(y, network.outputs, "output"), []
+    values, parts = in_order(y, [layer.name for layer in network.outputs], "output"), []
     if len(values) == 1:
         return values[0]
     for own, layer in zip(values, network.outputs, strict=True):
@@ -82,8 +82,7 @@ def _bare_targets(y: Mapping[Any, object], network: Architecture) -> object:
     return _joined(parts, network.outputs)
 
 
-def _in_order(named: Mapping[Any, object], layers: Sequence[Layer], role: str) -> list[object]:
-    names = [layer.name for layer in layers]
+def in_order(named: Mapping[Any, object], names: Sequence[str], role: str) -> list[object]:
     for name in (name for name in named if name not in names):
         raise DataError(unknown(role, str(name), names))
     for name in (name for name in names if name not in named):

@@ -23,5 +23,14 @@ def check_new(*paths: Path) -> None:
             raise DataError(f"{path} exists; remove it, or choose another name with -o")
 
 
+def check_no_latents(network: Network, format: str) -> None:
+    for layer in (layer for layer in network.layers if layer.is_latent):
+        cause = (
+            f"a latent is found by relaxation, and {format} holds only a forward pass. Declare it "
+            "as an input in a second network, and give that one these weights"
+        )
+        raise refusal(network, layer.name, format, cause)
+
+
 def refusal(network: Network, layer: str, format: str, cause: str) -> CompileError:
     return CompileError(f"{network.at(layer)}cannot export layer '{layer}' to {format}: {cause}")

@@ -1,6 +1,7 @@
 """How a user's samples become an imported network's input: their range, units and scaling."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from diffpc_compiler.data.conform import WHITE, as_float
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.frontend.limits import MAX_INPUT_MAGNITUDE
+from diffpc_compiler.interop.probes import made_up
 from diffpc_compiler.interop.terms import Term
-from diffpc_compiler.network import UNIT, Network
+from diffpc_compiler.network import UNIT, Layer, Network
 from diffpc_compiler.runtime.preparation import Preparation
-from diffpc_compiler.runtime.scaling import DEVIATIONS, PLAIN
+from diffpc_compiler.runtime.scaling import DEVIATIONS, PLAIN, Scaling
 
 Range = tuple[float, float]
 
@@ -38,29 +40,35 @@ class InputUnits:
             return self.unit, 0.0
         return self.spreads, self.centres
 
-    def preparation(self, network: Network) -> Preparation:
-        same = Preparation.identity(network)
+    def scaling(self, layer: Layer) -> Scaling:
+        same = Scaling.identity(layer.size, *layer.span)
         if self.centres is None or self.spreads is None:
             return same
         reach = self.spreads * DEVIATIONS / ROOM
-        table = replace(
-            same.input,
+        return replace(
+            same,
             origin=self.centres,
             scale=(1 / self.spreads).astype(np.float32),
             low=self.centres - reach,
             high=self.centres + reach,
             peak=DEVIATIONS,
-            white=PLAIN,
-            is_measured=True,
         )
-        return replace(same, input=table)
 
-    def made_up(self, count: int) -> Array | None:
-        """Rows like a table's, if it is one."""
+    def made_up(self, layer: Layer, random: np.random.Generator, count: int) -> Array:
+        """Rows like a table's, if it is one, and otherwise like any input's."""
         if self.centres is None or self.spreads is None:
-            return None
-        noise = np.random.default_rng(0).standard_normal((count, len(self.centres))) / ROOM
+            return made_up(layer, random, count)
+        noise = random.standard_normal((count, len(self.centres))) / ROOM
         return (self.centres + noise * self.spreads).clip(*self.range).astype(np.float32)
+
+
+def preparation_for(network: Network, units: Sequence[InputUnits]) -> Preparation:
+    """For a network whose inputs have these units."""
+    same = Preparation.identity(network)
+    if all(each.centres is None for each in units):
+        return same
+    parts = [each.scaling(layer) for each, layer in zip(units, network.inputs, strict=True)]
+    return replace(same, input=replace(Scaling.joined(parts), white=PLAIN, is_measured=True))
 
 
 def choose_units(

@@ -15,7 +15,7 @@ import numpy as np
 
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.interop import Reader, refusal
+from diffpc_compiler.interop import Reader, check_no_latents, refusal
 from diffpc_compiler.network import (
     Clip,
     Connection,
@@ -37,6 +37,13 @@ SNNTORCH_STEP, SNNTORCH_TAU = 1e-4, 100.0
 
 
 def check_convertible(network: Network) -> None:
+    check_no_latents(network, "NIR")
+    for layer in network.delays:
+        cause = "it reads a delay, and rates that settle over many steps have no frames. Use ONNX"
+        raise refusal(network, network.out_of(layer.name)[0].target, "NIR", cause)
+    for layer in (*network.inputs[1:], *network.outputs[1:]):
+        cause = f"it is a second {layer.role}, and the exporter writes one of each. Use ONNX"
+        raise refusal(network, layer.name, "NIR", cause)
     for c in network.connections:
         if c.has_winners:
             raise refusal(network, c.target, "NIR", "NIR has no max-pool. Train it with avgpool")

@@ -14,8 +14,8 @@ NOWHERE = NodeProto()
 
 def scores_and_classes(
     graph: GraphProto, constants: Mapping[str, Array]
-) -> tuple[list[str], Vocabulary]:
-    """The outputs, but for labels that only pick from another, and the classes that they name."""
+) -> tuple[dict[str, str], Vocabulary]:
+    """Each output's value, less labels that only pick from another, and the classes they name."""
     makers = {name: node for node in graph.node for name in node.output}
 
     def before(name: str, *ops: str) -> str:
@@ -23,9 +23,9 @@ def scores_and_classes(
             name = makers[name].input[0]
         return name
 
-    outputs = [before(output.name, "ZipMap", "Identity") for output in graph.output]
-    scores, labels = list(outputs), list[object]()
-    for output in outputs:
+    outputs = {output.name: before(output.name, "ZipMap", "Identity") for output in graph.output}
+    scores, labels = dict(outputs), list[object]()
+    for declared, output in outputs.items():
         name, named = before(output, "Cast", "Reshape", "Identity"), list[object]()
         if (node := makers.get(name, NOWHERE)).op_type == "ArrayFeatureExtractor":
             named = constants[node.input[0]].ravel().tolist()
@@ -37,8 +37,8 @@ def scores_and_classes(
             picked = before(node.input[0], "Identity")
         else:
             continue
-        if picked in (before(other, "Normalizer") for other in outputs):
-            scores.remove(output)
+        if picked in (before(other, "Normalizer") for other in outputs.values()):
+            del scores[declared]
             labels = named
     if labels == list(range(len(labels))):
         return scores, Vocabulary()

@@ -7,6 +7,7 @@ have no Gelu for a graph without types.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,25 +24,29 @@ MOST_VALUES = 1 << 17
 """In a batch of inputs, since the evaluator keeps every node's result."""
 
 
-def run_onnx(file: OnnxFile, x: Array) -> Array:
-    """The output, `[N, size]`, for inputs in the file's own shape and units."""
-    nodes = needed(file.model.graph.node, file.output)
-    graph = helper.make_graph(nodes, "", [], [helper.make_empty_tensor_value_info(file.output)])
+def run_onnx(file: OnnxFile, inputs: Sequence[Array]) -> list[Array]:
+    """Each output, `[N, size]`, for inputs in the file's own order, shapes and units."""
+    ends = [helper.make_empty_tensor_value_info(name) for name in file.outputs.values()]
+    graph = helper.make_graph(needed(file.model.graph.node, file.outputs.values()), "", [], ends)
     opsets = {"" if is_standard(e) else e.domain: e.version for e in file.model.opset_import}
-    size, outputs = file.batch or min(len(x), max(1, MOST_VALUES // x[0].size)), []
+    count, width = len(inputs[0]), sum(x[0].size for x in inputs)
+    size, batches = file.batch or min(count, max(1, MOST_VALUES // width)), []
     try:
         evaluator = ReferenceEvaluator(
             graph, opsets, new_ops=[MaxPool, AveragePool, ConvTranspose, BatchNormalization, Gelu]
         )
-        for start in range(0, len(x), size):
-            batch = x.take(range(start, start + size), axis=0, mode="wrap").astype(file.dtype)
+        for start in range(0, count, size):
+            feeds = {
+                end.name: x.take(range(start, start + size), axis=0, mode="wrap").astype(end.dtype)
+                for end, x in zip(file.inputs, inputs, strict=True)
+            }
             with np.errstate(all="ignore"):
-                (output,) = evaluator.run(None, {**file.constants, file.input: batch})
-            outputs.append(np.reshape(output, (size, -1)))
+                outputs = evaluator.run(None, {**file.constants, **feeds})
+            batches.append([np.reshape(output, (size, -1)) for output in outputs])
     except Exception as error:  # an operator may raise anything on a graph that is malformed
         cause = str(error).partition("\n")[0]
         raise DataError(f"{file.path}: ONNX's own evaluator cannot run it: {cause}") from None
-    return np.concatenate(outputs, dtype=np.float64)[: len(x)]
+    return [np.concatenate(parts, dtype=np.float64)[:count] for parts in zip(*batches, strict=True)]
 
 
 def _windows(x: Array, outside: float, options: dict[str, Any]) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.interop import check_new, refusal
+from diffpc_compiler.interop import check_new, check_no_latents, refusal
 from diffpc_compiler.learning.additions import Additions
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import (
@@ -31,31 +31,40 @@ from diffpc_compiler.network import (
     Tanh,
     Window,
 )
-from diffpc_compiler.runtime.scaling import Scaling
+from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.support.extras import require
 from diffpc_compiler.support.files import write_atomically
 
 OPSET, IR_VERSION = 13, 7
 """Old enough for any runtime in use."""
+PAST, NEXT = "{}@past", "{}@next"
+"""The extra input and output for a delayed layer: `[batch, frames, *shape]`, newest frame first."""
 
 
 def export_onnx(model: Model, path: str | Path) -> None:
-    """Write a new file that holds `model.weights`. Its inputs and outputs are in users' units."""
+    """Write a new file that holds `model.weights`. Its inputs and outputs are in users' units.
+
+    With delays it computes one frame, and each `NEXT` that it gives is the next frame's `PAST`.
+    """
     require("onnx")
     from onnx import TensorProto, helper, numpy_helper
 
     check_new(Path(path))
     Additions.of(model.setup).check("ONNX")
-    network, builder = model.network, _Builder(model.network, model.weights)
-    builder.scale_input(model.setup.preparation.input)
-    for layer in network.predicted:
+    check_no_latents(network := model.network, "ONNX")
+    builder = _Builder(network, model.weights, model.setup.preparation)
+    for layer in network.layers:
         builder.layer(layer)
-    builder.unscale_output(model.setup.preparation.output)
-    last = network.output.loss.name.capitalize() or "Identity"
-    builder.nodes.append((last, [builder.seen[network.output.name]], network.output.name, {}))
+    for layer in network.outputs:
+        builder.answer(layer)
+    for name in network.longest_delays:
+        builder.keep(network.layer(name))
     inputs, outputs = [
-        [helper.make_tensor_value_info(layer.name, TensorProto.FLOAT, ["batch", *layer.shape])]
-        for layer in (network.input, network.output)
+        [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
+            for name, shape in _ends(network, layers, past).items()
+        ]
+        for layers, past in ((network.inputs, PAST), (network.outputs, NEXT))
     ]
     graph = helper.make_graph(
         [helper.make_node(op, ins, [out], out, **kw) for op, ins, out, kw in builder.nodes],
@@ -73,40 +82,69 @@ def export_onnx(model: Model, path: str | Path) -> None:
     write_atomically(path, written.SerializeToString())
 
 
+def _ends(network: Network, layers: Sequence[Layer], past: str) -> dict[str, tuple[int, ...]]:
+    """The name and shape of each of the graph's inputs, or of its outputs."""
+    return {layer.name: layer.shape for layer in layers} | {
+        past.format(name): (frames, *network.layer(name).shape)
+        for name, frames in network.longest_delays.items()
+    }
+
+
 class _Builder:
-    def __init__(self, network: Network, weights: Mapping[str, NDArray[np.float32]]) -> None:
-        self.network, self.weights = network, weights
+    def __init__(
+        self, network: Network, weights: Mapping[str, NDArray[np.float32]], preparation: Preparation
+    ) -> None:
+        self.network, self.weights, self.preparation = network, weights, preparation
         self.nodes: list[tuple[str, Sequence[str], str, dict[str, Any]]] = []
         self.constants: dict[str, NDArray[Any]] = {}
-        self.seen = {network.input.name: network.input.name}
+        self.seen: dict[str, str] = {}
         """The ONNX value that holds each layer's φ(x)."""
-        self._scope, self._counts = network.input.name, Counter[str]()
+        self._scope, self._counts = "", Counter[str]()
 
-    def scale_input(self, scaling: Scaling) -> None:
-        if not scaling.is_identity:
-            x = self._affine(
-                self.network.input, Sub=scaling.origin, Mul=scaling.scale, Add=scaling.offset
-            )
-            self.seen[self.network.input.name] = self._clip(x, -scaling.peak, scaling.peak)
+    def layer(self, layer: Layer) -> None:
+        self._scope = layer.name
+        if layer.delay:
+            frame = self._constant("frame", np.int64(layer.delay.frames - 1))
+            x = self._node("Gather", PAST.format(layer.delay.source), frame, axis=1)
+        elif layer.is_fed:
+            x = self._input(layer)
+        else:
+            x = self._activation(self._prediction(layer), layer.activation)
+        self.seen[layer.name] = x
 
-    def unscale_output(self, scaling: Scaling) -> None:
-        if not scaling.is_identity:
-            y = self._affine(
-                self.network.output, Sub=scaling.offset, Div=scaling.scale, Add=scaling.origin
-            )
-            self.seen[self.network.output.name] = y
+    def answer(self, layer: Layer) -> None:
+        """An output in users' units, under its own name."""
+        self._scope, y = layer.name, self.seen[layer.name]
+        own = self.preparation.output.part(self.network.columns[layer.name])
+        if not own.is_identity:
+            y = self._affine(y, layer, Sub=own.offset, Div=own.scale, Add=own.origin)
+        self.nodes.append((layer.loss.name.capitalize() or "Identity", [y], layer.name, {}))
 
-    def _affine(self, layer: Layer, **steps: NDArray[Any]) -> str:
+    def keep(self, layer: Layer) -> None:
+        """A delayed layer's past, with this frame at its front and without its oldest."""
+        self._scope = layer.name
+        axis, start, stop = (self._constant("index", np.array([n], np.int64)) for n in (1, 0, -1))
+        frames = [self._node("Unsqueeze", self.seen[layer.name], axis)]
+        if self.network.longest_delays[layer.name] > 1:
+            frames.append(self._node("Slice", PAST.format(layer.name), start, stop, axis))
+        self.nodes.append(("Concat", frames, NEXT.format(layer.name), {"axis": 1}))
+
+    def _input(self, layer: Layer) -> str:
+        if self.preparation.input.is_identity:
+            return layer.name
+        own = self.preparation.input.part(self.network.columns[layer.name])
+        x = self._affine(layer.name, layer, Sub=own.origin, Mul=own.scale, Add=own.offset)
+        return self._clip(x, -own.peak, own.peak)
+
+    def _affine(self, x: str, layer: Layer, **steps: NDArray[Any]) -> str:
         """The layer's values after each operation, less any sum with 0."""
-        x = self.seen[layer.name]
         for op, values in steps.items():
             if values.any() or op == "Mul":
                 operand = values.astype(np.float32).reshape(layer.shape)
                 x = self._node(op, x, self._constant("scaling", operand))
         return x
 
-    def layer(self, layer: Layer) -> None:
-        self._scope = layer.name
+    def _prediction(self, layer: Layer) -> str:
         run = layer.size // layer.shape[0]
         spans: dict[tuple[int, int], list[str]] = {}
         for c in self.network.into(layer.name):
@@ -114,10 +152,9 @@ class _Builder:
             spans.setdefault(span, []).append(self._connection(c, layer))
         parts = {span: self._joined("Sum", spans[span]) for span in sorted(spans)}
         if sum(stop - start for start, stop in parts) == layer.shape[0]:
-            x = self._joined("Concat", list(parts.values()), axis=1)
-        else:  # a sum of concats that are cut at different places
-            x = self._joined("Sum", [self._placed(x, layer, *span) for span, x in parts.items()])
-        self.seen[layer.name] = self._activation(x, layer.activation)
+            return self._joined("Concat", list(parts.values()), axis=1)
+        # A sum of concats that are cut at different places.
+        return self._joined("Sum", [self._placed(x, layer, *span) for span, x in parts.items()])
 
     def _activation(self, x: str, activation: Activation) -> str:
         match activation:

@@ -1,6 +1,6 @@
-"""An ONNX file that has been loaded and checked, with its one input and its one output."""
+"""An ONNX file that has been loaded and checked, with its inputs and outputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.data.vocabulary import Vocabulary
@@ -21,18 +21,32 @@ MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
-class OnnxFile:
-    path: Path
-    model: ModelProto
-    constants: Mapping[str, Array]
-    input: str
+class OnnxInput:
+    name: str
     dtype: np.dtype[Any]
     batch: int | None
     """The only number of samples that it takes, if that is fixed."""
     shape: Sizes
     """That of one sample."""
-    output: str
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    path: Path
+    model: ModelProto
+    constants: Mapping[str, Array]
+    inputs: tuple[OnnxInput, ...]
+    outputs: Mapping[str, str]
+    """By the name that it is declared with, the value that holds each one's numbers."""
     vocabulary: Vocabulary
+
+    @property
+    def batch(self) -> int | None:
+        return next((each.batch for each in self.inputs if each.batch), None)
+
+    @property
+    def input_names(self) -> list[str]:
+        return [each.name for each in self.inputs]
 
 
 def open_onnx(path: Path) -> OnnxFile:
@@ -40,34 +54,33 @@ def open_onnx(path: Path) -> OnnxFile:
     for tensor in model.graph.initializer:
         with blaming(path, f"the tensor {tensor.name!r}"):
             constants[tensor.name] = numpy_helper.to_array(tensor)
-    inputs = {value.name: value.type for value in model.graph.input if value.name not in constants}
+    inputs = tuple(_input(path, each) for each in model.graph.input if each.name not in constants)
     with blaming(path, "its class labels"):
         outputs, vocabulary = scores_and_classes(model.graph, constants)
-    for kind, names in ("input", list(inputs)), ("output", outputs):
-        if len(names) != 1:
-            raise DataError(
-                f"{path} has the {kind}s {names[:MOST_NAMED]}, and a network has exactly one"
-            )
-    ((name, declared),) = inputs.items()
-    sizes = [d.dim_value for d in declared.tensor_type.shape.dim]
+    if not (inputs and outputs):
+        raise DataError(f"{path} has no {'output' if inputs else 'input'}")
+    vocabulary = vocabulary if len(outputs) == 1 else Vocabulary()
+    return OnnxFile(path, model, constants, inputs, outputs, vocabulary)
+
+
+def _input(path: Path, value: ValueInfoProto) -> OnnxInput:
+    name, declared = value.name, value.type.tensor_type
+    sizes = [d.dim_value for d in declared.shape.dim]
     if len(sizes) < 2 or min(sizes[1:]) < 1:
         raise DataError(
             f"{path}: the input {name!r} has the shape {[size or '?' for size in sizes]}. "
             "Export it with a batch axis first, and with fixed sizes after that"
         )
     with blaming(path, f"the input {name!r}"):
-        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type))
+        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(declared.elem_type))
         if dtype.kind not in "biuf":
             raise Unsupported(f"its type is {dtype}. Export it with floats or integers")
-    batch = sizes[0] if sizes[0] > 0 else None
-    return OnnxFile(
-        path, model, constants, name, dtype, batch, tuple(sizes[1:]), outputs[0], vocabulary
-    )
+    return OnnxInput(name, dtype, sizes[0] if sizes[0] > 0 else None, tuple(sizes[1:]))
 
 
-def needed(nodes: Sequence[NodeProto], output: str) -> list[NodeProto]:
-    """The nodes that the value depends on."""
-    wanted, found = {output}, []
+def needed(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes that these values depend on."""
+    wanted, found = set(outputs), []
     for node in reversed(nodes):
         if wanted.intersection(filter(None, node.output)):
             wanted.update(node.input)

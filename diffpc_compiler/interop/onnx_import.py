@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,27 +15,31 @@ from diffpc_compiler.backend import Setup
 from diffpc_compiler.backend.targets import find_target
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data.conform import as_numbers
+from diffpc_compiler.data.named import bare_inputs, in_order
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.frontend import Overrides, format_network, parse_network
 from diffpc_compiler.interop import terms
 from diffpc_compiler.interop.adapting import choose_settings, score_scale
 from diffpc_compiler.interop.equalizing import equalize
-from diffpc_compiler.interop.input_units import InputUnits, Range, choose_units
+from diffpc_compiler.interop.input_units import InputUnits, Range, choose_units, preparation_for
+from diffpc_compiler.interop.naming import layer_names
 from diffpc_compiler.interop.outliers import find_outliers
 from diffpc_compiler.interop.probes import activities, affordable, probes
 from diffpc_compiler.interop.rounding import round_weights
 from diffpc_compiler.interop.sensitivity import Sensitivity, measure_sensitivity
-from diffpc_compiler.interop.writing import Bands, Written, write_layers
+from diffpc_compiler.interop.writing import Bands, Input, Output, Written, write_layers
 from diffpc_compiler.model import Model
-from diffpc_compiler.network import Network
+from diffpc_compiler.network import Architecture, Layer, Network
 from diffpc_compiler.network.settings import Settings
 from diffpc_compiler.passes import resolve
 from diffpc_compiler.support.extras import require
 from diffpc_dsl import SourceError
 
 if TYPE_CHECKING:
+    from diffpc_compiler.interop.onnx_file import OnnxFile, OnnxInput
     from diffpc_compiler.interop.onnx_original import Original
+    from diffpc_compiler.interop.onnx_reader import Reading, Source
 
 PROBES, CHECKED = 512, 64
 """The most samples that an import is calibrated on, and on which its floats are checked."""
@@ -51,20 +57,24 @@ class Imported:
     """On the float target. Saved and opened on another, it has the weights as they were rounded."""
     scale: float | None
     """The factor that turned logits into scores. None if the outputs are the file's own."""
-    last: str
-    """The last operator, if it became the output's `softmax` or `sigmoid`."""
     original: Original
     split: tuple[str, ...]
     """The layers in which outlying weights have a term of their own."""
 
 
-def input_shape(path: Path) -> tuple[int, ...]:
-    """The shape of the input that an ONNX file's import will have, with its channels first."""
+def ends_of(path: Path) -> Architecture:
+    """The inputs and outputs that an ONNX file's import will have, and no other layer."""
     require("onnx")
     from diffpc_compiler.interop.onnx_file import open_onnx
     from diffpc_compiler.interop.onnx_reader import read_onnx
 
-    return read_onnx(open_onnx(path)).shape
+    reading = read_onnx(file := open_onnx(path))
+    inputs, outputs = _names(file, reading)
+    layers = [Layer(n, "input", s.shape) for n, s in zip(inputs, reading.sources, strict=True)]
+    layers += [
+        Layer(n, "output", r.term.shape) for n, r in zip(outputs, reading.results, strict=True)
+    ]
+    return Architecture(tuple(layers), ())
 
 
 def import_onnx(
@@ -76,10 +86,11 @@ def import_onnx(
     set: Overrides = (),
 ) -> Imported:
     """`x` holds typical inputs, which choose the input's range, the rounding and the schedule.
+    Several go in a dict, by name. `input_range` is for all of them.
 
     A last softmax or sigmoid chooses the loss. Without one, the squared error pulls a
     `classifier`'s outputs to 0 and 1, far from its logits. So they are rescaled, which keeps their
-    order. By default, that is done if the graph ends in a vector that looks like logits.
+    order. By default, that is done if the only output is a vector that looks like logits.
 
     It fails unless the float model computes what ONNX's own evaluator gets from the file.
     """
@@ -90,48 +101,103 @@ def import_onnx(
 
     file = open_onnx(Path(path))
     reading = read_onnx(file)
-    samples = None if x is None else as_numbers(x, "inputs")
-    is_usable = (
-        samples is not None
-        and samples.size
-        and math.prod(samples.shape[1:]) == math.prod(file.shape)
+    if classifier and len(file.outputs) > 1:
+        raise DataError(
+            f"{path} has several outputs, so none is rescaled as a classifier's. Import it as it "
+            "is, and put the term of each output that holds logits inside softmax(…)"
+        )
+    input_names, output_names = _names(file, reading)
+    samples = _samples(x, file, input_names)
+    units = [
+        _units(end, source, own, input_range)
+        for end, source, own in zip(
+            file.inputs, reading.sources, samples or repeat(None), strict=False
+        )
+    ]
+    reading = read_onnx(file, [each.undone() for each in units])
+    original = Original(file, reading, tuple(each.unit for each in units))
+    draft = _Draft.of(
+        file.path,
+        list(map(Input, input_names, file.input_names, (each.range for each in units))),
+        [
+            Output(name, result.term, LOSSES[result.last])
+            for name, result in zip(output_names, reading.results, strict=True)
+        ],
     )
-    units = choose_units(
-        samples if is_usable else None,
-        input_range,
-        reading.scaling,
-        is_bytes=file.dtype == np.uint8,
-        is_flat=len(reading.shape) == 1,
-    )
-    reading = read_onnx(file, *units.undone())
-    original, output, scale = Original(file, reading, units.unit), reading.output, None
-    draft = _Draft.of(file.path, output, LOSSES[reading.last], units.range)
-    count = affordable(draft.network, PROBES)
-    given = units.made_up(count) if samples is None else original.channels_first(samples)
-    inputs = probes(draft.network, given, count)
-    scaling = units.preparation(draft.network).input
+    inputs = _probes(draft.network, samples, units, original)
+    scaling = preparation_for(draft.network, units).input
     prepared = scaling.apply(scaling.centred(inputs))
 
-    logits = draft.outputs(prepared)
+    logits, (output, *others), scale = draft.first_output(prepared), draft.outputs, None
     if classifier is None:
-        classifier = len(output.shape) == 1 and logits.std(axis=1).mean() > LOGITS
-    if classifier and not reading.last and output.size > 1:
+        classifier = len(output.term.shape) == 1 and logits.std(axis=1).mean() > LOGITS
+    if classifier and not (others or output.loss) and output.term.size > 1:
         scale = score_scale(logits)
-        draft = _Draft.of(file.path, _scores(output, scale), "", units.range)
+        draft = _Draft.of(
+            file.path, draft.inputs, [output._replace(term=_scores(output.term, scale))]
+        )
     draft, sensitivity = _balanced(draft, prepared)
     model = _model(draft, choose_settings(draft.weights, sensitivity), units, prepared, set)
     model.vocabulary = file.vocabulary
     original.check(model, inputs[:CHECKED], scale)
     split = {c.target: None for c in draft.network.connections if draft.is_split(c.weight)}
-    return Imported(model, scale, reading.last, original, tuple(split))
+    return Imported(model, scale, original, tuple(split))
+
+
+def _names(file: OnnxFile, reading: Reading) -> tuple[list[str], list[str]]:
+    """Those of the inputs and of the outputs. They are the file's if users must tell them apart."""
+    count = len(file.inputs)
+    if count == len(file.outputs) == 1:
+        return ["image" if len(reading.sources[0].shape) == 3 else "x"], ["y"]
+    names = layer_names([*file.input_names, *file.outputs])
+    return names[:count], names[count:]
+
+
+def _samples(x: object, file: OnnxFile, names: Sequence[str]) -> list[Array]:
+    """An array for each input, or none at all. A dict may have the file's names or the layers'."""
+    if x is None:
+        return []
+    if isinstance(x, Mapping):
+        ours = dict(zip(file.input_names, names, strict=True))
+        named = {ours.get(name, name): own for name, own in x.items()}
+        return [as_numbers(own, "inputs") for own in in_order(named, names, "input")]
+    if len(names) > 1:
+        raise DataError(f"{file.path} has the inputs {names}; give an array under each name")
+    return [as_numbers(x, "inputs")]
+
+
+def _units(end: OnnxInput, source: Source, x: Array | None, declared: Range | None) -> InputUnits:
+    is_usable = x is not None and x.size and math.prod(x.shape[1:]) == math.prod(end.shape)
+    return choose_units(
+        x if is_usable else None,
+        declared,
+        source.scaling,
+        is_bytes=end.dtype == np.uint8,
+        is_flat=len(source.shape) == 1,
+    )
+
+
+def _probes(
+    network: Network, samples: Sequence[Array], units: Sequence[InputUnits], original: Original
+) -> Array:
+    """Rows of all inputs, taken from the samples, or made up if there are none."""
+    count, random = affordable(network, PROBES), np.random.default_rng(0)
+    named = {
+        layer.name: original.channels_first(samples[at], at)
+        if samples
+        else units[at].made_up(layer, random, count)
+        for at, layer in enumerate(network.inputs)
+    }
+    return probes(network, bare_inputs(named, network), count)
 
 
 @dataclass(frozen=True)
 class _Draft:
-    """A term as a network with weights, before its settings are chosen."""
+    """Terms as a network with weights, before its settings are chosen."""
 
     path: Path
-    output: terms.Term
+    inputs: Sequence[Input]
+    outputs: Sequence[Output]
     bands: Bands
     written: Written
     network: Network
@@ -141,28 +207,28 @@ class _Draft:
     def of(
         cls,
         path: Path,
-        output: terms.Term,
-        loss: str,
-        input_range: Range,
+        inputs: Sequence[Input],
+        outputs: Sequence[Output],
         bands: Bands | None = None,
     ) -> _Draft:
         try:
-            output = terms.resolved(output)
-            written = write_layers(output, loss, input_range, bands or {})
+            outputs = [output._replace(term=terms.resolved(output.term)) for output in outputs]
+            written = write_layers(inputs, outputs, bands or {})
             network = parse_network(written.text, filename="the imported network")
             weights = Tensors(network.parameter_shapes())
             weights.assign(written.parameters)
         except (terms.Unsupported, SourceError, DataError) as error:
             raise DataError(f"cannot import {path}: {error}") from None
-        return cls(path, output, bands or {}, written, replace(network, places={}), dict(weights))
+        network = replace(network, places={})
+        return cls(path, inputs, outputs, bands or {}, written, network, dict(weights))
 
-    def outputs(self, x: Array) -> Array:
+    def first_output(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
             seen = activities(self.network, self.weights, x)
         if not all(np.abs(values).max() < MOST_ACTIVITY for values in seen.values()):
             span = list(self.network.input_range)
             raise DataError(f"{self.path}: its activations overflow on inputs in {span}")
-        return seen[self.network.output.name]
+        return seen[self.outputs[0].name]
 
     def is_split(self, weight: str | None) -> bool:
         return weight is not None and self.written.terms[weight] in self.bands
@@ -173,8 +239,7 @@ class _Draft:
         for name, mask in outliers.items():
             term = self.written.terms[name]
             bands[term] = [*(band & ~mask for band in bands.get(term, [np.array(True)])), mask]
-        network = self.network
-        return self.of(self.path, self.output, network.output.loss.name, network.input_range, bands)
+        return self.of(self.path, self.inputs, self.outputs, bands)
 
 
 def _balanced(draft: _Draft, x: Array) -> tuple[_Draft, Sensitivity]:
@@ -190,7 +255,7 @@ def _balanced(draft: _Draft, x: Array) -> tuple[_Draft, Sensitivity]:
 
 
 def _model(
-    draft: _Draft, settings: Settings, units: InputUnits, x: Array, overrides: Overrides
+    draft: _Draft, settings: Settings, units: Sequence[InputUnits], x: Array, overrides: Overrides
 ) -> Model:
     network = replace(draft.network, settings=settings)
     if overrides:
@@ -198,7 +263,8 @@ def _model(
     parameters = Tensors(network.parameter_shapes())
     parameters.assign(draft.weights)
     rounded = round_weights(network, parameters, x)
-    setup = Setup(network, parameters, units.preparation(network), resolve(None), rounded=rounded)
+    preparation = preparation_for(network, units)
+    setup = Setup(network, parameters, preparation, resolve(None), rounded=rounded)
     return Model(setup, find_target("float"), seed=0)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import permutations
 from typing import Any
 
@@ -12,9 +12,9 @@ from onnx import NodeProto, helper, numpy_helper
 MONOTONIC = ("Relu", "Clip", "LeakyRelu", "Tanh", "Sigmoid")
 
 
-def varying_values(nodes: Sequence[NodeProto], source: str) -> set[str]:
-    """The values that depend on more of the input than its shape."""
-    varying = {source}
+def varying_values(nodes: Sequence[NodeProto], sources: Iterable[str]) -> set[str]:
+    """The values that depend on more of the inputs than their shapes."""
+    varying = set(sources)
     for node in nodes:
         if node.op_type != "Shape" and not varying.isdisjoint(node.input):
             varying.update(filter(None, node.output))
@@ -38,7 +38,9 @@ def activations_first(nodes: Sequence[NodeProto], uses: Counter[str]) -> list[No
     return ordered
 
 
-def fuse_strided(nodes: Sequence[NodeProto], tensors: Mapping[str, Any], source: str) -> None:
+def fuse_strided(
+    nodes: Sequence[NodeProto], tensors: Mapping[str, Any], sources: Iterable[str]
+) -> None:
     """Turn each `Gather` from a whole batch made flat into an `AsStrided`, which it stands for.
 
     PyTorch writes these after a pool if the example input has its channels last in memory.
@@ -48,7 +50,7 @@ def fuse_strided(nodes: Sequence[NodeProto], tensors: Mapping[str, Any], source:
         for node in nodes
         if node.op_type == "Reshape" and np.array_equal(tensors.get(node.input[-1], 0), [-1])
     }
-    varying = varying_values(nodes, source)
+    varying = varying_values(nodes, sources)
     for node in nodes:
         if node.op_type == "Gather" and flat.get(node.input[0]) in varying:
             node.op_type, node.input[0] = "AsStrided", flat[node.input[0]]

@@ -8,7 +8,7 @@ from diffpc_compiler.data import as_inputs
 from diffpc_compiler.data.conform import as_float
 from diffpc_compiler.data.samples import Array
 from diffpc_compiler.equivalence.float_pc import FloatNetwork
-from diffpc_compiler.network import Network
+from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.runtime import chunks
 
 FEWEST, MOST_PRODUCTS = 32, 4e10
@@ -33,12 +33,18 @@ def probes(network: Network, x: object | None, count: int, *, held_out: bool = F
     """`sampled` from `x`, or made-up inputs if there is no `x`."""
     if x is not None:
         return sampled(as_inputs(x, network), count, held_out=held_out)
-    random, shape = np.random.default_rng(int(held_out)), network.input.shape
+    random = np.random.default_rng(int(held_out))
+    return np.hstack([made_up(layer, random, count) for layer in network.inputs])
+
+
+def made_up(layer: Layer, random: np.random.Generator, count: int) -> Array:
+    """Rows for one input, within its range."""
+    shape = layer.shape
     values = _patches(random, count, shape)
     if len(shape) > 1:
         is_photograph = np.arange(count) % PATCHY > 0
         values[is_photograph] = _photographs(random, int(is_photograph.sum()), shape)
-    low, high = network.input_range
+    low, high = layer.span
     return np.asarray(low + (high - low) * values.clip(0, 1), np.float32).reshape(count, -1)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -77,6 +77,27 @@ class Term:
             return None
         known = [bound for part in self.parts if (bound := part.upper_bound) is not None]
         return (sum if self.op == "+" else max)(known) if len(known) == len(self.parts) else None
+
+
+def named_input(name: str, shape: Sizes) -> Term:
+    """The input that a file calls by this name."""
+    return Term("input", shape, options={"name": name})
+
+
+def layers_under(predictions: Iterable[Term]) -> list[Term]:
+    """The inputs and layers that these terms depend on, each after those that it reads."""
+    found, waiting = set[Term](), list(predictions)
+    while waiting:
+        for term in waiting.pop().within():
+            if term.op in ("input", "layer") and term not in found:
+                found.add(term)
+                waiting += term.parts
+    return sorted(found, key=lambda term: term.serial)
+
+
+def inputs_under(predictions: Iterable[Term], name: str) -> list[Term]:
+    """The input of this name, once for each shape in which these terms read it."""
+    return [term for term in layers_under(predictions) if term.options.get("name") == name]
 
 
 def layer(term: Term) -> Term:

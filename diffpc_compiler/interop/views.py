@@ -8,7 +8,7 @@ reordering its columns, or a convolution by finding its channels first again.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ class View:
         return View(self.term, np.moveaxis(self.index, source, destination))
 
     def rearranged(self, index: Array) -> View:
-        """The input can be declared in any shape, so it takes that which the graph gives it."""
+        """An input can be declared in any shape, so it takes that which the graph gives it."""
         view, term = View(self.term, index), self.term
         if (
             index.ndim == 1
@@ -54,10 +54,10 @@ class View:
         ):
             return view
         if term.op == "input":
-            return View.of(Term("input", index.shape))
+            return View.of(replace(term, shape=index.shape))
         if term.op == "affine" and term.parts[0].op == "input":
             maps = (each.repeat(term.size // len(each)) for each in (term.weight, term.bias))
-            return View.of(Term("input", index.shape)).affine(
+            return View.of(replace(term.parts[0], shape=index.shape)).affine(
                 *(m.reshape(index.shape) for m in maps)
             )
         return view

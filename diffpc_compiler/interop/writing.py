@@ -1,18 +1,29 @@
-"""A `Term` as the layers of a `.dpc` file, and their parameters."""
+"""Terms as the layers of a `.dpc` file, and their parameters."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from diffpc_compiler.data.samples import Array
-from diffpc_compiler.interop.terms import WEIGHTED, Term, Unsupported
+from diffpc_compiler.interop.naming import claim
+from diffpc_compiler.interop.terms import WEIGHTED, Term, Unsupported, inputs_under, layers_under
 from diffpc_compiler.network import Linear
-
-OUTPUT = "y"
 
 Bands = Mapping[Term, Sequence[Array]]
 """For a term that is written as a sum of several, a mask of the weights that each one has."""
+
+
+class Input(NamedTuple):
+    name: str
+    in_file: str
+    range: tuple[float, float]
+
+
+class Output(NamedTuple):
+    name: str
+    term: Term
+    loss: str
 
 
 @dataclass(frozen=True)
@@ -23,38 +34,28 @@ class Written:
     """The term that each weight comes from."""
 
 
-def write_layers(
-    output: Term, loss: str, input_range: tuple[float, float], bands: Bands
-) -> Written:
-    """Layers get our names, so no foreign name reaches the text. `output` must be resolved."""
-    source, *hidden = _layers(output)
-    if any(term.op == "input" for term in hidden):
-        raise Unsupported("the input is read in two different shapes")
-    writer = _Writer({source: "image" if len(source.shape) == 3 else "x"}, bands)
-    lines = [f"input {writer.names[source]}: {list(source.shape)} in {list(input_range)}"]
-    counts = Counter[str]()
-    for term in hidden:
+def write_layers(inputs: Sequence[Input], outputs: Sequence[Output], bands: Bands) -> Written:
+    """Hidden layers get our names, and not the file's. The outputs' terms must be resolved."""
+    writer, lines, predictions = _Writer({}, bands), [], [output.term for output in outputs]
+    for name, in_file, span in inputs:
+        source, *others = inputs_under(predictions, in_file)
+        if others:
+            raise Unsupported(f"the input {in_file!r} is read in two different shapes")
+        writer.names[source] = name
+        lines.append(f"input {name}: {list(source.shape)} in {list(span)}")
+    taken = {*writer.names.values(), *(output.name for output in outputs)}
+    for term in (term for term in layers_under(predictions) if term.op == "layer"):
         (prediction,) = term.parts
         kind = next((t.op for t in prediction.within() if t.op in WEIGHTED), "hidden")
-        counts[kind] += 1
-        name = writer.names[term] = f"{kind}{counts[kind]}"
+        name = writer.names[term] = claim((f"{kind}{n}" for n in itertools.count(1)), taken)
         text = writer.prediction(name, prediction)
         if not isinstance(phi := term.activation, Linear):
             text = f"{phi.name}({', '.join([text, *map(str, phi.options.values())])})"
         lines.append(f"layer {name} = {text}")
-    text = writer.prediction(OUTPUT, output)
-    lines.append(f"output {OUTPUT} = {f'{loss}({text})' if loss else text}")
+    for name, term, loss in outputs:
+        text = writer.prediction(name, term)
+        lines.append(f"output {name} = {f'{loss}({text})' if loss else text}")
     return Written("\n".join(lines) + "\n", writer.parameters, writer.terms)
-
-
-def _layers(output: Term) -> list[Term]:
-    found, predictions = set[Term](), [output]
-    while predictions:
-        for term in predictions.pop().within():
-            if term.op in ("input", "layer") and term not in found:
-                found.add(term)
-                predictions += term.parts
-    return sorted(found, key=lambda term: term.serial)
 
 
 class _Writer:

@@ -15,9 +15,11 @@ from diffpc_compiler.cli import options
 from diffpc_compiler.errors import DataError
 from diffpc_compiler.frontend import format_network
 from diffpc_compiler.interop import NIR_SAMPLES, NIR_STEPS, Reader, check_new
+from diffpc_compiler.network import Architecture, Layer
 from diffpc_compiler.support.files import write_atomically
 
 if TYPE_CHECKING:
+    from diffpc_compiler.data import Dataset
     from diffpc_compiler.interop.onnx_import import Imported
 
 CHECKED = 1000
@@ -57,8 +59,7 @@ def import_(
     import numpy as np
 
     from diffpc_compiler.backend.targets import find_target
-    from diffpc_compiler.data import load
-    from diffpc_compiler.interop.onnx_import import import_onnx, input_shape
+    from diffpc_compiler.interop.onnx_import import import_onnx
     from diffpc_compiler.interop.probes import affordable, probes
     from diffpc_compiler.model import Model
 
@@ -68,9 +69,9 @@ def import_(
     if text.suffix != ".dpc":
         raise DataError(f"-o names the network's file, so it must end in .dpc, unlike {text}")
     check_new(text, weights := text.with_suffix(".safetensors"))
-    dataset = load(data, label=label, shape=input_shape(file)) if data else None
+    dataset, x = _typical_inputs(file, data, label) if data else (None, None)
     samples = dataset and (dataset.train or dataset.test)
-    x, y = (samples.x, samples.y) if samples else (None, None)
+    y = samples.y if samples else None
     if classifier is None and y is not None and y.ndim > 1 and not np.isin(y, (0, 1)).all():
         classifier = False  # the targets are a regression's
     imported = import_onnx(
@@ -81,13 +82,14 @@ def import_(
     spiking = Model(
         model.setup, find_target("reference"), model.seed
     )  # what cannot run is not written
-    if dataset and (tested := dataset.test or dataset.train) and network.output.classes > 1:
-        x = imported.original.channels_first(tested.x)
-        x = probes(network, x, affordable(network, CHECKED), held_out=True)
-        same, bits = imported.original.agreement(spiking, x), min(network.weight_bits().values())
+    has_classes = any(layer.classes > 1 for layer in network.outputs)
+    if dataset and (tested := dataset.test or dataset.train) and has_classes:
+        rows = imported.original.channels_first(tested.x)
+        rows = probes(network, rows, affordable(network, CHECKED), held_out=True)
+        same, bits = imported.original.agreement(spiking, rows), min(network.weight_bits().values())
         remedy = ". Import it with more quantize.weights, or a layer's bits, for more"
         notes.append(
-            f"at {bits} bits it agrees with {file.name} on {same:.1%} of {len(x):,} samples"
+            f"at {bits} bits it agrees with {file.name} on {same:.1%} of {len(rows):,} samples"
             + remedy * (same < IMPORT_AGREEMENT)
         )
     model.save(weights)
@@ -97,23 +99,56 @@ def import_(
     options.tell(f"Try: {command} --data {shlex.quote(data or 'DATA')}")
 
 
+def _typical_inputs(file: Path, data: str, label: str | None) -> tuple["Dataset", object]:
+    """The data for an ONNX file, and its samples as `import_onnx` takes them."""
+    from diffpc_compiler.data import load
+    from diffpc_compiler.data.by_layer import read_by_layer
+    from diffpc_compiler.interop.onnx_import import ends_of
+
+    ends = ends_of(file)
+    inputs = Architecture(ends.inputs, ())
+    named = read_by_layer(inputs, data, only_test=False) if len(ends.layers) > 2 else None
+    if not named and len(ends.inputs) > 1:
+        names = ", ".join(layer.name for layer in ends.inputs)
+        raise DataError(f"{file} has several inputs, so {data} needs arrays called {names}")
+    dataset = named or load(data, label=label, shape=ends.input.shape)
+    samples = dataset.train or dataset.test
+    assert samples
+    if len(ends.inputs) == 1:
+        return dataset, samples.x
+    return dataset, {name: samples.x[:, at] for name, at in inputs.columns.items()}
+
+
 def _changes(imported: "Imported", *, is_guessed: bool, has_range: bool) -> Iterator[str]:
     """How the model differs from the file, in what it takes, holds and gives."""
-    model, reading = imported.model, imported.original.reading
-    network = model.network
-    if imported.original.unit != 1:
-        yield "it takes uint8 as the file does, or floats from 0 to 1 for 0 to 255"
-    elif not has_range and network.input_range != (0, 1):
-        yield f"its input is declared in {list(network.input_range)}; --input-range changes that"
-    for end, view in ("input", reading.source), ("output", reading.result):
+    model, original = imported.model, imported.original
+    network, reading = model.network, original.reading
+
+    def called(layer: Layer) -> str:
+        is_alone = len(network.inputs if layer.is_fed else network.outputs) == 1
+        return f"its {layer.role}" if is_alone else f"its {layer.role} '{layer.name}'"
+
+    ends = (*network.inputs, *network.outputs)
+    for layer, unit in zip(network.inputs, original.units, strict=True):
+        if unit != 1:
+            yield f"{called(layer)} takes uint8 as the file does, or 0 to 1 in floats for 0 to 255"
+        elif not has_range and layer.span != (0, 1):
+            yield f"{called(layer)} is declared in {list(layer.span)}; --input-range changes that"
+    views = [source.view for source in reading.sources] + [r.view for r in reading.results]
+    names = [*original.file.input_names, *original.file.outputs]
+    for layer, view, name in zip(ends, views, names, strict=True):
+        if len(ends) > 2 and name != layer.name:
+            yield f"{called(layer)} is the file's {name!r}"
         if not view.is_ordered:
-            yield f"its {end} has channels first: {list(view.term.shape)}, not {list(view.shape)}"
+            shapes = f"{list(view.term.shape)}, not {list(view.shape)}"
+            yield f"{called(layer)} has channels first: {shapes}"
     if model.classes:
         yield f"its classes have the file's {len(model.classes):,} labels as their names"
     if imported.split:
         yield f"outlying weights have a term of their own in {', '.join(imported.split)}"
-    if loss := network.output.loss.name:
-        yield f"its last {imported.last} is the output's {loss}, which gives probabilities"
+    for layer, result in zip(network.outputs, reading.results, strict=True):
+        if loss := layer.loss.name:
+            yield f"{called(layer)} has {loss} for the last {result.last}, so gives probabilities"
     if imported.scale:
         yield f"its logits are scaled by {imported.scale:.3g}, to suit targets of 0 and 1"
         yield from ["if it is no classifier, import it with --keep-outputs"] * is_guessed
@@ -143,7 +178,7 @@ def export(
     from diffpc_compiler import api
     from diffpc_compiler.data import load_inputs_for
     from diffpc_compiler.interop.nir_export import export_nir
-    from diffpc_compiler.interop.onnx_export import export_onnx
+    from diffpc_compiler.interop.onnx_export import NEXT, PAST, export_onnx
 
     model = api.load(
         file, "reference" if quantized else "float", set=overrides or (), passes=passes
@@ -155,6 +190,10 @@ def export(
     lines = [f"wrote {path}, from the {kind} weights"]
     if format is Format.onnx:
         export_onnx(model, path)
+        lines += [
+            f"for each frame, give {PAST.format(name)} the last {NEXT.format(name)}, or at first 0"
+            for name in model.network.longest_delays
+        ]
     else:
         dataset = load_inputs_for(model, data, label=label) if data else None
         parts = [part.x for part in (dataset.train, dataset.test) if part] if dataset else []

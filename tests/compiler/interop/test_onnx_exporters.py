@@ -175,7 +175,7 @@ def test_skl2onnx_s_logistic_regression(tmp_path, digits):
 
 
 def test_a_label_from_other_scores_is_a_second_output(tmp_path):
-    with pytest.raises(DataError, match="exactly one"):
+    with pytest.raises(DataError, match="the ArgMax node"):
         import_onnx(written(tmp_path, lambda g: [g.ArgMax(g.conv(), axis=1), g.conv()]))
 
 

@@ -118,7 +118,9 @@ def test_a_last_softmax_or_sigmoid_is_the_output_s(tmp_path, loss, build, classi
     network = imported.model.network
     assert (network.output.loss.name, len(network.hidden), imported.scale) == (loss, 1, None)
     expected = evaluated(path, X).reshape(3, -1)
-    expected = np.exp(expected) if imported.last == "LogSoftmax" else expected
+    expected = (
+        np.exp(expected) if imported.original.reading.results[0].last == "LogSoftmax" else expected
+    )
     np.testing.assert_allclose(imported.model.predict(X), expected, atol=1e-5)
 
 
@@ -159,7 +161,7 @@ def test_large_weights_get_a_rate_at_which_relaxation_is_stable(tmp_path):
         (lambda g: g.Add(h := g.relu(), g.Transpose(h, perm=[0, 1, 3, 2])), "different ways"),
         (lambda g: g.ReduceMean(g.relu(), [2]), "every axis"),
         (lambda g: g.ReduceMean(g.Reshape(g.relu(), [0, 16, 2]), [1]), "every axis"),
-        (lambda g: [g.conv(), g.conv()], "outputs .*exactly one"),
+        (lambda g: [g.conv(), g.half()], "output 'n1' does not depend"),
         (lambda g: g.Softmax(g.conv()), "vector of classes"),
         (lambda g: g.Div(g.conv(), 0.0), "NaN"),
         (lambda g: g.Relu("x"), "weight"),
