@@ -18,6 +18,7 @@ import numpy as np
 
 from diffpc_compiler.backend.bundling import bundle
 from diffpc_compiler.backend.fixed_point import FixedPointEngine
+from diffpc_compiler.backend.package_readme import readme
 from diffpc_compiler.backend.targets import FixedPointTarget
 from diffpc_compiler.data.vocabulary import Vocabulary
 from diffpc_compiler.frontend import format_network
@@ -25,6 +26,8 @@ from diffpc_compiler.ir import format_table
 from diffpc_compiler.network import Architecture, Layer
 
 WIDTH = 100
+HOST_FIELDS = ("biases", "loss", "range", "is_latent", "delay")
+"""What a package's host needs to know of a layer, beside its name, role and shape."""
 RUN = '''\
 """Run the network: `python run.py --help`."""
 
@@ -59,26 +62,6 @@ def load() -> Simulation:
 def main() -> int:
     return run_command(load)
 '''
-README = """\
-# A compiled DiffPC network
-
-This is `network.dpc` with its weights, compiled for the `{target}` target. It runs from any folder.
-
-```sh
-python run.py                           # a few random inputs, to see that it works
-python run.py x.npy -o outputs.npy      # predict
-python run.py x.npy --labels y.npy      # and print the accuracy
-```
-
-```python
-from simulator import load
-
-with load() as network:
-    outputs = network.predict(x)        # in the units that it was trained on
-    states = network.relax(x, y)        # each layer's x_T after one iteration
-```
-
-"""
 
 
 class Code(str):
@@ -91,10 +74,10 @@ def package_files(
     """Every file of the package, by its relative path."""
     engine.flush()
     network, binder, files = engine.network, engine.binder, target.package(engine.graph)
-    files["README.md"] = README.format(target=target.name) + files.get("README.md", "")
+    files["README.md"] = readme(network, target.name) + files.get("README.md", "")
     # Activations and rates are in the generated code by now, and a package learns nothing.
     layers = (
-        Layer(a.name, a.role, a.shape, biases=a.biases, loss=a.loss, range=a.range, delay=a.delay)
+        Layer(a.name, a.role, a.shape, **{name: getattr(a, name) for name in HOST_FIELDS})
         for a in network.layers
     )
     bindings = dataclasses.replace(binder.bindings, updates={})

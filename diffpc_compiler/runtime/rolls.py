@@ -43,9 +43,12 @@ class Roll(NamedTuple):
         batch = replace(data[places], y=None, frames=frames)
         return cls(batch, np.bincount(steps).cumsum()), places
 
+    @property
+    def steps(self) -> Iterator[slice]:
+        return map(slice, [0, *self.ends[:-1]], self.ends)
+
     def by_steps(self, predict: Callable[[Batch], NDArray[Any]]) -> NDArray[np.float64]:
-        steps = map(slice, [0, *self.ends[:-1]], self.ends)
-        return np.concatenate([predict(self.frames[step]) for step in steps])
+        return np.concatenate([predict(self.frames[step]) for step in self.steps])
 
 
 def counting(counts: NDArray[Any]) -> NDArray[np.int64]:
@@ -69,12 +72,12 @@ def predict_sequences(
 ) -> NDArray[np.float64]:
     """The outputs for each of the data's `rows`."""
     outputs = np.empty((len(data), network.output_size))
-    for roll, places in _rolls(network, data):
+    for roll, places in rolls_of(network, data):
         outputs[places] = run(roll)
     return outputs
 
 
-def _rolls(network: Architecture, data: Batch) -> Iterator[tuple[Roll, NDArray[np.int64]]]:
+def rolls_of(network: Architecture, data: Batch) -> Iterator[tuple[Roll, NDArray[np.int64]]]:
     """Sequences of like length run together, so that few lanes stand idle."""
     firsts, lengths = bounds_of(data)
     order = np.argsort(-lengths, kind="stable")

@@ -1,6 +1,7 @@
 """A machine with its weights, as an emitted package offers it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diffpc_compiler.data.vocabulary import Vocabulary
-from diffpc_compiler.errors import Overflow, RunError
+from diffpc_compiler.errors import DataError, Overflow, RunError
 from diffpc_compiler.formats import Format
 from diffpc_compiler.ir import INFERENCE, PHASES, Bindings, Name, Phase
 from diffpc_compiler.network import Architecture
@@ -17,7 +18,7 @@ from diffpc_compiler.runtime.binder import Binder, Integers, Read, Sampler
 from diffpc_compiler.runtime.intake import Intake, check_sequences
 from diffpc_compiler.runtime.machine import Machine
 from diffpc_compiler.runtime.preparation import Preparation
-from diffpc_compiler.runtime.rolls import Roll, predict_sequences
+from diffpc_compiler.runtime.rolls import Roll, predict_sequences, rolls_of
 
 
 def load_weights(
@@ -61,6 +62,8 @@ class Simulation:
 
     def prime(self, x: object, sequence: object = None) -> NDArray[np.float64]:
         """What priming predicts, in flat rows and before any `softmax`, `sigmoid` or scaling."""
+        if not self.network.inputs:
+            raise DataError("the network has no input to predict from. Use relax(None, samples)")
         try:
             if not self.network.delays:
                 return self._predictor(self.intake.inputs(x))
@@ -70,19 +73,29 @@ class Simulation:
         except Overflow as error:
             raise _too_narrow(error) from None
 
-    def relax(self, x: object, y: object) -> dict[str, NDArray[np.float64]]:
+    def relax(
+        self, x: object, y: object, *, sequence: object = None
+    ) -> dict[str, NDArray[np.float64]]:
         """Each layer's x_T after one iteration towards the labels or targets `y`."""
-        runs, binder = self._runs(self.intake.labelled(x, y), PHASES), self._binder
+        check_sequences(self.network, sequence)
+        binder, rows, parts = self._binder, [], []
         try:
-            parts = [binder.real(read, binder.bindings.states) for read in runs]
+            for batch in self._in_time(self.intake.labelled(x, y, sequence)):
+                rows.append(batch.rows)
+                parts += [binder.real(r, binder.bindings.states) for r in self._runs(batch, PHASES)]
         except Overflow as error:
             raise _too_narrow(error) from None
-        return {
-            layer.name: np.concatenate([part[layer.name] for part in parts]).reshape(
-                -1, *layer.shape
-            )
-            for layer in self.network.layers
-        }
+        order = np.argsort(np.concatenate(rows))
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return {e.name: joined[e.name][order].reshape(-1, *e.shape) for e in self.network.layers}
+
+    def _in_time(self, data: Batch) -> Iterator[Batch]:
+        """The data in batches, each of which must run before the next."""
+        if not self.network.delays:
+            yield data
+            return
+        for roll, _ in rolls_of(self.network, data):
+            yield from (replace(roll.frames[step], y=data.y) for step in roll.steps)
 
     def _predict(self, data: Batch) -> NDArray[np.float64]:
         return np.concatenate(

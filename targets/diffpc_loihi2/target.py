@@ -48,7 +48,8 @@ It runs in Lava's simulator, and has never run on a chip. It needs Python 3.10 o
 {INSTALL}
 
 The network is also a Lava Process. It takes a sample every `period` steps, and sends the
-prediction throughout the next period.
+prediction throughout the next period. Several inputs or outputs lie end to end on one port, in the
+order of `network.dpc`. To a delay, all samples are frames of one sequence.
 
 ```python
 from simulator.process import DiffPC    # first: it lets Lava be imported on Python 3.11 and later

@@ -50,6 +50,40 @@ for number, options in enumerate([{}, {"relax": True}, {"learn": True}]):
         camera.stop()
     np.savez(f"wired_{number}", outputs=outputs, states=states)
 """
+DELAYS = """\
+input a: 3
+input b: 2
+layer h = relu(dense(a, 4) + dense(delay(b, 2), 4) + dense(delay(h, 1), 4))
+output kind = softmax(dense(h, 2))
+output file = dense(h, 1)
+schedule cyclic(n=2, cycles=2, gamma=0.5)
+"""
+LATENT = "latent z: 2\noutput y = dense(z, 3)\nschedule cyclic(n=3, cycles=3, gamma=0.5)\n"
+PLAYED = """
+from simulator.process import DiffPC
+
+import numpy as np
+from lava.magma.core.run_conditions import RunSteps
+from lava.magma.core.run_configs import Loihi2SimCfg
+from lava.proc.io import sink, source
+
+rows, network = np.load("rows.npy"), DiffPC(relax={relax})
+steps = len(rows) * network.period + 1
+player = source.RingBuffer(data=rows.repeat(network.period, 0).T)
+screen = sink.RingBuffer(shape=network.y_out.shape, buffer=steps)
+player.s_out.connect(network.{port})
+network.y_out.connect(screen.a_in)
+floats = {{source.RingBuffer: source.PySendModelFloat, sink.RingBuffer: sink.PyReceiveModelFloat}}
+config = Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=floats)
+try:
+    player.run(RunSteps(steps - 1), config)
+    states = network.layers["{layer}"].x_T.get()
+    player.run(RunSteps(1))
+    outputs = screen.data.get()[:, network.period :: network.period].T
+finally:
+    player.stop()
+np.savez("played", outputs=outputs, states=states)
+"""
 
 
 def python(folder, code, without=OURS):
@@ -96,6 +130,53 @@ def test_its_process_can_be_wired_into_another_network(emitted, tmp_path):
     np.testing.assert_array_equal(learning["outputs"][:2], expected[:2])
     assert (learning["outputs"][2:] != expected[2:]).any()
     assert not (tmp_path / "executed").exists()
+
+
+def test_it_runs_sequences_with_several_inputs_and_outputs(tmp_path):
+    random, ids = np.random.default_rng(0), np.array([0, 1, 0, 0, 1, 0])
+    x = {"a": random.random((6, 3), np.float32) * 9, "b": random.random((6, 2), np.float32)}
+    y = {"kind": np.array([1, 0]), "file": np.array([[20.0], [50.0]])}  # one for each sequence
+    model = dpc.compile(DELAYS, "reference")
+    model.fit(x, y, sequence=ids, epochs=2)
+    model.save(tmp_path / "model.safetensors")
+    dpc.load(tmp_path / "model.safetensors", "loihi2").emit(tmp_path / "out")
+    np.savez(tmp_path / "x.npz", **x)
+    np.save(tmp_path / "ids.npy", ids)
+    np.save(tmp_path / "rows.npy", np.hstack([x["a"], x["b"]])[ids == 0])
+    np.save(tmp_path / "y.npy", np.hstack([np.eye(2)[y["kind"]], y["file"]]))
+    assert "--sequence ids.npy" in python(tmp_path, RUN.format(["x.npz"])).stderr
+    assert "x.npz --sequence ids.npy" in (tmp_path / "out/README.md").read_text("utf-8")
+
+    relax = """
+import numpy as np, simulator
+with simulator.load() as network:
+    x, y, ids = dict(np.load("x.npz")), np.load("y.npy"), np.load("ids.npy")
+    np.save("h", network.relax(x, y, sequence=ids)["h"])
+"""
+    command = RUN.format(["x.npz", "--sequence", "ids.npy", "--labels", "y.npy", "-o", "o.npz"])
+    played = PLAYED.format(relax=False, port="x_in", layer="h")
+    result = python(tmp_path, "\n".join([played, relax, command]))
+    assert result.stdout.strip() == str(model.evaluate(x, y, sequence=ids)), result.stderr
+    expected = model.predict(x, sequence=ids)
+    np.testing.assert_equal(dict(np.load(tmp_path / "o.npz")), expected)
+    first = np.hstack(list(expected.values()))[ids == 0]
+    np.testing.assert_array_equal(np.load(tmp_path / "played.npz")["outputs"], first)
+    states = model.relax(x, y, sequence=ids).states["h"]
+    np.testing.assert_array_equal(np.load(tmp_path / "h.npy"), states)
+
+
+def test_with_no_input_it_finds_the_latents_of_samples(tmp_path):
+    np.save(tmp_path / "rows.npy", y := np.random.default_rng(0).random((2, 3), np.float32))
+    dpc.compile(LATENT, "loihi2").emit(tmp_path / "out")
+    played = PLAYED.format(relax=True, port="y_in", layer="z")
+    result = python(tmp_path, played + RUN.format(["rows.npy", "-o", "z.npy"]))
+    assert (result.returncode, result.stderr) == (0, "")
+    model = dpc.compile(LATENT, "reference")
+    expected = model.relax(None, y).states["z"]
+    assert expected.any()
+    np.testing.assert_array_equal(np.load(tmp_path / "z.npy"), expected)
+    last = np.load(tmp_path / "played.npz")["states"] * model.formats.layers["z"].state.step
+    np.testing.assert_array_equal(last, expected[-1])
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
     `x_in` is the input, flat and within its declared range. `y_out` is the prediction for the
     sample of the period before, or NaN if that failed a check. With `relax`, each sample is also
     relaxed towards `y_in`. With `learn` as well, the synapses then apply `learn local`.
+    Several inputs or outputs lie end to end, and a network with no input has no `x_in`.
     To a delay, all samples are one sequence, which starts again after a failure.
     `layers` has each layer's process, whose variables are its registers.
     """
@@ -66,7 +67,8 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
         self.layers = self.graph.layers
         opcode = Opcode.ITERATE if relax or learn else Opcode.INFER
         self.period = wiring.steps(opcode) + learn
-        self.x_in = InPort((network.input_size,))
+        if network.inputs:
+            self.x_in = InPort((network.input_size,))
         self.y_in = InPort((network.output_size,))
         self.y_out = OutPort((network.output_size,))
         self.options = {"binder": binder, "opcode": opcode, "seed": seed}
@@ -78,7 +80,8 @@ class NetworkProcess(AbstractProcess):  # type: ignore[misc]
 class NetworkModel(AbstractSubProcessModel):  # type: ignore[misc]
     def __init__(self, process: NetworkProcess) -> None:
         gateway = Gateway(process.graph, **process.options)
-        process.x_in.connect(gateway.x_in)
+        if process.graph.network.inputs:
+            process.x_in.connect(gateway.x_in)
         process.y_in.connect(gateway.y_in)
         gateway.y_out.connect(process.y_out)
         self.parts = [
@@ -96,7 +99,8 @@ class Gateway(Sequencer):
 
     def __init__(self, graph: ProcessGraph, **options: Any) -> None:
         super().__init__(GatewayModel, graph, name="gateway", **options)
-        self.declare("x_in", InPort((graph.network.input_size,)), float)
+        if graph.network.inputs:
+            self.declare("x_in", InPort((graph.network.input_size,)), float)
         self.declare("y_in", InPort((graph.network.output_size,)), float)
         self.declare("y_out", OutPort((graph.network.output_size,)), float)
 
@@ -111,7 +115,8 @@ class GatewayModel(SequencerModel):
 
     def run_spk(self) -> None:
         self.y_out.send(self._prediction)  # first, so that a loop through it cannot deadlock
-        self._x, self._y = self.x_in.recv(), self.y_in.recv()
+        self._x = self.x_in.recv() if self._graph.network.inputs else np.zeros(0)
+        self._y = self.y_in.recv()
         super().run_spk()
 
     def _script(self) -> Steps[None]:
