@@ -21,6 +21,7 @@ from diffpc_compiler import api
 from diffpc_compiler.errors import CompileError, DataError
 from diffpc_compiler.frontend.overrides import override_texts
 from diffpc_compiler.model import Model
+from diffpc_compiler.network import Network
 from diffpc_compiler.runtime.scores import classes_of
 
 ACTIVATIONS = ("relu", "relu6", "leaky_relu", "hardtanh", "tanh", "sigmoid", "gelu")
@@ -32,6 +33,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     The other parameters override its settings, unless they are None. `set` overrides any, as in
     `compile`. Once it is fitted, `model_` is the `Model`, and `loss_curve_` has each epoch's loss.
+    Several inputs lie end to end in a row of `X`, as a regressor's several outputs do in `y`.
     """
 
     model_: Model
@@ -90,6 +92,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             seed = check_random_state(seed).randint(2**31 - 1)
         text = self.network or self._dense(output)
         model = api.compile(text, self.target, seed=int(seed), set=changes)
+        _check_suits(model.network)
         model.columns = getattr(self, "feature_names_in_", None)
         return model
 
@@ -121,7 +124,24 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _outputs(self, x: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
         x = self._checked(x, reset=False)
-        return np.reshape(self.model_.predict(x), (len(x), -1))
+        found = self.model_.predict(x)
+        parts = found.values() if isinstance(found, dict) else [found]
+        return np.hstack([part.reshape(len(x), -1) for part in parts])
+
+
+def _check_suits(network: Network) -> None:
+    """An estimator's rows are independent samples, which searches shuffle and split."""
+    if network.delays:
+        reader = network.out_of(network.delays[0].name)[0].target
+        raise CompileError(
+            f"{network.at(reader)}layer '{reader}' reads a delay, but an estimator's rows are not "
+            "frames in sequence. Use diffpc_compiler.compile(…).fit(x, y, sequence=ids)"
+        )
+    if not network.inputs:
+        raise CompileError(
+            "the network has no input, so an estimator has nothing to predict from. "
+            "Use diffpc_compiler.compile(…).fit(None, x)"
+        )
 
 
 class DiffPCClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -164,6 +184,12 @@ class DiffPCClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if len(classes) < 2:
             raise DataError("the labels have only one class; give samples of two or more")
         model = self._compile(f"softmax(dense({{}}, {len(classes)}))")
+        if len(model.network.outputs) > 1:
+            name = model.network.outputs[1].name
+            raise CompileError(
+                f"{model.network.at(name)}'{name}' is a second output, but a classifier has one "
+                "label for each sample. Use diffpc_compiler.compile(…).fit, with labels by name"
+            )
         if model.network.output.classes < len(classes):
             raise DataError(
                 f"there are {len(classes)} classes, but output '{model.network.output.name}' has "

@@ -91,7 +91,9 @@ def relaxation_rows(graph: Graph) -> Iterator[Row]:
             "activity_spike": math.ldexp(finest, -own.activity_scale)
             if layer.role == "hidden"
             else None,
-            "error_spike": math.ldexp(finest, -own.error_scale),
+            "error_spike": None
+            if layer.role == "passive"
+            else math.ldexp(finest, -own.error_scale),
         }
 
 
@@ -124,10 +126,13 @@ def _synapse(synapse: Synapse) -> Row:
     }
 
 
+def interpreter(engine: FixedPointEngine) -> FixedPointEngine:
+    """The engine's twin on `reference`. All fixed-point targets send the same spikes."""
+    return ReferenceTarget().engine(replace(engine.setup, formats=engine.formats))
+
+
 def _measure(engine: FixedPointEngine, data: Batch) -> Iterator[Activity]:
-    """All fixed-point targets send the same spikes, so the interpreter counts them for any."""
-    network, graph = engine.network, engine.graph
-    counter = ReferenceTarget().engine(replace(engine.setup, formats=engine.formats))
+    network, graph, counter = engine.network, engine.graph, interpreter(engine)
     runs: dict[str, tuple[Phase, ...]] = {"prediction": INFERENCE}
     runs |= {} if data.y is None else {"iteration": PHASES}
     for run, phases in runs.items():

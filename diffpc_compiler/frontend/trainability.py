@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from diffpc_compiler.errors import CompileError, DataError
@@ -36,6 +37,21 @@ def something_can_learn(network: Network) -> str | None:
         f"{network.at(name)}nothing can learn: each weight has learn=false, or leads to the output "
         "only through a delay, and no error flows back in time"
     )
+
+
+def cut_off_layers(network: Network) -> Iterator[str]:
+    """A warning for each layer that is meant to learn or to be inferred, but hears no error."""
+    for layer in (layer for layer in network.layers if layer.role == "passive"):
+        has_weights = any(c.weight for c in network.into(layer.name))
+        if layer.is_latent or (layer.learn and has_weights):
+            fate, cure = (
+                ("stays at 0", "") if layer.is_latent else ("cannot learn", ", or say learn=false")
+            )
+            yield (
+                f"{network.at(layer.name)}warning: layer '{layer.name}' {fate}: it leads to an "
+                "output only through a delay, and no error flows back in time. Read it in the "
+                f"present frame too{cure}"
+            )
 
 
 def errors_reach_every_layer(network: Network) -> str | None:

@@ -14,6 +14,10 @@ CAVEAT = (
     "operations, neuron updates and weight updates, but not leakage, routing or input. Nothing was "
     "measured on a chip."
 )
+PAST = (
+    "The host keeps these values, and feeds each delay as it does an input. They take no core's "
+    "memory, and moving them is in no estimate."
+)
 
 
 def cost_tables(graph: Graph, profile: Profile, activity: Sequence[Activity]) -> Tables:
@@ -31,6 +35,12 @@ def cost_tables(graph: Graph, profile: Profile, activity: Sequence[Activity]) ->
             _memory("(all)", placed, profile),
         ],
     }
+    if delays := graph.network.longest_delays:
+        tables["past"] = [
+            {"layer": name, "frames": frames, "values": frames * graph.network.layer(name).size}
+            for name, frames in delays.items()
+        ]
+        tables["about_the_past"] = PAST
     if activity:
         tables["energy_estimate"] = [_energy(graph, profile, each) for each in activity]
         tables["about_the_estimate"] = CAVEAT

@@ -1,10 +1,11 @@
 """`diffpc check`"""
 
 import math
+import sys
 
 from diffpc_compiler.cli import options
 from diffpc_compiler.cli.networks import network_and_passes
-from diffpc_compiler.frontend.trainability import check_trainable
+from diffpc_compiler.frontend.trainability import check_trainable, cut_off_layers
 
 
 def check(
@@ -19,12 +20,12 @@ def check(
         compile(network, "reference", passes=pipeline)
     shapes = network.parameter_shapes()
     width = max(len(layer.name) for layer in network.layers)
+    role_width = max(len(layer.role) for layer in network.layers)
     for layer in network.layers:
         count = sum(math.prod(s) for name, s in shapes.items() if name.startswith(f"{layer.name}."))
-        parameters = f"{count:>14,} parameters" if count else ""
-        print(
-            f"{layer.role:<7}{layer.name:<{width}}  {list(layer.shape)!s:<16}{parameters}".rstrip()
-        )
+        parameters = f"{count:>14,} parameters{', frozen' * layer.is_frozen}" if count else ""
+        role, shape = "latent" if layer.is_latent else layer.role, str(list(layer.shape))
+        print(f"{role:<{role_width}} {layer.name:<{width}}  {shape:<16}{parameters}".rstrip())
     schedule, infer = network.settings.schedule, network.settings.infer
     values = {
         "n": schedule.n,
@@ -37,6 +38,8 @@ def check(
     for layer in network.hidden:
         if layer.gamma:
             print(f"layer {layer.name} relaxes at gamma={layer.gamma}")
+    for warning in cut_off_layers(network):
+        print(warning, file=sys.stderr)
     print(f"{file}: ok")
 
 

@@ -1,7 +1,6 @@
 """`diffpc explain`"""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,6 +35,7 @@ def explain(
     from diffpc_compiler.cli.datasets import batch_for, test_part
     from diffpc_compiler.cli.tables import format_tables
     from diffpc_compiler.data import load_for
+    from diffpc_compiler.learning.lanes import in_context
 
     chosen: dict[str, Any] = {"set": overrides or (), "passes": passes} | options.given(
         profile=profile
@@ -47,8 +47,8 @@ def explain(
     if data:
         whole = batch_for(model, test_part(load_for(model, data, label=label, only_test=True)))
         # Spread over the data, which may be sorted by class.
-        rows = np.linspace(0, len(whole) - 1, min(samples, len(whole))).astype(np.int64)
-        counted = replace(whole, rows=rows)
+        places = np.linspace(0, len(whole) - 1, min(samples, len(whole))).astype(np.int64)
+        counted = in_context(explanation.interpreter(model.engine), whole, places)
     tables = explanation.explain(model.engine, counted)
     print(json.dumps({"target": model.target.name} | tables) if as_json else format_tables(tables))
 
