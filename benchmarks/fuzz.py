@@ -23,6 +23,7 @@ import diffpc_compiler as dpc
 from diffpc_compiler.errors import DiffPCError
 from diffpc_compiler.frontend import format_network, parse_network
 from diffpc_compiler.frontend.functions import FUNCTIONS
+from diffpc_compiler.frontend.limits import MAX_DELAY
 from diffpc_compiler.frontend.statements import DEFAULTS, STATEMENTS, Kinds
 from diffpc_compiler.frontend.values import Choice, Flag, Maybe, Real, Type, Whole
 from diffpc_compiler.ir import InvalidGraph
@@ -38,10 +39,12 @@ SMALL = 20_000
 ODD = [
     *'()[],=+:.#\n\r\t\0\\"-é\u2028\ufeff\ud800',
     *["0", "-1", "-0.0", "0.5", "1e-320", "1e308", "1e999", "16777216", "9" * 40, "[]", "[1, 2]"],
-    *["none", "auto", "same", "true", "in", "input", "layer", "output", "a" * 65],
+    *["none", "auto", "same", "true", "in", "input", "latent", "layer", "output", "a" * 65],
 ]
 KEYS = sorted({"shape", "range", "dropout", *(k for f in FUNCTIONS.values() for k in f.settings)})
 WORDS = [*FUNCTIONS, *STATEMENTS, *KEYS]
+LEARNS = [*[""] * 5, ", learn=false"]
+READINGS = ["{}", "{}", "{}", "delay({}, 2)"]
 
 
 def value(random: Random, type: Type) -> str:
@@ -78,7 +81,8 @@ def sizes(random: Random, axes: int, low: int, high: int) -> str:
 
 def term(random: Random, names: list[str], axes: int, depth: int, weights: bool) -> str:
     """Mostly one that can be flattened. Its shapes agree by luck, and because sizes are few."""
-    forms = ["name", "pool", "sum", "concat", "flatten", *["dense", "conv", "same"] * 2 * weights]
+    forms = ["name", "pool", "sum", "concat", "flatten", "delay"]
+    forms += ["dense", "conv", "same", "dense", "conv", "same", "transposed"] * weights
     form = random.choice(forms) if depth else "name"
     weights = (weights and form in ("sum", "concat", "flatten")) or random.random() < 0.02
 
@@ -96,6 +100,14 @@ def term(random: Random, names: list[str], axes: int, depth: int, weights: bool)
             return f"conv({inner()}, 2, {window}, groups={random.choice([1, 1, 2])}{bias})"
         case "same":
             return f"conv({inner()}, 2, kernel={random.choice([1, 3])}, padding=same{bias})"
+        case "transposed":
+            window += random.choice(["", "", f", output_padding={sizes(random, axes, 0, 1)}"])
+            return (
+                f"conv_transpose({inner()}, 2, {window}, groups={random.choice([1, 1, 2])}{bias})"
+            )
+        case "delay":  # mostly of a name, which may be declared later or never
+            source = random.choice([*names, *names, "h0", "h1", "y", inner()])
+            return f"delay({source}, {random.choice([1, 1, 1, 2, 5, MAX_DELAY])})"
         case "pool":
             return f"{random.choice(['max', 'avg'])}pool({inner()}, {window})"
         case "sum":
@@ -107,23 +119,35 @@ def term(random: Random, names: list[str], axes: int, depth: int, weights: bool)
     return names[-1] if random.random() < 0.7 else random.choice(names)
 
 
+def source(random: Random, name: str, shape: list[int]) -> str:
+    """An input or a latent."""
+    if random.random() < 0.2:
+        return f"latent {name}: {shape}{random.choice(['', '', ', gamma=0.25'])}"
+    bounds = random.choice([*["", " in [-1, 1]"] * 6, " in [0, 255]", " in [-1e9, 1e-9]"])
+    return f"input {name}: {shape}{bounds}"
+
+
 def program(random: Random) -> tuple[str, list[str]]:
     """A text, and the names of its layers."""
-    axes, names = random.choice([1, 2, 2]), ["x"]
+    axes, names = random.choice([1, 2, 2]), random.choice([["x"], ["x"], ["w", "x"]])
     shape = [random.choice([1, 2, 2]), *(random.randint(3, 9) for _ in range(axes))]
-    bounds = random.choice([*["", " in [-1, 1]"] * 6, " in [0, 255]", " in [-1e9, 1e-9]"])
-    lines = [f"input x: {shape}{bounds}"]
+    lines = [source(random, name, random.choice([shape, shape, shape, [4]])) for name in names]
     for number in range(random.randint(0, 3)):
-        text = term(random, names, axes, 3, weights=True)
+        text, name = term(random, names, axes, 3, weights=True), f"h{number}"
+        text = random.choice(["{0}", "{0}", "{0}", "{0} + delay({1}, 1)"]).format(text, name)
         text = random.choice(["{}", "relu({})", "relu6({})", "clip({}, 2.5)"]).format(text)
         text = random.choice(["{}", "{}", "dropout({}, 0.25)", "{}, error_scale=0.5"]).format(text)
-        names.append(f"h{number}")
-        lines.append(f"layer {names[-1]} = {text}")
-    last = random.choice([term(random, names, axes, 3, weights=True), f"dense({names[-1]}, 3)"])
-    lines.append(f"output y = {last}")
+        names.append(name)
+        lines.append(f"layer {name} = {text}{random.choice(LEARNS)}")
+    outputs = random.choice([["y"], ["y"], ["y", "z"]])
+    for name in outputs:
+        of_all = " + ".join(f"dense({random.choice(READINGS).format(each)}, 3)" for each in names)
+        last = random.choice([term(random, names, axes, 3, True), f"dense({names[-1]}, 3)", of_all])
+        last = random.choice(["{}", "{}", "{}", "softmax({})", "sigmoid({})"]).format(last)
+        lines.append(f"output {name} = {last}{random.choice(LEARNS)}")
     lines += [setting(random, keyword) for keyword in STATEMENTS if random.random() < 0.25]
     random.shuffle(lines)
-    return "\n".join(lines), [*names, "y"]
+    return "\n".join(lines), [*names, *outputs]
 
 
 def mutate(random: Random, text: str) -> str:
