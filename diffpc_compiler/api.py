@@ -32,8 +32,8 @@ def compile(
     """A new model of a `.dpc` file, or of `.dpc` text if `source` has more than one line.
 
     `set` overrides settings and passes' options, as `{"schedule.n": 7}`. `weights` names a model
-    file, which brings its installed passes, or a state dict to start from. Other keywords are the
-    target's options, such as the float target's `rule`.
+    file, which brings its installed passes, or a state dict to start from. A model's output may
+    gain classes. Other keywords are the target's options, such as the float target's `rule`.
     """
     if not isinstance(weights, str | PathLike | None):
         raise CompileError("`weights` names a file. Give arrays to `set_weights`")

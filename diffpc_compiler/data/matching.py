@@ -78,9 +78,7 @@ def matched(dataset: Dataset, model: ModelNames, source: str | Path) -> Dataset:
     if not dataset.classes:
         return dataset
     with reading(source):
-        classes = model.vocabulary.classes or classes_for(
-            None, dataset.classes, model.network.output
-        )
+        classes = classes_for(model.vocabulary.classes, dataset.classes, model.network.output)
     return with_classes(dataset, classes)
 
 

@@ -26,6 +26,11 @@ class Vocabulary:
     target_columns: tuple[str, ...] | None = None
     """The names of a table's inputs and of its targets, in lower case."""
 
+    @property
+    def _are_numbered(self) -> bool:
+        """Whether each class is named for its place, as will be any that its output gains."""
+        return self.classes == _places(len(self.classes or ())) and not self.has_numerals
+
     def inputs(self, x: object) -> object:
         """`x`, with a DataFrame's columns in the model's order."""
         return _in_order(x, self.columns)
@@ -38,7 +43,9 @@ class Vocabulary:
                     "the labels are text, but the model knows its classes only by number; "
                     "give numbers, or set model.classes"
                 )
-        elif self.has_numerals or (self.classes and not _are_places(y, len(self.classes))):
+        elif self.has_numerals or (
+            self.classes and not (self._are_numbered or _are_places(y, len(self.classes)))
+        ):
             labels = _as_numerals(y)
         if labels is None:
             return _in_order(y, self.target_columns)
@@ -66,6 +73,8 @@ class Vocabulary:
         may_name = is_new and not self.classes and output.classes > 1
         if labels is None and (has_numerals or (may_name and not _are_places(y, output.classes))):
             labels, has_numerals = _as_numerals(y), True
+        elif labels is None and self._are_numbered and _are_places(y, output.classes):
+            labels = _as_numerals(y)
         if labels is None or not (is_new or self.classes):
             return self
         distinct = np.unique(labels).tolist()
@@ -80,10 +89,12 @@ def classes_for(
     known: tuple[str, ...] | None, names: Sequence[str], output: Layer
 ) -> tuple[str, ...]:
     """The class of each output, once it has met these too. One called "3" is output 3."""
-    places = tuple(map(str, range(output.classes))) if output.classes > 1 else ()
-    if not known and set(names) <= set(places):
-        return places
+    places = _places(output.classes) if output.classes > 1 else ()
     met = set(map(composed, known or ()))
+    if known and met.issuperset(map(composed, names)):
+        return known
+    if (known or ()) == places[: len(known or ())] and set(names) <= set(places):
+        return places
     classes = (*(known or ()), *(name for name in names if composed(name) not in met))
     if len(classes) <= len(places):
         return classes
@@ -93,6 +104,10 @@ def classes_for(
         f"there are {len(names)} named classes, but output '{output.name}' has size "
         f"{output.size}; give it one neuron for each class"
     )
+
+
+def _places(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
 
 
 def column_order(found: Sequence[str], wanted: Sequence[str]) -> list[int]:

@@ -68,7 +68,8 @@ def choose_formats(
 ) -> Formats:
     """`input_peak` is the largest magnitude of a prepared input.
 
-    The weights and biases that are `settled` keep the steps of those formats.
+    The weights and biases that are `settled` keep the steps of those formats, and a passive layer
+    that is keeps the step of its activity.
     """
     settings = network.settings
     sizes, headroom, settled = sizes or {}, headroom or {}, settled or {}
@@ -109,6 +110,7 @@ def choose_formats(
         else grid
         for layer in network.predicted
     }
+    grids |= {name: settled[name].fraction for name in settled.keys() & grids.keys()}
     for layer in network.delays:
         source = network.origin(layer.name).name
         layers[layer.name] = layers.get(source) or _delay(

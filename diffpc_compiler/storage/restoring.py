@@ -23,6 +23,7 @@ from diffpc_compiler.passes import Pass, lower, resolve
 from diffpc_compiler.passes.pipeline import LOWERING
 from diffpc_compiler.runtime.preparation import Preparation
 from diffpc_compiler.storage import state_dict
+from diffpc_compiler.storage.growing import before_growing, grown_outputs, with_new_rows
 from diffpc_compiler.storage.model_file import OURS, Header, Saved, damaged
 
 MOST_FRACTION = 256
@@ -85,9 +86,15 @@ def setup_from_state_dict(network: Network, path: Path, passes: tuple[Pass, ...]
 
 
 def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[Pass, ...]) -> Setup:
-    """It keeps the saved formats or, if `network` differs, the sizes that they were chosen for."""
+    """It keeps the saved formats or, if `network` differs, the sizes that they were chosen for.
+
+    An output may have gained classes, which alone changes no format.
+    """
     parameters, formats = Tensors(network.parameter_shapes()), saved.header.formats
+    old = parse_network(saved.header.network, filename=str(path))
     with _naming(path):
+        grown = grown_outputs(old, network)
+        saved = with_new_rows(saved, old, network, grown)
         parameters.assign({n: t for n, t in saved.tensors.items() if not n.startswith(OURS)})
         if missing := [name for name in parameters if name not in saved.tensors]:
             raise DataError(f"there is no '{missing[0]}'")
@@ -106,8 +113,8 @@ def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[P
     setup = Setup(network, parameters, preparation, passes, sizes=sizes, rounded=rounded, kept=kept)
     if formats is None:
         return setup
-    if parse_network(saved.header.network, filename=str(path)) != network:
-        return replace(setup, settled=_of_frozen(network, formats))
+    if before_growing(network, old, grown) != old:
+        return replace(setup, settled=_settled(network, old, grown, formats))
     if problem := next(_misfits(network, formats), None):
         raise damaged(path, f"its formats do not fit its network, as {problem}")
     # JSON's objects have no order, and generated code should not depend on the file's.
@@ -116,19 +123,31 @@ def setup_from_model(network: Network, path: Path, saved: Saved, passes: tuple[P
     return replace(setup, formats=replace(formats, layers=layers, weights=weights))
 
 
-def _of_frozen(network: Network, saved: Formats) -> dict[str, Format]:
-    """The saved formats of what is now frozen, in each layer whose weights keep their bits."""
+def _settled(network: Network, old: Network, grown: list[str], saved: Formats) -> dict[str, Format]:
+    """The saved formats that go on, in each layer whose weights keep their bits.
+
+    They are those of frozen layers, so that a base shows just what it did. `learn local` would
+    choose others, with room to grow. So it is held to any that it chose itself, and to those of a
+    grown output, whose old rows must not change.
+    """
+    kept = {layer.name for layer in network.predicted if layer.is_frozen}
+    if network.settings.learn.kind == "local":
+        was_local = old.settings.learn.kind == "local"
+        learnt = (layer.name for layer in old.predicted if was_local and not layer.is_frozen)
+        kept |= {*grown, *learnt}
     changed = {
         name.partition(".")[0]
         for name, bits in network.weight_bits().items()
         if name not in saved.weights or saved.weights[name].bits != bits
     }
+    formats = dict(saved.weights)
+    if network.settings.follows_activity and old.settings.follows_activity:
+        passive = {layer.name for layer in network.layers if layer.role == "passive"}
+        formats |= {name: own.activity for name, own in saved.layers.items() if name in passive}
     return {
         name: format
-        for name, format in saved.weights.items()
-        if name in network.frozen
-        and name.partition(".")[0] not in changed
-        and abs(format.fraction) <= MOST_FRACTION
+        for name, format in formats.items()
+        if name.partition(".")[0] in kept - changed and abs(format.fraction) <= MOST_FRACTION
     }
 
 
