@@ -63,6 +63,7 @@ class Model(Learner):
         twin.engine.copy_state_from(engine)
         twin.vocabulary, twin._first = self.vocabulary, self._first
         twin.history = deepcopy(self.history)
+        twin.revision = twin._reviewed = self.revision  # which seeds a stream's noise
         if old := self._optimizer:
             new = twin.optimizer
             new.steps = old.steps
@@ -121,7 +122,7 @@ class Model(Learner):
                 output=preparation.output.is_open and "output" not in roles,
             )
         setup = Setup(self.setup.network, parameters, preparation, self.passes, kept=unmasked(kept))
-        self.rebuild(setup, keep_moments=False)
+        self.rebuild(replace(setup, settled=self.frozen_formats(but=weights)), keep_moments=False)
         self._first = None
 
     def fit(

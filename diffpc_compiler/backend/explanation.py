@@ -109,7 +109,9 @@ def _weights(graph: Graph) -> Iterator[Row]:
         row: Row = {"name": name, "shape": list(shape), "format": str(graph.formats.weights[name])}
         if graph.factors:
             row["unmasked"] = int(np.count_nonzero(graph.factors.get(name, np.ones(shape))))
-        yield row | ({"stored": str(graph.plasticity[name].format)} if graph.plasticity else {})
+        if graph.plasticity:
+            row["stored"] = str(rule.format) if (rule := graph.plasticity.get(name)) else "frozen"
+        yield row
 
 
 def _synapse(synapse: Synapse) -> Row:
@@ -162,7 +164,7 @@ def _updates(engine: FixedPointEngine) -> int:
     """A rule runs where `pre` is not 0, and in every bias."""
     total = 0
     for rule in engine.graph.plasticity.values():
-        pre, post = rule.update.pre, engine.machine.read(*rule.update.post)
-        active = np.count_nonzero(engine.machine.read(*pre)) if pre else len(post)
+        c, machine, post = rule.connection, engine.machine, engine.machine.read(*rule.update.post)
+        active = np.count_nonzero(machine.seen(c, rule.update.pre_register)) if c else len(post)
         total += int(active) * post.shape[1]
     return total

@@ -307,7 +307,8 @@ class FixedPointEngine(Engine):
         return bool(self.graph.masks)
 
     def remask(self, progress: float) -> None:
-        factors = chosen_factors(self.graph, self.parameters, progress)
+        chosen = chosen_factors(self.graph, self.parameters, progress)
+        factors = {name: new for name, new in chosen.items() if name not in self.network.frozen}
         if not all(np.array_equal(self.graph.factors[name], new) for name, new in factors.items()):
             self.setup.kept.update({MASK + name: new for name, new in factors.items()})
             self.adopt(self.formats)

@@ -14,12 +14,13 @@ from diffpc_compiler.formats.arithmetic import to_fixed
 from diffpc_compiler.formats.curvature import choose_relaxation
 from diffpc_compiler.formats.weights import quantize
 from diffpc_compiler.ir import evaluate
+from diffpc_compiler.network.settings import Learn
 from diffpc_compiler.runtime import Batch, Integers, Machine
 
 
-def plastic_rate(rate: float, optimizer: Optimizer) -> int:
+def plastic_rate(rate: float, learn: Learn) -> int:
     """The learning rate as a plasticity rule reads it."""
-    return round((1 << RATE_BITS) * rate / optimizer.settings.lr)
+    return round((1 << RATE_BITS) * rate / learn.lr)
 
 
 class LocalEngine(FixedPointEngine):
@@ -37,8 +38,12 @@ class LocalEngine(FixedPointEngine):
     def update(self, batch: Batch, optimizer: Optimizer, rate: float) -> None:
         assert len(batch) == 1
         assert batch.keys is not None
+        self.adapt(int(batch.keys[0]), rate)
+
+    def adapt(self, key: int, rate: float) -> None:
+        """Have the synapses learn from the sample just run. `key` draws their noise."""
         self._is_ahead = True
-        self.machine.adapt(int(batch.keys[0]), plastic_rate(rate, optimizer))
+        self.machine.adapt(key, plastic_rate(rate, self.network.settings.learn))
         if self._needs_host:
             self.flush()
             self.own.step(self.own.changes(self.machine, {}), 1)
@@ -60,11 +65,13 @@ class LocalEngine(FixedPointEngine):
             self._is_ahead = False
             for name, stored in self.machine.stored().items():
                 self.keep(name, np.array(stored, np.int64))
-                self.parameters[name][...] = self._stored[name] * self._rounding(name).step
+                self.parameters[name][...] = self._mirror(name)
 
     def review(self, probe: Batch | None = None, *, is_late: bool = False) -> None:
         """A synapse cannot rescale itself, so only rates and precisions follow the weights."""
         self.flush()
+        if not all(np.array_equal(self.parameters[n], self._mirror(n)) for n in self._stored):
+            self._quantize()  # a stream has learnt into the parameters
         sizes = self.sizes = self.measure(probe) if probe else self.sizes
         relaxation = choose_relaxation(
             self.network, self.parameters, sizes, self.network.relaxation.n
@@ -95,6 +102,9 @@ class LocalEngine(FixedPointEngine):
         if "machine" in vars(self):
             self._load(self.machine)
             self._optimizer = self._trainer = None  # which held the integers that were stored
+
+    def _mirror(self, name: str) -> NDArray[np.float32]:
+        return (self._stored[name] * self._rounding(name).step).astype(np.float32)
 
     def _rounding(self, name: str) -> Rounding:
         return Rounding.of(self.graph.plasticity[name].format, self.network.parameter_gains[name])

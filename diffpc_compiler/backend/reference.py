@@ -210,7 +210,7 @@ class Interpreter(Machine):
         weights = dict(self.weights)
         for number, (name, p) in enumerate(self.plasticity.items()):
             w, post = self.long[name], self.read(*p.update.post)[0]
-            pre = self.read(*p.update.pre)[0] if p.update.pre else np.int64(1)
+            pre = self.seen(p.connection, p.update.pre_register)[0] if p.connection else np.int64(1)
             scope = {"pre": pre, "post": post[:, None] if p.update.pre else post, "rate": rate}
             scope |= {"w": w, "noise": synapse_noise(key, number, w.shape), **p.constants}
             self.long[name] = scope["w"] = np.where(pre != 0, evaluate(p.rule, scope), w)

@@ -149,7 +149,8 @@ def something_learns(network: Network, output: Declaration) -> None:
 
 
 def synapses_hold_their_weights(network: Network, span: Span) -> None:
-    learn, weights = network.settings.learn, max(network.weight_bits().values(), default=0)
+    learning = (bits for name, bits in network.weight_bits().items() if name not in network.frozen)
+    learn, weights = network.settings.learn, max(learning, default=0)
     if learn.kind == "local" and learn.bits < weights:
         message = f"a synapse of bits={learn.bits} cannot hold a weight of {weights} bits"
         raise SourceError.at(

@@ -156,6 +156,8 @@ class Plasticity:
     rule: Expr
     used: Expr
     constants: Mapping[str, int]
+    connection: Connection | None = None
+    """That of a weight. Its synapses see `pre` through any pool: a winner's, or a window's sum."""
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ def intervals(core: Core, phase: Phase) -> dict[str, Interval]:
 def plasticity_intervals(graph: Graph, plasticity: Plasticity) -> dict[str, Interval]:
     """The interval of every name that a plasticity rule may read."""
     pre, post = (graph.format(name).limit if name else 1 for name in plasticity.update)
+    pre *= plasticity.connection.averaged if plasticity.connection else 1
     limits = {"w": plasticity.format.limit, "pre": pre, "post": post}
     return (
         {name: Interval(-limit, limit) for name, limit in limits.items()}

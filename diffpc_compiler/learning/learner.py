@@ -12,7 +12,7 @@ from diffpc_compiler.backend.pass_tensors import MASK, Kept, masked
 from diffpc_compiler.backend.tensors import Tensors
 from diffpc_compiler.data.vocabulary import Vocabulary, column_names
 from diffpc_compiler.errors import CompileError
-from diffpc_compiler.formats import Formats
+from diffpc_compiler.formats import Format, Formats
 from diffpc_compiler.formats.loops import paces
 from diffpc_compiler.ir import Graph
 from diffpc_compiler.learning.additions import Additions
@@ -195,8 +195,15 @@ class Learner:
             if is_first := old.is_unknown:
                 setup = replace(setup, parameters=self.copied_parameters())
                 rescale_for(self.network, new, setup.parameters)
-            self.rebuild(replace(setup, formats=None, sizes={}), keep_moments=not is_first)
+            setup = replace(setup, formats=None, sizes={}, settled=self.frozen_formats())
+            self.rebuild(setup, keep_moments=not is_first)
         self.vocabulary = intake.vocabulary
+
+    def frozen_formats(self, but: Iterable[str] = ()) -> dict[str, Format]:
+        """The formats of the frozen layers, but for any layer that owns one of these tensors."""
+        formats, replaced = self._engine.formats, {name.partition(".")[0] for name in but}
+        names = (name for name in self.network.frozen if name.partition(".")[0] not in replaced)
+        return {name: formats.weights[name] for name in names} if formats else {}
 
     def copied_parameters(self, changes: Mapping[str, object] | None = None) -> Tensors:
         parameters = Tensors(self.network.parameter_shapes())

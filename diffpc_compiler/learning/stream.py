@@ -14,18 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_compiler.backend import FixedPointTarget
 from diffpc_compiler.data.conform import as_float, as_numbers
 from diffpc_compiler.data.named import bare
 from diffpc_compiler.equivalence.float_target import FloatTarget
-from diffpc_compiler.errors import CompileError, DataError
+from diffpc_compiler.errors import DataError
 from diffpc_compiler.frontend.trainability import check_trainable
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.learning.measuring import by_range
-from diffpc_compiler.learning.stream_engines import FloatStreamEngine, Sent, SpikingStreamEngine
-from diffpc_compiler.learning.thresholded import ThresholdedSGD
+from diffpc_compiler.learning.stream_engines import Sent, StreamEngine, stream_engine
 from diffpc_compiler.learning.upkeep import keep_up
-from diffpc_compiler.runtime import Batch, Frames
+from diffpc_compiler.runtime import Batch, Frames, sample_keys
 from diffpc_compiler.runtime.intake import Intake
 from diffpc_compiler.runtime.scores import answers
 
@@ -53,10 +51,6 @@ class Stream:
 
     def __init__(self, model: Learner, threshold: float = THRESHOLD, tolerance: float = 0) -> None:
         network, settings = model.network, model.network.settings
-        if settings.learn.kind == "local":
-            raise CompileError(
-                f"{network.at('learn')}a stream cannot `learn local`; use `learn sgd`"
-            )
         if settings.prepare.standardize and not model.setup.preparation.input.is_measured:
             warnings.warn(
                 "frames are not standardised until you call model.prepare(some_frames)",
@@ -67,14 +61,16 @@ class Stream:
         self._threshold = _amount("the threshold of an update", threshold)
         self._tolerance = _amount("the tolerance of an error", tolerance)
         self.rate = settings.learn.lr
-        """The learning rate. It does not decay, but may be set."""
+        """The learning rate. It does not decay, but may be set: under `learn local`, only lower."""
         self.last: Frame | None = None
         is_backprop = isinstance(model.target, FloatTarget) and model.target.rule == "backprop"
         self._relaxes = not is_backprop
         self._carries = self._relaxes and settings.infer.carry != "none"
         if self._relaxes and network.frozen != network.parameter_shapes().keys():
             check_trainable(network)
-        self._running: tuple[SpikingStreamEngine | FloatStreamEngine, ThresholdedSGD] | None = None
+        self._engine: StreamEngine | None = None
+        self._steps = 0
+        """The frames that the engine has learnt."""
         self._revision, self._is_fresh = model.revision, True
         self._frames = Frames.first(network)
         self._start()
@@ -89,7 +85,9 @@ class Stream:
         """Predict the outputs for one frame. Then, if it has a label or target, learn from it."""
         model = self._model
         x, y = bare(_as_row(frame, "frame's values"), _as_row(label, "labels"), self._network)
-        intake = model.naming(model.vocabulary, y) if isinstance(y, list) else model.intake
+        has_room = 0 < len(model.classes or ()) < self._network.output.classes
+        may_name = isinstance(y, list) or (has_room and y is not None)
+        intake = model.naming(model.vocabulary, y) if may_name else model.intake
         batch = intake.batch(x, y)
         model.vocabulary = intake.vocabulary
         answer = intake.answers(self.learn(batch))
@@ -98,10 +96,10 @@ class Stream:
     def learn(self, batch: Batch) -> NDArray[np.float64]:
         """`step` in the engine's units, for one sample from the model's intake."""
         began, y = time.perf_counter(), batch.y
-        rate, updates = _amount("the rate", self.rate), 0
+        rate, updates = self._checked_rate(), 0
         if y is not None and not self._model.has_streamed:
             self._settle(batch)
-        engine, optimizer = self._start()
+        engine = self._start()
         batch = replace(batch, frames=self._frames) if self._network.delays else batch
         # Predicting alone would drop a carried state, so a stream that carries always relaxes.
         is_relaxed = y is not None and (self._carries or not self._tolerance)
@@ -117,9 +115,9 @@ class Stream:
                 engine.iterate(batch)
             if is_learnt:
                 self._revision = self._model.revision = self._revision + 1
-                engine.update(batch, optimizer, rate)
-                updates = optimizer.updates
-                if keep_up(engine, optimizer.steps):
+                updates = engine.learn_frame(batch, self._key(), rate)
+                self._steps += 1
+                if keep_up(engine, self._steps):
                     engine.forget()
         except BaseException:
             self.close()  # the frame is half done, so the next starts afresh from the weights
@@ -132,15 +130,31 @@ class Stream:
 
     def reset(self) -> None:
         """Begin a new sequence: forget the last frame, and keep what was learnt."""
-        if self._running:
-            self._running[0].forget()
+        if self._engine:
+            self._engine.forget()
         self._is_fresh, self._frames.ages[0] = True, 0
 
     def close(self) -> None:
         """Free its memory and stop any processes. Another `step` begins a new sequence."""
-        running, self._running = self._running, None
-        if running:
-            running[0].close()
+        engine, self._engine = self._engine, None
+        if engine:
+            engine.close()
+
+    def _checked_rate(self) -> float:
+        rate, learn = _amount("the rate", self.rate), self._network.settings.learn
+        if learn.kind == "local" and rate > learn.lr:
+            raise DataError(
+                f"a synapse of `learn local` takes a share of learn.lr, which is {learn.lr:g}, so "
+                f"the rate cannot be {rate:g}; raise learn.lr"
+            )
+        return rate
+
+    def _key(self) -> int:
+        """The seed of this frame's rounding noise. A model's later streams do not repeat it."""
+        model = self._model
+        if self._network.settings.learn.kind != "local":
+            return 0
+        return int(sample_keys(model.seed, len(model.history), np.array([model.revision]))[0])
 
     def _tolerates(self, outputs: NDArray[np.float64], batch: Batch) -> bool:
         """Whether ‖target − answer‖ < tolerance. It needs only the prediction, so targets agree."""
@@ -165,22 +179,17 @@ class Stream:
         model.adopt(Intake(model.vocabulary, by_range(self._network, preparation)))
         model.has_streamed = True
 
-    def _start(self) -> tuple[SpikingStreamEngine | FloatStreamEngine, ThresholdedSGD]:
-        """The engine and the optimiser, which are new if anything else has changed the weights."""
-        if self._running and self._revision == self._model.revision:
-            return self._running
+    def _start(self) -> StreamEngine:
+        """The engine, which is new if anything else has changed the weights."""
+        model = self._model
+        if self._engine and self._revision == model.revision:
+            return self._engine
         self.close()
-        target, setup = self._model.target, replace(self._model.setup, formats=self._model.formats)
-        engine: SpikingStreamEngine | FloatStreamEngine
-        if isinstance(target, FloatTarget):
-            engine = FloatStreamEngine(setup, target.rule)
-        elif isinstance(target, FixedPointTarget):
-            engine = SpikingStreamEngine(target, setup)
-        else:
-            raise CompileError(f"the target '{target.name}' does not run streams")
-        self._running = engine, ThresholdedSGD(self._network, setup.parameters, self._threshold)
-        self._revision, self._is_fresh, self._frames.ages[0] = self._model.revision, True, 0
-        return self._running
+        model.engine.flush()
+        setup = replace(model.setup, formats=model.formats)
+        self._engine, self._steps = stream_engine(model.target, setup, self._threshold), 0
+        self._revision, self._is_fresh, self._frames.ages[0] = model.revision, True, 0
+        return self._engine
 
 
 def _as_row(values: Any, what: str) -> Any:

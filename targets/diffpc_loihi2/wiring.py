@@ -21,13 +21,16 @@ def generate(graph: Graph, accumulator_bits: int) -> tuple[Wiring, dict[str, str
         sources[population.module] = layer_source(graph, core, population)
     if graph.plasticity:
         sources["plasticity"] = plasticity_source(graph)
-    formats = graph.formats.weights
-    rules = tuple(
-        PlasticitySpec(name, p.update, p.format.fraction - formats[name].fraction)
-        for name, p in graph.plasticity.items()
-    )
+    rules = tuple(_rule(graph, name) for name in graph.plasticity)
     ticks = {phase: stage.ticks for phase, stage in graph.stages.items()}
     return Wiring(ticks, tuple(populations), rules, graph.streaming, accumulator_bits), sources
+
+
+def _rule(graph: Graph, name: str) -> PlasticitySpec:
+    rule, used = graph.plasticity[name], graph.formats.weights[name]
+    c = rule.connection
+    pool = graph.network.connections.index(c) if c and c.pool else None
+    return PlasticitySpec(name, rule.update, rule.format.fraction - used.fraction, pool)
 
 
 def _components_source(graph: Graph) -> str:

@@ -1,11 +1,11 @@
 """`learn local` inside the network: a process that holds one layer's plastic synapses.
 
-It receives `post` from its layer, `pre` from each layer below, and the sample's key and rate. It
-rounds the new weights to the synapses' format, and writes them there through RefPorts.
+It receives `post` from its layer, `pre` from each layer or pool below, and the sample's key and
+rate. It rounds the new weights to the synapses' format, and writes them there through RefPorts.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from diffpc_loihi2.runtime.clocked import HEADER_SIZE, ClockedModel
 from diffpc_loihi2.runtime.lava_api import DynamicProcess, InPort, Var, write
 from diffpc_loihi2.runtime.process_graph import ProcessGraph
 from diffpc_loihi2.runtime.specs import Opcode, Parameters, PlasticitySpec
+
+Factors: TypeAlias = Mapping[tuple[Name, int | None], Any]
+"""Values by their register, and by the connection whose pool they came through, if any."""
 
 
 class PlasticityProcess(DynamicProcess):
@@ -25,12 +28,16 @@ class PlasticityProcess(DynamicProcess):
         names = {rule.name for rule in rules.values()}
         outputs = [each for each in graph.parameters if names.intersection(each.names)]
         parameters = {"wiring": wiring, "rules": rules, "functions": functions, "outputs": outputs}
-        read = {factor[0] for rule in rules.values() for factor in rule.update if factor}
-        senders = [each for each in wiring.populations if each.layer in read]
+        populations = {each.layer: each for each in wiring.populations}
+        below = ((rule.update.pre[0], rule.pool) for rule in rules.values() if rule.update.pre)
+        senders = {(layer, pool): populations[layer] for layer, pool in ((name, None), *below)}
         super().__init__(PlasticityModel, name=f"{name}.plasticity", senders=senders, **parameters)
         self.declare("commands_", InPort((HEADER_SIZE,)))
-        for number, sender in enumerate(senders):
-            port = graph.layers[sender.layer].factors_
+        for number, (layer, pool) in enumerate(senders):
+            port = graph.layers[layer].factors_
+            if pool is not None:
+                port.connect(graph.pools[pool].factors_in)
+                port = graph.pools[pool].factors_
             port.connect(self.declare(f"factors_{number}", InPort(port.shape)))
         for number, rule in rules.items():
             values = stored[rule.name]
@@ -41,9 +48,10 @@ class PlasticityProcess(DynamicProcess):
 class PlasticityModel(ClockedModel):
     def _advance(self) -> None:
         if self._command.opcode == Opcode.ADAPT:
+            senders = self.proc_params["senders"].items()
             factors = {
-                (sender.layer, name): values
-                for number, sender in enumerate(self.proc_params["senders"])
+                ((layer, name), pool): values
+                for number, ((layer, pool), sender) in enumerate(senders)
                 for name, values in zip(
                     sender.factors, getattr(self, f"factors_{number}").recv(), strict=True
                 )
@@ -51,12 +59,12 @@ class PlasticityModel(ClockedModel):
             rules = self.proc_params["rules"].items()
             self._used = {rule.name: self._adapt(number, rule, factors) for number, rule in rules}
 
-    def _adapt(self, number: int, rule: PlasticitySpec, factors: Mapping[Name, Any]) -> Any:
+    def _adapt(self, number: int, rule: PlasticitySpec, factors: Factors) -> Any:
         functions, w = self.proc_params["functions"], getattr(self, f"w_{number}")
-        update, post = getattr(functions, f"rule_{number}"), factors[rule.update.post]
+        update, post = getattr(functions, f"rule_{number}"), factors[rule.update.post, None]
         rate, noise = self._command.rate, synapse_noise(self._command.key, number, w.shape)
         if rule.update.pre:
-            on = np.flatnonzero(pre := factors[rule.update.pre])
+            on = np.flatnonzero(pre := factors[rule.update.pre, rule.pool])
             w[:, on] = update(w[:, on], pre[on], post[:, None], rate, noise[:, on])
         else:
             w[...] = update(w, np.int64(1), post, rate, noise)

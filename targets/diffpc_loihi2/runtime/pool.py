@@ -11,9 +11,14 @@ from diffpc_loihi2.runtime.specs import Link, Opcode, Wiring, Words
 
 
 class PoolProcess(DynamicProcess):
-    """A connection's pool. `forward` is the link that it feeds, or None if a pass removed that."""
+    """A connection's pool. `forward` is the link that it feeds, or None if a pass removed that.
 
-    def __init__(self, name: str, wiring: Wiring, pool: Pool, forward: Link | None) -> None:
+    It also pools the `factors` that its source sends, for any plastic synapses behind it.
+    """
+
+    def __init__(
+        self, name: str, wiring: Wiring, pool: Pool, forward: Link | None, factors: int
+    ) -> None:
         super().__init__(PoolModel, name=name, wiring=wiring, pool=pool, forward=forward)
         wide, narrow = (pool.window.channels * pool.window.pixels,), (pool.outputs,)
         self.declare("commands_", InPort((HEADER_SIZE,)))
@@ -23,6 +28,8 @@ class PoolProcess(DynamicProcess):
         self.declare("s_out", OutPort(narrow), np.int32)
         self.declare("back_in", InPort(narrow), np.int32)
         self.declare("back_out", OutPort(wide), np.int32)
+        self.declare("factors_in", InPort((factors, *wide)))
+        self.declare("factors_", OutPort((factors, *narrow)))
 
 
 class PoolModel(ClockedModel):
@@ -52,6 +59,8 @@ class PoolModel(ClockedModel):
         self.s_out.send(self._pooled(spikes, self._step + 1) if will_arrive else zeros)
         if self._is_reporting():
             self.report_.send(zeros if self._winners is None else self._winners.ravel())
+        if self._command.opcode == Opcode.ADAPT:
+            self.factors_.send(np.stack([self._forward(row) for row in self.factors_in.recv()]))
 
     def _pooled(self, spikes: Any, arrival: int) -> Any:
         if not self._pool.has_winners:

@@ -54,7 +54,11 @@ class ProcessGraph:
         forward = {link.connection: link for link in links if not link.transposed}
         self.pools = {
             number: self._components.PoolProcess(
-                f"{c.target}.pool_{c.term}", self.wiring, c.pool, forward.get(number)
+                f"{c.target}.pool_{c.term}",
+                self.wiring,
+                c.pool,
+                forward.get(number),
+                self.layers[c.source].factors_.shape[0],
             )
             for number, c in enumerate(self.network.connections)
             if c.pool

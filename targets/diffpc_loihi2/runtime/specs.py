@@ -167,6 +167,8 @@ class PlasticitySpec:
     update: Update
     hidden_bits: int
     """The number of stored fraction bits below those that the synapse uses."""
+    pool: int | None
+    """The index of the weight's connection, if `pre` comes through a pool."""
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,11 @@ def adapt(layer: AdaptArguments, start: int, stop: int, tick: int, thread: int) 
     s_, zero = layer.matrix_, splat(0, np.int64)
     rate = splat(s_.samples.rates[tick], np.int64)
 {constants}
-    for row in range(start, stop):
-        if s_.pre[row] == 0:
+    for place_ in range(start, stop):
+        if s_.pre[place_] == 0:
             continue
-        pre, pre_noise_ = splat(s_.pre[row], np.int64), noise_of(s_, tick, 1, row)
+        row = s_.rows[place_]
+        pre, pre_noise_ = splat(s_.pre[place_], np.int64), noise_of(s_, tick, 1, row)
         for i in range(0, s_.outputs, LANES):
             at, live = row * s_.outputs + i, s_.outputs - i
             w, post = load_first(s_.stored, at, live), cast(load(s_.post, i), np.int64)

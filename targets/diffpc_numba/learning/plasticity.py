@@ -23,7 +23,9 @@ from diffpc_compiler.native import (
 )
 from diffpc_compiler.native.simd import LANES
 from diffpc_compiler.runtime import mix, neuron_noise
-from diffpc_numba.runtime.schedule.layers import LayerMemory
+from diffpc_numba.learning.sums import operands_of
+from diffpc_numba.runtime.links import by_place
+from diffpc_numba.runtime.schedule.simulator import Simulator
 
 Rules = Mapping[str, tuple[Plasticity, ModuleType]]
 """For each plastic weight or bias: its rule, and the module printed from that."""
@@ -48,6 +50,8 @@ class PlasticMatrix(Struct):
     stored: Pointer[np.int64]
     used: Pointer[Any]
     pre: Pointer[np.int32]
+    rows: Pointer[np.int32]
+    """The input that each place of `pre` is. They differ where channels go last."""
     post: Pointer[np.int32]
     post_noise: Pointer[np.int64]
 
@@ -80,29 +84,34 @@ class PlasticWeights:
     def schedule(self, keys: NDArray[np.uint64], rates: Sequence[int]) -> None:
         self._samples.set(keys=keys, rates=np.array(rates, np.int64))
 
-    def adapting(self, layers: Mapping[str, LayerMemory]) -> Step:
-        """A step that applies the rules to the sample in these layers' first row."""
-        if self._bound is None or self._bound[0] is not layers:
-            steps = [self._steps(layers, *each) for each in enumerate(self._rules)]
-            self._bound = layers, in_order([step for both in steps for step in both])
+    def adapting(self, simulator: Simulator) -> Step:
+        """A step that applies the rules to the sample in the simulator's first row."""
+        if self._bound is None or self._bound[0] is not simulator.layers:
+            steps = [self._steps(simulator, *each) for each in enumerate(self._rules)]
+            self._bound = simulator.layers, in_order([step for both in steps for step in both])
         return self._bound[1]
 
-    def _steps(self, layers: Mapping[str, LayerMemory], number: int, name: str) -> list[Step]:
+    def _steps(self, simulator: Simulator, number: int, name: str) -> list[Step]:
         (rule, module), stored = self._rules[name], self.stored[name]
-        pre, post = rule.update
+        layers, post = simulator.layers, rule.update.post
+        pre, rows = np.ones(1, np.int32), np.zeros(1, np.int32)
+        if rule.connection:
+            projection = simulator.projections[simulator.network.connections.index(rule.connection)]
+            pre, places = operands_of(projection, layers, rule.update)[0], projection.link.source
+            rows = by_place(places, np.arange(len(places)))
         matrix = PlasticMatrix(
             samples=self._samples,
             number=number,
             outputs=len(stored),
             stored=stored,
-            pre=layers[pre[0]].registers[pre[1]] if pre else np.ones(1, np.int32),
+            pre=pre,
+            rows=rows,
             post=layers[post[0]].registers[post[1]],
             post_noise=aligned_zeros(padded(len(stored), LANES), np.int64),
             used=self.used[name],
         )
         arguments = module.AdaptArguments(matrix_=matrix, **rule.constants)
-        inputs = stored.size // len(stored)
         return [
             Step(_draw_post_noise, matrix),
-            in_parallel(Step(module.adapt, arguments), 2 * LANES, inputs),
+            in_parallel(Step(module.adapt, arguments), 2 * LANES, len(rows)),
         ]

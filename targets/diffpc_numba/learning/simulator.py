@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -32,7 +33,9 @@ class LearningSimulator(PipelinedSimulator):
     ) -> None:
         super().__init__(network, wiring, modules)
         self._rules = rules
-        self._weighted = [each.link for each in self.projections if each.link.connection.weight]
+        learnt = network.weight_shapes().keys() - network.frozen
+        self.learning = [p for p in self.projections if p.link.connection.weight in learnt]
+        """The projections whose weights a step changes, and so must be packed again."""
         self.plastic: PlasticWeights | None = None
 
     def _allocate(self, rows: int) -> None:
@@ -42,11 +45,11 @@ class LearningSimulator(PipelinedSimulator):
 
     def reload(self, weights: Mapping[str, Integers], changed: Mapping[str, NDArray[Any]]) -> None:
         def repacking(arrays: Mapping[str, Any]) -> Step:
-            updates = map(weight_update, self._weighted)
+            updates = (weight_update(each.link) for each in self.learning)
             steps = [step for update in updates for step in update.repacking(arrays, changed)]
             return in_order([*steps, self.packing([], arrays)])
 
-        self._load(weights, "changed" if changed else "all", repacking)
+        self._load(weights, "changed" if changed else "learnt", repacking)
 
     def seen(self, connection: Connection, register: str) -> Integers:
         if not connection.pool:
@@ -88,7 +91,7 @@ class LearningSimulator(PipelinedSimulator):
             limits = math.prod(self.layers[n[0]].limit(n[1]) for n in updates[c] if n)
             return limits * samples * link.positions * c.averaged
 
-        learning = (link for link in self._weighted if link.connection in updates)
+        learning = (each.link for each in self.learning if each.link.connection in updates)
         return [link.connection for link in learning if bound(link) >= 2**63]
 
     def forget(self) -> None:
@@ -105,8 +108,8 @@ class LearningSimulator(PipelinedSimulator):
     def adapt(self, key: int, rate: int) -> None:
         assert self.plastic
         self.plastic.schedule(np.array([key], np.uint64), [rate])
-        launch(self.plastic.adapting(self.layers))
-        self.load(self.plastic.used)
+        launch(self.plastic.adapting(self))
+        self._load(self.plastic.used, "adapted", partial(self.packing, self.learning))
 
     def stored(self) -> Mapping[str, Integers]:
         assert self.plastic

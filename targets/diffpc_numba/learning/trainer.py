@@ -58,7 +58,8 @@ class NumbaTrainer(Trainer):
             engine.binder.clamp(name, span, targets[:, network.columns[name[0]]])
             transfer.set(samples=targets)
         if simulator.plastic:
-            simulator.plastic.schedule(span.keys, [plastic_rate(r, optimizer) for r in rates])
+            shares = [plastic_rate(rate, optimizer.settings) for rate in rates]
+            simulator.plastic.schedule(span.keys, shares)
         else:
             self._sums.scale(engine.factors(optimizer.gain(rates[0]), size), size)
             optimizer.schedule(rates)
@@ -83,12 +84,8 @@ class NumbaTrainer(Trainer):
         clamped = engine.binder.clamped(PHASES)
         self._clamps = {name: pipeline.transfer(name, np.zeros(0, np.int64)) for name in clamped}
         if plastic := simulator.plastic:
-            frozen = engine.network.frozen
-            learning_ones = [
-                p for p in simulator.projections if p.link.connection.weight not in frozen
-            ]
-            packing = simulator.packing(learning_ones, plastic.used)
-            keeping, learning = [], in_order([plastic.adapting(simulator.layers), packing])
+            packing = simulator.packing(simulator.learning, plastic.used)
+            keeping, learning = [], in_order([plastic.adapting(simulator), packing])
         else:
             self._sums, learning = self._optimizer_step()
             keeping = [self._sums.per_sample]

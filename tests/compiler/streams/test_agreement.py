@@ -120,7 +120,7 @@ def test_predictions_stay_exact_as_the_weights_learn():
             stream = model.stream()
         try:
             for k, (frame, label) in enumerate(video(case)):
-                engine = stream._running[0]
+                engine = stream._engine
                 fresh = FixedPointEngine(model.target, replace(model.setup, formats=engine.formats))
                 for name, integers in engine.integers.items():
                     fresh.integers[name][...] = integers
@@ -142,7 +142,7 @@ def test_ternary_priming_keeps_predictions_exact(infer):
     stream = model.stream()
     for frame, label in video(case):
         stream.step(frame, label)
-    engine = stream._running[0]
+    engine = stream._engine
 
     def real(*name):
         return engine.machine.read(*name) * engine.graph.format(name).step

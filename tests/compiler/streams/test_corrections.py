@@ -24,7 +24,7 @@ def test_predictions_follow_the_weights(body):
         "infer predictions=fixed\nlearn sgd(lr=0.01)"
     )
     network, stream = model.network, model.stream()
-    engine, before = stream._running[0], model.weights
+    engine, before = stream._engine, model.weights
     frames = np.random.default_rng(0).random((4, *network.input.shape), np.float32)
     for frame in frames:
         stream.step(frame, 1)

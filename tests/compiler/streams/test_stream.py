@@ -190,7 +190,7 @@ def test_a_wide_layer_is_updated_in_pieces():
     before = model.predict(frames[2:])
     stream.step(frames[0], 1)
     stream.step(frames[1], 1)
-    used = stream._running[0].weights()
+    used = stream._engine.weights()
     expected = np.rint(frames[2] * 256) / 256 @ used["y.weight"].T + used["y.bias"]
     assert_array_equal(stream.step(frames[2]), expected)
     assert expected[1] > before[0, 1] + 0.2
@@ -269,7 +269,5 @@ def test_what_a_stream_cannot_do_is_said():
         new().stream(threshold=-1)
     with pytest.raises(dpc.DataError, match="tolerance"):
         new().stream(tolerance=float("nan"))
-    with pytest.raises(dpc.CompileError, match="learn sgd"):
-        new("reference", "learn=local").stream()
     with pytest.warns(UserWarning, match="model.prepare"):
         dpc.compile(NETWORK + "prepare standardize", "float").stream()
