@@ -42,8 +42,9 @@ class LocalEngine(FixedPointEngine):
 
     def adapt(self, key: int, rate: float) -> None:
         """Have the synapses learn from the sample just run. `key` draws their noise."""
-        self._is_ahead = True
-        self.machine.adapt(key, plastic_rate(rate, self.network.settings.learn))
+        if self.graph.plasticity:  # which a stream through frozen layers alone has none of
+            self._is_ahead = True
+            self.machine.adapt(key, plastic_rate(rate, self.network.settings.learn))
         if self._needs_host:
             self.flush()
             self.own.step(self.own.changes(self.machine, {}), 1)

@@ -1,7 +1,7 @@
 """The machine of a model in this process: the simulator, and all that changes its weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -22,9 +22,10 @@ from diffpc_compiler.runtime import (
 )
 from diffpc_numba.learning.plasticity import PlasticWeights, Rules
 from diffpc_numba.learning.sums import UpdateSums, tensors_of, weight_update
-from diffpc_numba.runtime.links import Link
+from diffpc_numba.runtime.links import Link, Projection
 from diffpc_numba.runtime.plans import Wiring
 from diffpc_numba.runtime.schedule.pipeline import PipelinedSimulator
+from diffpc_numba.runtime.schedule.simulator import packing
 
 
 class LearningSimulator(PipelinedSimulator):
@@ -42,6 +43,11 @@ class LearningSimulator(PipelinedSimulator):
         self._summed: tuple[int, object] = 0, None
         """The number of sums and the `out` for which steps were last built."""
         super()._allocate(rows)
+
+    def packing(self, projections: Iterable[Projection], weights: Mapping[str, Any]) -> Step:
+        """A step that packs these projections' weights, and the biases that learn."""
+        layers = (each for each in self.layers.values() if not each.layer.is_frozen)
+        return packing(projections, layers, weights)
 
     def reload(self, weights: Mapping[str, Integers], changed: Mapping[str, NDArray[Any]]) -> None:
         def repacking(arrays: Mapping[str, Any]) -> Step:

@@ -38,6 +38,18 @@ def test_every_target_learns_the_same_bits_through_pools_and_channels_last():
     np.testing.assert_equal(found["loihi2"], found["reference"])
 
 
+def test_numba_s_optimiser_leaves_the_base_alone_too():
+    models = [
+        dpc.compile(HEAD, target, set={"learn": "adamw(batch=2, weight_decay=1)"})
+        for target in ("reference", "numba")
+    ]
+    before = masters(models[1])
+    for model in models:
+        model.fit(X, Y, epochs=1, check=False)
+    np.testing.assert_equal(masters(models[1]), masters(models[0]))
+    np.testing.assert_array_equal(masters(models[1])["base.weight"], before["base.weight"])
+
+
 @pytest.mark.parametrize("threshold", [0, 0.005])
 def test_a_stream_s_step_is_that_of_float_pc(threshold):
     text = HEAD.replace("dense(base, 3)", "0.5 * dense(base, 3)") + "quantize weights=12"

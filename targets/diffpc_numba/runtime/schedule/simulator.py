@@ -1,7 +1,8 @@
 """The simulator: it lays out a batch's memory, runs it, and shows it to the host."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -72,7 +73,7 @@ class Simulator(Machine):
         return plan.projection(link, source, plan.seen, back)
 
     def load(self, weights: Mapping[str, Integers]) -> None:
-        self._load(weights, "all", lambda arrays: self.packing(self.projections, arrays))
+        self._load(weights, "all", partial(packing, self.projections, self.layers.values()))
 
     def _load(self, weights: Mapping[str, Integers], key: str, build: Callable[..., Step]) -> None:
         """Launch the packing step that `build` makes, cached under `key` if it copies no array."""
@@ -87,12 +88,6 @@ class Simulator(Machine):
             if all(array is weights[name] for name, array in arrays.items()):
                 self._packings[key] = packing
         launch(packing)
-
-    def packing(self, projections: Sequence[Projection], weights: Mapping[str, Any]) -> Step:
-        """A step that packs these projections' weights and all biases, as they are when it runs."""
-        steps = [step for each in projections for step in each.packing(weights)]
-        steps += [s for layer in self.layers.values() for s in layer.placing_biases(weights)]
-        return in_order(steps)
 
     def reserve(self, count: int) -> None:
         """Make room for this many rows. If that takes new memory, `layers` is a new mapping."""
@@ -216,6 +211,14 @@ class Simulator(Machine):
     def _counters(self) -> Iterator[NDArray[Any]]:
         for port in self._ports.values():
             yield from (port.get("priming_tally"), port.get("tally")[: self._most])
+
+
+def packing(
+    projections: Iterable[Projection], layers: Iterable[LayerMemory], weights: Mapping[str, Any]
+) -> Step:
+    """A step that packs the projections' weights and the layers' biases, as they then are."""
+    steps = [step for each in projections for step in each.packing(weights)]
+    return in_order([*steps, *(s for layer in layers for s in layer.placing_biases(weights))])
 
 
 def _for_kernels(values: Integers) -> NDArray[Any]:
