@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diffpc_loihi2.runtime.lava_api import Conv, LavaPyType, PyConvModelFixed, pin
+from diffpc_loihi2.runtime.lava_api import Conv, LavaPyType, PyConvModelFixed, lava_conv, pin
 from diffpc_loihi2.runtime.specs import Parameters
 from diffpc_loihi2.runtime.synapses import GRADED_BITS, UNCONNECTED, GatherPort, LavaSynapse
 
@@ -17,9 +17,16 @@ class ConvModel(PyConvModelFixed):  # type: ignore[misc]
     """Lava's model with 32-bit geometry, and no wrapping, so that the layer sees an overflow."""
 
     kernel_size = stride = padding = dilation = groups = LavaPyType(np.ndarray, np.int32)
+    a_buf: Any = PyConvModelFixed.a_buf
 
-    def clamp_precision(self, x: NDArray[Any]) -> NDArray[Any]:
-        return x
+    def run_spk(self) -> None:
+        """Lava's step, but it skips a silent input, as a frozen base has throughout relaxation."""
+        self.a_out.send(self.a_buf)
+        spikes, geometry = self.s_in.recv(), (self.kernel_size, self.stride, self.padding)
+        if spikes.any():
+            self.a_buf = lava_conv(spikes, self.weight, *geometry, self.dilation, self.groups[0])
+        else:
+            self.a_buf = np.zeros_like(self.a_buf)
 
 
 class ConvSynapse(LavaSynapse):

@@ -53,6 +53,7 @@ try:
     from lava.magma.runtime.message_infrastructure import multiprocessing as infrastructure
     from lava.proc.conv.models import PyConvModelFixed
     from lava.proc.conv.process import Conv
+    from lava.proc.conv.utils import conv as lava_conv
     from lava.proc.dense.models import PyDenseModelBitAcc
     from lava.proc.dense.process import Dense
     from lava.proc.sparse.models import PySparseModelBitAcc
