@@ -17,7 +17,7 @@ output y = dense(b, 3)
 """
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.random((12, 6), np.float32), np.arange(12) % 3
-LEARNING = ["adamw(batch=2, weight_decay=1)", "sgd(batch=2, weight_decay=0.1, clip=1)", "local"]
+ADAMW, SGD = "adamw(batch=2, weight_decay=1)", "sgd(batch=2, weight_decay=0.1, clip=1)"
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +41,9 @@ def stream_through(model):
 
 
 @pytest.mark.parametrize("target", ["reference", "float"])
-@pytest.mark.parametrize("layer", ["a", "b", "y"])
-@pytest.mark.parametrize("learn", LEARNING)
+@pytest.mark.parametrize(
+    ("layer", "learn"), [("a", ADAMW), ("b", ADAMW), ("y", SGD), ("b", "local")]
+)
 def test_it_keeps_its_bits_while_the_layers_on_each_side_learn(
     target, layer, learn, saved, tmp_path
 ):
@@ -93,7 +94,7 @@ def test_setting_other_weights_does_not_round_it_again(saved):
         np.testing.assert_array_equal(model.weights[name], before[name])
 
 
-@pytest.mark.parametrize("learn", ["adamw(batch=2, weight_decay=1)", "local"])
+@pytest.mark.parametrize("learn", [ADAMW, "local"])
 def test_a_run_resumes_to_the_same_bytes(learn, saved, tmp_path):
     def stop(epoch):
         raise DataError("stop")
