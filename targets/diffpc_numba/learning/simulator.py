@@ -1,7 +1,8 @@
 """The machine of a model in this process: the simulator, and all that changes its weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -21,9 +22,10 @@ from diffpc_compiler.runtime import (
 )
 from diffpc_numba.learning.plasticity import PlasticWeights, Rules
 from diffpc_numba.learning.sums import UpdateSums, tensors_of, weight_update
-from diffpc_numba.runtime.links import Link
+from diffpc_numba.runtime.links import Link, Projection
 from diffpc_numba.runtime.plans import Wiring
 from diffpc_numba.runtime.schedule.pipeline import PipelinedSimulator
+from diffpc_numba.runtime.schedule.simulator import packing
 
 
 class LearningSimulator(PipelinedSimulator):
@@ -32,7 +34,9 @@ class LearningSimulator(PipelinedSimulator):
     ) -> None:
         super().__init__(network, wiring, modules)
         self._rules = rules
-        self._weighted = [each.link for each in self.projections if each.link.connection.weight]
+        learnt = network.weight_shapes().keys() - network.frozen
+        self.learning = [p for p in self.projections if p.link.connection.weight in learnt]
+        """The projections whose weights a step changes, and so must be packed again."""
         self.plastic: PlasticWeights | None = None
 
     def _allocate(self, rows: int) -> None:
@@ -40,13 +44,18 @@ class LearningSimulator(PipelinedSimulator):
         """The number of sums and the `out` for which steps were last built."""
         super()._allocate(rows)
 
+    def packing(self, projections: Iterable[Projection], weights: Mapping[str, Any]) -> Step:
+        """A step that packs these projections' weights, and the biases that learn."""
+        layers = (each for each in self.layers.values() if not each.layer.is_frozen)
+        return packing(projections, layers, weights)
+
     def reload(self, weights: Mapping[str, Integers], changed: Mapping[str, NDArray[Any]]) -> None:
         def repacking(arrays: Mapping[str, Any]) -> Step:
-            updates = map(weight_update, self._weighted)
+            updates = (weight_update(each.link) for each in self.learning)
             steps = [step for update in updates for step in update.repacking(arrays, changed)]
             return in_order([*steps, self.packing([], arrays)])
 
-        self._load(weights, "changed" if changed else "all", repacking)
+        self._load(weights, "changed" if changed else "learnt", repacking)
 
     def seen(self, connection: Connection, register: str) -> Integers:
         if not connection.pool:
@@ -88,7 +97,7 @@ class LearningSimulator(PipelinedSimulator):
             limits = math.prod(self.layers[n[0]].limit(n[1]) for n in updates[c] if n)
             return limits * samples * link.positions * c.averaged
 
-        learning = (link for link in self._weighted if link.connection in updates)
+        learning = (each.link for each in self.learning if each.link.connection in updates)
         return [link.connection for link in learning if bound(link) >= 2**63]
 
     def forget(self) -> None:
@@ -105,8 +114,8 @@ class LearningSimulator(PipelinedSimulator):
     def adapt(self, key: int, rate: int) -> None:
         assert self.plastic
         self.plastic.schedule(np.array([key], np.uint64), [rate])
-        launch(self.plastic.adapting(self.layers))
-        self.load(self.plastic.used)
+        launch(self.plastic.adapting(self))
+        self._load(self.plastic.used, "adapted", partial(self.packing, self.learning))
 
     def stored(self) -> Mapping[str, Integers]:
         assert self.plastic
