@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from diffpc_compiler.data.labels import numbered
 from diffpc_compiler.data.named import bare
 from diffpc_compiler.data.names import Division, by_part, division_of, is_division, is_sequence
@@ -51,7 +53,7 @@ def with_ends_of(network: Architecture, dataset: Dataset) -> Dataset:
     """The data set, with its samples in each layer that they fit, and its labels in one other."""
     ends, first = (*network.inputs, *network.outputs), dataset.train or dataset.test
     assert first
-    fits = {layer.name for layer in ends if layer.size == first.x[0].size}
+    fits = {layer.name for layer in ends if layer.size == np.size(first.x[0])}
     others = [layer for layer in ends if layer.name not in fits]
     is_plain = len(network.outputs) == 1 and network.input.name in fits
     if is_plain or not fits or len(others) > 1 or (first.y is None and network.inputs):
