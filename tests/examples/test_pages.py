@@ -60,6 +60,8 @@ videos = [(np.random.default_rng(label).random((2, 1, 128, 128)), label) for lab
 """What a page takes its reader to have already: code that runs before its blocks."""
 CLAIMS = {
     "api.md": "assert oracle.evaluate(data.test.x, data.test.y).accuracy > 0.9",
+    "inference.md": "assert completed.shape == (359, 64) and run.energy.shape == (400, 359)",
+    "sequences.md": "assert (by_frame.argmax(axis=1) == y).mean() > 0.9",
     "writing-a-pass.md": "assert 'strict=true' in found.text",
 }
 """What a page says of its blocks' results: code that runs after them."""
