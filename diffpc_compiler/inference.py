@@ -23,7 +23,7 @@ from diffpc_compiler.network import Architecture, Layer, Network
 from diffpc_compiler.network.roles import with_roles
 from diffpc_compiler.network.settings import Infer, Settings
 from diffpc_compiler.passes.hold_neurons import HoldNeurons
-from diffpc_compiler.passes.pipeline import with_pass_after_lowering
+from diffpc_compiler.passes.pipeline import with_pass_among_lowering
 from diffpc_compiler.runtime import Batch, chunks
 from diffpc_compiler.runtime.clamping import Arrays, held_values, in_users_units
 from diffpc_compiler.runtime.preparation import Preparation
@@ -48,15 +48,21 @@ class Inference:
     """`[cycles, N]`: half the hidden layers' squared errors, plus the loss of what is held."""
 
 
-def infer(learner: Learner, values: object, known: object, cycles: int) -> Inference:
+def posed(learner: Learner, values: object, known: object, cycles: int) -> tuple[Setup, Batch]:
+    """The restated network, and the samples with what they hold, for any target to run."""
     if not isinstance(cycles, int | np.integer) or not 1 <= cycles <= MAX_CYCLES:
         raise DataError(f"cycles must be a whole number from 1 to {MAX_CYCLES:,}, not {cycles!r}")
     learner.check_target(is_learning=True)
     held = held_values(learner.intake, values, known)
     setup = _restated(learner, held, int(cycles))
-    network, count = setup.network, len(next(iter(held.values())))
-    x = np.hstack([np.empty((count, 0)), *(held[e.name] for e in network.inputs)], dtype=np.float32)
-    data = replace(Batch.of(x), held=held)
+    none = np.empty((len(next(iter(held.values()))), 0))
+    x = np.hstack([none, *(held[e.name] for e in setup.network.inputs)], dtype=np.float32)
+    return setup, replace(Batch.of(x), held=held)
+
+
+def infer(learner: Learner, values: object, known: object, cycles: int) -> Inference:
+    setup, data = posed(learner, values, known, cycles)
+    network, count, held = setup.network, len(data), dict(data.held or {})
     result = Inference(
         {layer.name: np.empty((count, layer.size)) for layer in network.predicted}
         | {layer.name: held[layer.name] for layer in network.inputs},
@@ -147,7 +153,7 @@ def _restated(learner: Learner, held: Arrays, cycles: int) -> Setup:
         free,
         setup.parameters,
         Preparation.identity(free),
-        with_pass_after_lowering(setup.passes, HoldNeurons()),
+        with_pass_among_lowering(setup.passes, HoldNeurons()),
         sizes={layer.name: _sizes(layer, engine.sizes) for layer in free.predicted},
         kept=dict(setup.kept),
         settled=engine.formats.weights if engine.formats else {},

@@ -37,6 +37,13 @@ def with_pass_after_lowering(passes: Sequence[Pass], *added: Pass) -> tuple[Pass
     return (*passes[:at], *added, *passes[at:])
 
 
+def with_pass_among_lowering(passes: Sequence[Pass], added: Pass) -> tuple[Pass, ...]:
+    """The pipeline with one more pass of the rule's own, whose result any added ones then see."""
+    ends = (k for k, step in enumerate(passes, 1) if step.name in LOWERING)
+    at = max(ends, default=end_of_lowering([step.name for step in passes]))
+    return (*passes[:at], added, *passes[at:])
+
+
 def with_installed(saved: Sequence[str]) -> tuple[str, ...]:
     """The default pipeline, with the installed passes that a saved one had added to it."""
     others = plugins.installed(GROUP).keys() - DEFAULT if saved else ()
