@@ -43,8 +43,12 @@ class HardwareFaults(Pass):
         return graph
 
     def _fail(self, graph: Graph, layer: str, statement: Statement) -> Statement:
+        own = graph.network.layer(layer)
+        may_die = own.role in ("hidden", "passive") and own.has_prior  # so no inferred input
+        read = "pre", "post", graph.bindings.shown.get(layer)
+
         def alive(value: Expr) -> Expr:
-            if not self.dead_neurons or graph.network.layer(layer).role != "hidden":
+            if not (self.dead_neurons and may_die):
                 return value
             is_dead = chance(graph, layer, f"dead {self.seed}", self.dead_neurons, per="neuron")
             return where(is_dead, 0, value)
@@ -55,7 +59,7 @@ class HardwareFaults(Pass):
                 return replace(statement, spike=where(is_lost, 0, alive(spike)))
             case Send(_, spike):
                 return replace(statement, spike=alive(spike))
-            case Assign("pre" | "post", value):
+            case Assign(register, value) if register in read:
                 return replace(statement, value=alive(value))
         return statement
 

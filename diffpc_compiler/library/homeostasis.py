@@ -24,7 +24,7 @@ step, least, most, up, down = (Ref(f"theta_{n}") for n in ("step", "least", "mos
 class HomeostaticThresholds(Pass):
     name = "homeostatic-thresholds"
     rate: float = 0.005
-    """How far a step of learning moves θ, while the share is outside its band."""
+    """How far a step of learning moves θ, while the share is outside its band, if it may learn."""
     least: float = 0.05
     most: float = 0.8
 
@@ -34,7 +34,7 @@ class HomeostaticThresholds(Pass):
     def apply(self, graph: Graph) -> Graph:
         graph = graph.copy()
         shifted = partial(ir.rewrite_block, rule=lambda expr: x_F - shown if expr == x_F else expr)
-        for layer in graph.network.hidden:
+        for layer in (each for each in graph.network.predicted if each.role != "output"):
             graph.put(
                 *(unit.map_blocks(shifted, ir.PHASES[1:]) for unit in graph.units(layer.name))
             )
@@ -52,7 +52,7 @@ class HomeostaticThresholds(Pass):
             shown.name: Register(state),
         } | dict.fromkeys(("theta_change", "share_change"), Register(WORD))
         constants = {
-            step.name: round(self.rate * ONE),
+            step.name: round(self.rate * ONE) if graph.network.layer(layer).learn else 0,
             least.name: round(self.least * ONE),
             most.name: round(self.most * ONE),
             up.name: max(0, state.fraction - WORD.fraction),

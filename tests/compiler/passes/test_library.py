@@ -332,3 +332,34 @@ def test_stochastic_firing_leaves_a_binary_search_alone():
     text = NET + "prime ternary"
     plain, changed = (dpc.compile(text, "reference", passes=p) for p in ([], [StochasticFiring()]))
     np.testing.assert_array_equal(changed.predict(TEST.x), plain.predict(TEST.x))
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "layer h = dense(x, 4), learn=false\noutput y = dense(h, 2)",
+        "layer h = dense(x, 4)\noutput y = dense(h, 2) + dense(delay(h, 1), 2)",
+    ],
+    ids=["passive", "delayed"],
+)
+def test_nothing_hears_a_dead_neuron(layers):
+    case = testing.Case(f"input x: 3\n{layers}", inputs=testing.Inputs(count=4))
+    outputs = case.model(passes=[HardwareFaults(dead_neurons=1)]).predict(
+        case.x, sequence=case.sequence
+    )
+    assert (outputs == outputs[0]).all()
+
+
+def test_thresholds_hold_in_free_inference_and_in_a_layer_that_is_frozen(tmp_path):
+    model = trained(STRONG[2], target="reference", epochs=1)
+    x, outputs = TEST.x[:8], model.predict(TEST.x[:8])
+    run = model.infer({"x": x}, cycles=3)
+    np.testing.assert_allclose(run.states["y"], outputs, atol=0.1)
+    assert run.energy.max() < 1e-3 < abs(model.memories["a.theta"]).max()
+
+    model.save(file := tmp_path / "m.safetensors")
+    frozen = dpc.load(file, "reference", set=["a.learn=false"])
+    np.testing.assert_allclose(frozen.predict(x), outputs, atol=0.1)
+    frozen.partial_fit(TRAIN.x[:128], TRAIN.y[:128])
+    np.testing.assert_array_equal(frozen.memories["a.theta"], model.memories["a.theta"])
+    assert (frozen.memories["b.theta"] != model.memories["b.theta"]).any()
