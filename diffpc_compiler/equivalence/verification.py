@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -86,10 +86,13 @@ class Verification:
 
 
 def verify_network(
-    setup: Setup, batch: Batch, targets: Iterable[FixedPointTarget] = ()
+    setup: Setup, drawn: Batch, targets: Iterable[FixedPointTarget] = (), samples: int | None = None
 ) -> Verification:
-    """A target that refuses the network, or cannot start, is skipped with its reason."""
-    run, comparison = _measure(setup, batch)
+    """It measures the first `samples`, or all, and judges updates on the first `JUDGED_SAMPLES`.
+
+    A target that refuses the network, or cannot start, is skipped with its reason.
+    """
+    run, comparison = _measure(setup, batch := drawn[:samples])
     backprop = _backprop_updates(run, comparison)
     return Verification(
         len(batch),
@@ -97,13 +100,13 @@ def verify_network(
         {name: cosine(gap.fixed, gap.oracle) for name, gap in comparison.updates.items()},
         [*comparison.excesses, *broken_invariants(run)],
         {target.name: _agreement(run, target) for target in targets},
-        _confirmed(setup, run, comparison),
+        _confirmed(setup, drawn, run, comparison),
     )
 
 
-def bad_updates(setup: Setup, batch: Batch) -> dict[str, str]:
+def bad_updates(setup: Setup, drawn: Batch, samples: int | None = None) -> dict[str, str]:
     """`Verification.bad_updates`, without the other checks."""
-    return _confirmed(setup, *_measure(setup, batch))
+    return _confirmed(setup, drawn, *_measure(setup, drawn[:samples]))
 
 
 def _measure(setup: Setup, batch: Batch) -> tuple[Recording, Comparison]:
@@ -114,7 +117,9 @@ def _measure(setup: Setup, batch: Batch) -> tuple[Recording, Comparison]:
     return run, compare_with_float(run)
 
 
-def _confirmed(setup: Setup, run: Recording, comparison: Comparison) -> dict[str, str]:
+def _confirmed(
+    setup: Setup, drawn: Batch, run: Recording, comparison: Comparison
+) -> dict[str, str]:
     """Low cosines that are the network's fault, and not that of the samples.
 
     Fitted samples leave errors too small to send, however sound the network. So it is judged on
@@ -122,19 +127,21 @@ def _confirmed(setup: Setup, run: Recording, comparison: Comparison) -> dict[str
     """
     if not _low_cosines(run, comparison):
         return {}
-    x, y, rows = run.batch.x, run.batch.y, run.batch.rows
-    assert y is not None
-    if len(rows) != JUDGED_SAMPLES:
-        others = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(x)), rows))
-        rows = np.concatenate([rows, others])[:JUDGED_SAMPLES]
-        run, comparison = _measure(setup, Batch(x, y, rows))
-    output = setup.network.outputs[0]
+    batch = drawn[:JUDGED_SAMPLES]
+    if len(batch) != len(run.batch):
+        run, comparison = _measure(setup, batch)
+    if all(_is_fitted(run, comparison, output) for output in setup.network.outputs):
+        assert batch.y is not None
+        x, y = batch.x[batch.rows], batch.y[batch.rows]
+        wrong = (y + 1) % setup.network.output_size if y.ndim == 1 else np.roll(y, 1, axis=0)
+        run, comparison = _measure(setup, replace(Batch.of(x, wrong), frames=batch.frames))
+    return _low_cosines(run, comparison)
+
+
+def _is_fitted(run: Recording, comparison: Comparison, output: Layer) -> bool:
     scale = 2.0 ** -run.graph.formats.layers[output.name].error_scale
     finest = scale * min(run.graph.network.thresholds())
-    if rms(comparison.errors[output.name].oracle) < FITTED * finest:
-        wrong = (y[rows] + 1) % output.size if y.ndim == 1 else np.roll(y[rows], 1, axis=0)
-        run, comparison = _measure(setup, Batch.of(x[rows], wrong))
-    return _low_cosines(run, comparison)
+    return rms(comparison.errors[output.name].oracle) < FITTED * finest
 
 
 def _low_cosines(run: Recording, comparison: Comparison) -> dict[str, str]:
@@ -162,7 +169,7 @@ def _cause(run: Recording, comparison: Comparison, layer: Layer) -> str:
     for c in network.into(layer.name):
         size = rms(oracle.activity(c, comparison.primed))
         step = 2.0 ** -run.graph.formats.layers[c.source].activity_grid
-        if network.layer(c.source).role == "hidden" and 0 < size < step:
+        if not network.layer(c.source).is_fed and 0 < size < step:
             return (
                 f"the activity of '{c.source}', about {size:.2g}, is finer than "
                 f"the thresholds' step, {step:.2g}"

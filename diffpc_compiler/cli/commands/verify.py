@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from diffpc_compiler.data import Samples
     from diffpc_compiler.equivalence.verification import Verification
     from diffpc_compiler.model import Model
-    from diffpc_compiler.network import Network
+    from diffpc_compiler.network import Layer, Network
 
 MOST_FAILURES = 5
 VERDICTS = {
@@ -48,13 +48,14 @@ def verify(
 
     from diffpc_compiler import api
     from diffpc_compiler.equivalence.verification import JUDGED_SAMPLES, bad_updates, verify_network
+    from diffpc_compiler.learning.lanes import in_context
 
     def load(*changes: str) -> Model:
         shared: dict[str, Any] = {"set": [*(overrides or ()), *changes], "passes": passes}
         return api.compile_or_load(file, "reference", seed=seed, weights=weights, **shared)
 
     def cures(changes: list[str]) -> bool:
-        return not bad_updates(_setup(load(*changes), part), batch)
+        return not bad_updates(_setup(load(*changes), part), drawn, samples)
 
     model, random = load(), np.random.default_rng(seed)
     named = [name for names in target or () for name in names.split(",")]
@@ -62,10 +63,9 @@ def verify(
     count = max(samples, JUDGED_SAMPLES)
     part = _read(model, data, label) if data else _random(model, count, random)
     setup = _setup(model, part)
-    batch = replace(
-        model.intake.labelled(part.x, part.y), rows=random.permutation(len(part))[:samples]
-    )
-    result = verify_network(setup, batch, targets)
+    whole = model.intake.labelled(part.x, part.y, part.sequence)
+    drawn = in_context(model.engine, whole, random.permutation(len(part))[:count])
+    result = verify_network(setup, drawn, targets, samples)
     remedy = _remedy(model.network, cures) if result.bad_updates else None
     is_skipped = any(agreement.verdict == "skipped" for agreement in result.targets.values())
     passed = result.passed and not (named and is_skipped)
@@ -125,27 +125,42 @@ def _targets(named: list[str]) -> Iterator[FixedPointTarget]:
 
 def _read(model: Model, data: str, label: str | None) -> Samples:
     from diffpc_compiler.data import load_for
+    from diffpc_compiler.runtime.intake import check_sequences
 
     dataset = load_for(model, data, label=label)
     part = dataset.train or dataset.test
     if part is None or part.y is None:
         raise DataError(f"{data} has no labels to relax towards. Add some, or leave out --data")
+    check_sequences(model.network, part.sequence)
     return part
 
 
 def _random(model: Model, count: int, random: Any) -> Samples:
-    """Uniform inputs, with classes or, for regression, valid targets within ±1 once scaled."""
+    """Uniform inputs, with classes or, for regression, valid targets within ±1 once scaled.
+
+    If there is a delay, they are one sequence, and it is long enough to fill the delay.
+    """
     import numpy as np
 
     from diffpc_compiler.data import Samples
 
-    preparation, output = model.setup.preparation, model.network.output
-    x = preparation.noise(random, count)
-    if output.size > 1 and preparation.output.is_identity:
-        classes = np.array(model.classes or range(output.size))
-        return Samples(x, classes[random.integers(len(classes), size=count)])
-    y = random.uniform(max(-1, output.loss.bounds[0]), 1, (count, output.size))
-    return Samples(x, preparation.output.unscaled(y))
+    preparation, network = model.setup.preparation, model.network
+    count += max(network.longest_delays.values(), default=0)
+    x, ids = preparation.noise(random, count), np.zeros(count, int) if network.delays else None
+    is_classifier = len(network.inputs) > 0 and len(network.outputs) == 1 < network.output_size
+    if is_classifier and preparation.output.is_identity:
+        classes = np.array(model.classes or range(network.output_size))
+        return Samples(x, classes[random.integers(len(classes), size=count)], ids)
+    y = np.hstack([_random_targets(output, count, random) for output in network.outputs])
+    return Samples(x, preparation.output.unscaled(y), ids)
+
+
+def _random_targets(output: Layer, count: int, random: Any) -> Any:
+    import numpy as np
+
+    if output.loss.is_relative:
+        return np.arange(output.size) == random.integers(output.size, size=(count, 1))
+    return random.uniform(max(-1, output.loss.bounds[0]), 1, (count, output.size))
 
 
 def _describe(result: Verification, remedy: list[str] | None) -> str:
