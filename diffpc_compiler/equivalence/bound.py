@@ -55,19 +55,27 @@ class Bound:
                 self.states[name], self.errors[name] = (self._zero[name] + s for s in spreads)
                 if self._network.nudge(layer) != 1:
                     self._nudge(layer, drive, cycle.errors[name])
+                if (held := self._oracle.held.get(name)) is not None:  # or it is its prediction
+                    self.states[name] = np.where(np.isnan(held), drive, self.states[name])
+                    self.errors[name] = np.where(np.isnan(held), 0, self.errors[name])
                 continue
             gamma = self._network.gamma(layer)
             rounded = max(1, round(gamma * 2**GAMMA_FRACTION)) / 2**GAMMA_FRACTION
             fresh = rounded * self._pull(layer, gates[name]) + self._error_step(layer) / 2
             fresh += abs(rounded - gamma) * np.abs(cycle.steps[name])
             precision = self._network.relaxation.precisions[name]
-            kept = (1 - rounded) * (self.states[name] + drive)
+            leak = rounded * layer.has_prior
+            kept = (1 - leak) * (self.states[name] + drive)
             self.errors[name] = np.ldexp(kept, precision) + fresh
             self.states[name] = (
-                (1 - rounded) * self.states[name] + rounded * drive + np.ldexp(fresh, -precision)
+                (1 - leak) * self.states[name] + leak * drive + np.ldexp(fresh, -precision)
             )
             if self._formats.error_shift(name):  # x_T drops the error's last bits
                 self.states[name] += self._step(layer)
+            if name in self._oracle.held:
+                self._hold(layer)
+                is_free = np.isnan(self._oracle.held[name]) & layer.has_prior
+                self.errors[name] = np.where(is_free, self.errors[name], self.states[name] + drive)
         if not self._oracle.is_fixed:
             self._track_activity(cycle.states, thresholds)
         for name, bound in self.errors.items():
@@ -104,9 +112,17 @@ class Bound:
         self.states[name] = abs(rounded) * self.states[name] + (1 - rounded) * drive + fresh
         self.errors[name] = abs(rounded) * self.errors[name] + fresh
 
+    def _hold(self, layer: Layer) -> None:
+        """A held neuron is off by its rounding. So, at most, is one that its range has stopped."""
+        half, free = self._step(layer) / 2, self.states[layer.name]
+        free = free if layer.has_prior else np.maximum(free, half)
+        self.states[layer.name] = np.where(np.isnan(self._oracle.held[layer.name]), free, half)
+
     def _prime_graded(self, primed: Arrays) -> None:
         for layer in self._network.layers:
             self.states[layer.name] = self._drive(layer)
+            if layer.name in self._oracle.held and layer.role != "output":
+                self._hold(layer)
             self._sent[layer.name] = self._activity(layer, primed[layer.name])
             if not layer.is_fed:  # it rounds to the grid, and inwards to it at a bound
                 grid = 2.0 ** -self._formats.layers[layer.name].activity_grid

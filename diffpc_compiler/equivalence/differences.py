@@ -69,8 +69,9 @@ def between_targets(expected: Recording, actual: Recording) -> Iterator[str]:
     yield from in_faults(expected, actual)
     if not (expected.fault or actual.fault):
         cores = expected.graph.cores().values()
-        predictions = expected.graph.bindings.predictions.items()
-        names = expected.registers.keys() if "learn" in expected.phases else predictions
+        bindings = expected.graph.bindings
+        primed = (*bindings.predictions.items(), *bindings.shown.items())
+        names = expected.registers.keys() if "learn" in expected.phases else primed
         yield from in_registers(expected, actual, names)
         yield from in_spike_counts(
             expected, actual, [(core.layer, port) for core in cores for port in core.ports()]

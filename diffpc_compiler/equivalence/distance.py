@@ -63,10 +63,7 @@ def compare_with_float(run: Recording) -> Comparison:
     oracle, network, formats = oracle_of(run), run.graph.network, run.graph.formats
     x, bindings = run.engine.sampler.floats(run.batch), run.graph.bindings
     delayed = {layer.name: run.batch.recall(layer).astype(np.float64) for layer in network.delays}
-    primed, y = (
-        oracle.forward(x.astype(np.float64), delayed),
-        run.batch.targets(network.output_size),
-    )
+    primed, y = oracle.forward(x.astype(np.float64), delayed), run.targets
     settled, ends = list(run.cycle_ends("settle"))[-1], list(run.cycle_ends("relax"))
     bound = Bound(oracle, formats, primed)
 
@@ -106,14 +103,14 @@ def compare_with_float(run: Recording) -> Comparison:
 
 
 def oracle_of(run: Recording) -> FloatNetwork:
-    """Float PC with the run's quantised weights, dropout masks and max-pool winners."""
+    """Float PC with the run's quantised weights, dropout masks, max-pool winners and held neurons."""
     engine, network = run.engine, run.graph.network
     gains = {
         layer: (run.registers[layer, register] != 0) / (1 - network.layer(layer).dropout)
         for layer, register in run.graph.bindings.gains.items()
         if run.batch.keys is not None
     }
-    return FloatNetwork(network, engine.exact_weights(), gains, dict(run.winners))
+    return FloatNetwork(network, engine.exact_weights(), gains, dict(run.winners), run.held)
 
 
 def _gates(run: Recording, snapshot: Snapshot) -> Arrays:

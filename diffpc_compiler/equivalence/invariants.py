@@ -54,7 +54,7 @@ def feedback_is_exact(run: Recording) -> Iterator[str]:
     network, formats, values = run.graph.network, run.graph.formats, _last(run, "drain").values
     for layer in network.hidden:
         total = np.zeros((len(run.batch), layer.size), np.int64)
-        for c in network.out_of(layer.name):
+        for c in network.above(layer.name):
             grid = formats.error_grid(c.target)
             sent = _coarser(
                 values[c.target, e_A.name], formats.layers[c.target].error.fraction - grid
@@ -66,7 +66,7 @@ def feedback_is_exact(run: Recording) -> Iterator[str]:
 
 def activity_stays_in_range(run: Recording) -> Iterator[str]:
     """x_A never leaves the range of φ."""
-    for layer in run.graph.network.hidden:
+    for layer in (layer for layer in run.graph.network.predicted if layer.role != "output"):
         for now in run.snapshots:
             shown = now.values[layer.name, x_A.name]
             when = f"on tick {now.tick} of {now.phase}"
@@ -81,7 +81,7 @@ def spikes_close_the_gap(run: Recording) -> Iterator[str]:
         for layer in network.layers:
             name, own = layer.name, formats.layers[layer.name]
             chases = []
-            if layer.role != "output" and not _is_fixed(run):
+            if layer.role not in ("output", "passive") and not _is_fixed(run):
                 wanted = _clipped(run, layer, _dropped(run, layer, _phi(run, layer, now)))
                 chases.append((x_A.name, wanted, own.state.fraction - own.activity_scale))
             if (name, e_A.name) in now.values:
@@ -101,7 +101,7 @@ def spikes_close_the_gap(run: Recording) -> Iterator[str]:
 def outputs_follow_their_loss(run: Recording) -> Iterator[str]:
     """An output's error is β times its loss's slope, at the prediction that the run itself has."""
     network, bindings = run.graph.network, run.graph.bindings
-    targets = run.batch.targets(network.output_size)
+    targets = run.targets
     for layer in network.outputs:
         state, error = ((layer.name, b[layer.name]) for b in (bindings.states, bindings.errors))
         y, step = targets[:, network.columns[layer.name]], run.graph.format(state).step
@@ -120,6 +120,14 @@ def winners_are_the_greatest(run: Recording) -> Iterator[str]:
     for c, winners in run.winners.items():
         if winners is not None and (winners != c.choose(values[c.source, x_A.name])).any():
             yield f"the pool from {c.source} to {c.target} follows a neuron that did not win"
+
+
+def delays_see_only_priming(run: Recording) -> Iterator[str]:
+    """A later frame is shown the activity that priming left, which no target has touched."""
+    values = _last(run, "settle").values
+    for layer, register in run.graph.bindings.shown.items():
+        wanted, found = values[layer, x_A.name], run.registers[layer, register]
+        yield from unequal("at the end", f"{layer}.{register}", wanted, found)
 
 
 def _is_fixed(run: Recording) -> bool:
@@ -168,4 +176,5 @@ INVARIANTS = (
     spikes_close_the_gap,
     outputs_follow_their_loss,
     winners_are_the_greatest,
+    delays_see_only_priming,
 )

@@ -41,6 +41,20 @@ class Recording:
     def graph(self) -> Graph:
         return self.engine.graph
 
+    @property
+    def held(self) -> dict[str, NDArray[Any]]:
+        """In free inference, the value of each neuron that is held, and NaN in each free one."""
+        layers = map(self.graph.network.layer, self.graph.bindings.held)
+        return {layer.name: self.batch.held_in(layer) for layer in layers}
+
+    @property
+    def targets(self) -> NDArray[np.float64]:
+        """`[N, outputs]`, with NaN where an output is free."""
+        network, held = self.graph.network, self.held
+        if held:
+            return np.hstack([held[layer.name] for layer in network.outputs], dtype=np.float64)
+        return self.batch.targets(network.output_size)
+
     def cycle_ends(self, phase: Phase) -> Iterator[Snapshot]:
         return (s for s in self.snapshots if s.phase == phase and _ends_a_cycle(self.graph, s))
 

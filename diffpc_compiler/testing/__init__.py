@@ -21,6 +21,7 @@ from diffpc_compiler.testing.probes import (
 )
 from diffpc_compiler.testing.search import Counterexample, Discard, check
 from diffpc_compiler.testing.strategies import (
+    ALL_FEATURES,
     added_passes,
     cases,
     formats,
@@ -34,6 +35,7 @@ from diffpc_compiler.testing.strategies import (
 from diffpc_compiler.testing.targets import check_target
 
 __all__ = [
+    "ALL_FEATURES",
     "Case",
     "Counterexample",
     "Discard",

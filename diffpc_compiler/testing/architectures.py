@@ -7,7 +7,7 @@ so every plan is a valid network, and so is each smaller plan that shrinking tri
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from diffpc_compiler.network import Window
@@ -70,43 +70,91 @@ class LayerPlan:
     """How it reads a second layer, and how many layers it passes over to reach that one."""
     gains: tuple[float, float] = 1, 1
     """That on its first term, and that on the second layer."""
+    learn: bool = True
+    lag: int = 0
+    """By how many frames it delays its source. That may leave the source passive."""
+    echo: tuple[int, int] | None = None
+    """A delayed term: how many layers after this one its own source is, and its frames."""
+    side: tuple[Literal["input", "latent"], int, str] | None = None
+    """One more source, which it alone reads: its keyword, its width and any range."""
+    head: tuple[int, str] | None = None
+    """One more output, which reads its source: the width and the loss."""
 
 
-def write_layers(shape: Shape, value_range: str, plans: Sequence[LayerPlan], bits: int) -> str:
-    """The declarations. The last plan is the output's, and no layer gets more than `bits`."""
+def write_layers(
+    shape: Shape, value_range: str | None, plans: Sequence[LayerPlan], bits: int
+) -> str:
+    """The declarations. The last plan is the output's, and no layer gets more than `bits`.
+
+    `x` is an input or, if it has no `value_range` at all, a latent.
+    """
     layers, unread = [Term("x", shape)], {"x"}
-    lines = [f"input x: {list(shape) if len(shape) > 1 else shape[0]}{value_range}"]
+    lines = [_source("latent" if value_range is None else "input", layers[0], value_range or "")]
+    names = ["x", *(f"h{number}" for number in range(1, len(plans))), "y"]
     for number, plan in enumerate(plans, 1):
         source = layers[-1 - plan.back % len(layers)]
         other = layers[-1 - plan.join[1] % len(layers)] if plan.join else source
-        term = _prediction(plan, source, _times(plan.gains[1], other))
+        seen = _delayed(source, plan.lag)
+        term = _prediction(plan, seen, _times(plan.gains[1], other if plan.join else seen))
         unread -= {source.text, other.text}
-        own = {
-            "error_scale": plan.error_scale,
-            "gamma": plan.gamma if number < len(plans) else None,
-            "bits": plan.bits and min(plan.bits, bits),
-        }
-        options = "".join(f", {name}={value}" for name, value in own.items() if value)
+        if plan.head:
+            head = replace(plan, activation=plan.head[1])
+            lines.append(f"output y{number} = {_output(head, _dense(plan, source, plan.head[0]))}")
+        if number == len(plans):  # the output gathers every branch that is still open
+            has_weights = re.search(r"dense|conv", "".join([*lines, term.text]))
+            if (unread and len(term.shape) > 1) or not has_weights:
+                term = _dense(plan, seen, plan.units)
+                unread |= {other.text} - {source.text}
+            rest = [_dense(plan, each, *term.shape).text for each in layers if each.text in unread]
+            term = Term(" + ".join([term.text, *rest]), term.shape)
+        if plan.side:
+            side = Term(f"s{number}", plan.side[1:2] if len(term.shape) == 1 else term.shape)
+            lines.append(_source(plan.side[0], side, plan.side[2]))
+            term = _plus(plan, term, side)
+        is_flattened = len(term.shape) > 1 and "softmax" in plan.activation
+        if plan.echo and not is_flattened:  # an image reads itself: no other shape is known to fit
+            name = names[(number + plan.echo[0] * (len(term.shape) == 1)) % len(names)]
+            term = _plus(plan, term, _delayed(Term(name, term.shape), plan.echo[1]))
+        options = _own_options(plan, bits, is_output=number == len(plans))
         if number < len(plans):
             text = plan.activation.format(term.text)
             text = f"dropout({text}, {plan.dropout})" if plan.dropout else text
             lines.append(f"layer h{number} = {text}{options}")
             layers.append(Term(f"h{number}", term.shape))
             unread.add(f"h{number}")
-        else:  # the output gathers every branch that is still open
-            has_weights = re.search(r"dense|conv", "".join([*lines, term.text]))
-            if (unread and len(term.shape) > 1) or not has_weights:
-                term = _dense(plan, source, plan.units)
-                unread |= {other.text} - {source.text}
-            rest = [_dense(plan, each, *term.shape).text for each in layers if each.text in unread]
-            whole = Term(" + ".join([term.text, *rest]), term.shape)
-            lines.append(f"output y = {_output(plan, whole)}{options}")
+        else:
+            lines.append(f"output y = {_output(plan, term)}{options}")
     return "\n".join(lines)
 
 
 def can_learn_locally(text: str) -> bool:
     """Whether each weight of these layers joins one neuron to one other."""
-    return not re.search(r"conv|pool|concat|dense\(\w+ \+", text)
+    return not re.search(r"conv|pool|concat|dense\((\w+|delay\(.*?\)) \+", text)
+
+
+def _source(keyword: str, term: Term, value_range: str) -> str:
+    shape = list(term.shape) if len(term.shape) > 1 else term.shape[0]
+    return f"{keyword} {term.text}: {shape}{value_range * (keyword == 'input')}"
+
+
+def _own_options(plan: LayerPlan, bits: int, *, is_output: bool) -> str:
+    own = {
+        "error_scale": plan.error_scale,
+        "gamma": None if is_output else plan.gamma,
+        "bits": plan.bits and min(plan.bits, bits),
+        "learn": None if plan.learn else "false",
+    }
+    return "".join(f", {name}={value}" for name, value in own.items() if value)
+
+
+def _delayed(term: Term, frames: int) -> Term:
+    return Term(f"delay({term.text}, {frames})", term.shape) if frames else term
+
+
+def _plus(plan: LayerPlan, term: Term, more: Term) -> Term:
+    """The term, with one more that reads `more`. If the term is an image, that has its shape."""
+    added = _shaped_like(plan, more, term) or _times(0.5, more)
+    return Term(f"{term.text} + {added.text}", term.shape)
 
 
 def _output(plan: LayerPlan, term: Term) -> str:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TypeAlias
@@ -11,17 +12,19 @@ from diffpc_compiler.equivalence import compare_with_float, differences
 from diffpc_compiler.equivalence.invariants import broken_invariants
 from diffpc_compiler.equivalence.recording import Recording, record
 from diffpc_compiler.errors import CompileError, Overflow
+from diffpc_compiler.inference import posed
 from diffpc_compiler.ir import Graph, format_graph
 from diffpc_compiler.ir.verify import TooWide
 from diffpc_compiler.model import Model
 from diffpc_compiler.passes import Pass, Passes, resolve
 from diffpc_compiler.passes.pipeline import DEFAULT, LOWERING, apply_verified
+from diffpc_compiler.runtime import Batch
 from diffpc_compiler.support.plugins import unknown
 from diffpc_compiler.testing.case import Case
 from diffpc_compiler.testing.engines import fresh_twin, widen
 from diffpc_compiler.testing.search import Cases, Discard, check, discarding_refusals
-from diffpc_compiler.testing.strategies import CONSTRUCTS, with_passes
-from diffpc_compiler.testing.training import in_training
+from diffpc_compiler.testing.strategies import CONSTRUCTS, or_any_case, with_passes
+from diffpc_compiler.testing.training import INFERENCE_CYCLES, in_inference, in_training
 
 Tolerance: TypeAlias = float | Callable[[Case], float] | None
 MOST_DIFF_LINES = 80
@@ -40,10 +43,10 @@ def check_pass(
     """Raise `Counterexample` unless the pass is valid, pure, deterministic and bit-exact.
 
     Bit-exact covers faults, the registers that the host reads, the number of spikes that reach a
-    synapse, and whatever plasticity, memories, masks and own weights make of training. With a
-    `tolerance`, which may depend on the case, only states, errors and predictions are compared,
-    and each may move that far. An overflow at which a model would widen its format and go on is no
-    fault.
+    synapse, free inference, and whatever plasticity, memories, masks and own weights make of
+    training. With a `tolerance`, which may depend on the case, only states, errors and predictions
+    are compared, and each may move that far. An overflow at which a model would widen its format
+    and go on is no fault.
 
     Drawn passes first put `constructs` into the graph. They depart from the rule on purpose, so a
     check with a `tolerance`, or of a lowering pass, runs without them.
@@ -81,15 +84,17 @@ def check_pass(
             return f"{chosen.name} gave two results for one graph:\n\n{_diff(first, second)}"
         changed = fresh_twin(engine, ReferenceTarget(), later.apply(result))
         if is_lowering:
-            problem = _departure(changed, case)
+            problem = _departure(changed, case.batch)
         else:
             limit = tolerance(case) if callable(tolerance) else tolerance
             problem = _change(case, engine, changed, (earlier, chosen), limit)
             if not problem and is_exact and _may_learn_otherwise(before, result):
-                problem = _in_training(case, (earlier,), (earlier, chosen))
+                problem = next(in_training(case, *_models(case, (earlier,), chosen)), None)
+            if not problem and is_exact and case.inputs.held:  # which adds a pass among these
+                problem = next(in_inference(case, *_models(case, earlier.steps, chosen)), None)
         return problem and f"After {chosen.name}: {problem}\n\n{_diff(text, first)}"
 
-    cases = with_passes(cases, constructs) if is_exact else cases
+    cases = with_passes(cases, constructs) if is_exact else or_any_case(cases)
     return check(preserves, cases, examples=examples, seed=seed)
 
 
@@ -99,21 +104,36 @@ def check_equivalence(
     """Raise `Counterexample` unless what the passes make is DiffPC.
 
     Its states and errors in every cycle, and its weight updates, must be within the derived bound
-    of lagged float PC, and it must keep the rule's invariants. A case's own passes are left out.
+    of lagged float PC, and it must keep the rule's invariants. So must free inference, in a
+    case that holds neurons. A case's own passes are left out.
     """
     __tracebackhide__ = True
 
     def is_diffpc(case: Case) -> str | None:
+        case = replace(case, passes=())
         with discarding_refusals():
-            engine = replace(case, passes=()).engine("reference", passes)
-        return _departure(engine, case)
+            engine = case.engine("reference", passes)
+        return _departure(engine, case.batch) or _departure_in_inference(case, passes)
 
-    return check(is_diffpc, cases, examples=examples, seed=seed)
+    return check(is_diffpc, or_any_case(cases), examples=examples, seed=seed)
 
 
-def _departure(engine: FixedPointEngine, case: Case) -> str | None:
-    """The first way in which the engine's run of the case is not DiffPC."""
-    run = record(engine, case.batch, trace="ticks")
+def _departure_in_inference(case: Case, passes: Passes) -> str | None:
+    if not case.inputs.held:
+        return None
+    with suppress(Discard):  # the ordinary run has been checked, so the case still counts
+        with discarding_refusals():
+            model = case.model("reference", passes)
+            setup, batch = posed(model, *case.inputs.holding(case.network), INFERENCE_CYCLES)
+            engine = ReferenceTarget().engine(setup)
+        if problem := _departure(engine, batch):
+            return f"In free inference: {problem}"
+    return None
+
+
+def _departure(engine: FixedPointEngine, batch: Batch) -> str | None:
+    """The first way in which the engine's run of the batch is not DiffPC."""
+    run = record(engine, batch, trace="ticks")
     if run.fault:
         raise Discard(f"the run stops with: {run.fault}")
     problem = next(chain(compare_with_float(run).excesses, broken_invariants(run)), None)
@@ -160,10 +180,10 @@ def _may_learn_otherwise(before: Graph, after: Graph) -> bool:
     )
 
 
-def _in_training(case: Case, *pipelines: tuple[Pass, ...]) -> str | None:
-    setups = (replace(case.setup(), passes=passes) for passes in pipelines)
-    models = (Model(setup, ReferenceTarget(), case.inputs.seed) for setup in setups)
-    return next(in_training(case, *models), None)
+def _models(case: Case, earlier: tuple[Pass, ...], step: Pass) -> Iterator[Model]:
+    """One without the pass under test, and one with it."""
+    for passes in earlier, (*earlier, step):
+        yield Model(replace(case.setup(), passes=passes), ReferenceTarget(), case.inputs.seed)
 
 
 def _change(

@@ -24,7 +24,7 @@ x_F, x_T = Ref("x_F"), Ref("x_T")
 @dataclass(frozen=True)
 class _InOneLayer(Pass):
     layer: int = 0
-    """Counted from the first layer after the input, and round again."""
+    """Counted from the second layer, and round again."""
 
     def apply(self, graph: Graph) -> Graph:
         graph, layers = graph.copy(), graph.network.layers
@@ -167,7 +167,7 @@ def _unlike(weight: Any) -> Any:
 
 
 def _is_predicted(graph: Graph, layer: str) -> bool:
-    return graph.network.layer(layer).role != "input"
+    return not graph.network.layer(layer).is_fed
 
 
 def _driving(graph: Graph, layer: str, kind: str, value: Expr, bits: int, phase: ir.Phase) -> Unit:

@@ -35,6 +35,9 @@ Feature: TypeAlias = Literal[
 ]
 
 FEATURES: tuple[Feature, ...] = get_args(Feature)
+"""Those of a network with one input and one output, which learns from `fit(case.x, case.y)`."""
+ALL_FEATURES = (*FEATURES, "inputs", "outputs", "latent", "delay", "frozen")
+RANGES = ("", " in [-1, 1]", " in [0, 3]")
 ACTIVATIONS = {
     "none": "{}",
     "relu": "relu({})",
@@ -80,12 +83,17 @@ def cases(
     return st.builds(Case, *parts, _or(passes, st.just(())))
 
 
+def or_any_case(given: st.SearchStrategy[Case] | Case | None) -> st.SearchStrategy[Case] | Case:
+    """The kit's own checks can run any network, so by default they draw every feature."""
+    return cases(networks(features=ALL_FEATURES)) if given is None else given
+
+
 def with_passes(
     given: st.SearchStrategy[Case] | Case | None, constructs: Collection[str]
 ) -> st.SearchStrategy[Case] | Case:
     """The cases, with `added_passes` in each that is drawn with none. One `Case` stays as it is."""
     added = added_passes(constructs=constructs)
-    given = cases() if given is None else given
+    given = or_any_case(given)
     if isinstance(given, Case) or not constructs:
         return given
     # Hypothesis keeps the later parts of a long draw simple, so the passes come first.
@@ -121,9 +129,10 @@ def networks(
 ) -> Text:
     """Whole `.dpc` files. With no `features`, they are chains of dense layers.
 
+    `ALL_FEATURES` adds those that change how a model is called: see `Case.sequence`.
     Each of the last five is a strategy for that statement, such as `st.just("prime graded")`.
     """
-    _check_known("feature", features, FEATURES)
+    _check_known("feature", features, ALL_FEATURES)
     _check_known("activation", activations, ACTIVATIONS)
     _check_known("loss", losses, LOSSES)
     widths = _up_to(max_width, *WIDTHS)
@@ -131,8 +140,9 @@ def networks(
     if {"conv", "conv_transpose", "avgpool", "maxpool"} & set(features):
         channels, sides = _pick(1, 2, 3, 4), _pick(1, 2, 3, 4, 5, 6, 7)
         shapes |= st.tuples(channels, sides) | st.tuples(channels, sides, sides)
-    hidden = _layers(features, widths, [ACTIVATIONS[name] for name in activations])
-    output = _layers(set(features) - {"dropout"}, widths, [LOSSES[name] for name in losses])
+    ends = [LOSSES[name] for name in losses]
+    hidden = _layers(features, widths, [ACTIVATIONS[name] for name in activations], ends)
+    output = _layers(set(features) - {"dropout"}, widths, ends, ends)
     # Shrinking empties a slot in one step, where it seldom manages to take a layer out of a list.
     slots = [st.none() | hidden] * (max_hidden - min_hidden) + [hidden] * min_hidden
     plans = st.tuples(*slots, output).map(lambda drawn: [plan for plan in drawn if plan])
@@ -142,7 +152,7 @@ def networks(
     return st.builds(
         _write_file,
         shapes,
-        _pick("", " in [-1, 1]", " in [0, 3]"),
+        _pick(*RANGES * 3, None) if "latent" in features else _pick(*RANGES),
         plans,
         timings.map("\n".join).map(str.strip),
         _or(infer, _pick(*[""] * 6, *(f"infer {each}" for each in INFERENCES))),
@@ -226,6 +236,7 @@ def inputs(*, max_count: int = max(COUNTS)) -> st.SearchStrategy[Inputs]:
         target=_pick(1.0, 1.0, 4.0, 6.0, 6.0, 0.0),
         step=_pick(0.0, 0.25, 0.0),
         part=_pick(None, None, None, 1, 2),
+        held=_pick(*[None] * 8, (1, 0, 0), (0, 0, 1), (0.5, 0, 0.5), (1, 0.5, 0.5), (0.5, 0.5, 1)),
     )
 
 
@@ -290,17 +301,24 @@ def _passes() -> list[tuple[set[str], int, st.SearchStrategy[Pass]]]:
     ]
 
 
-def _write_file(shape: Shape, value_range: str, plans: list[LayerPlan], *statements: str) -> str:
+def _write_file(
+    shape: Shape, value_range: str | None, plans: list[LayerPlan], *statements: str
+) -> str:
     """A whole file. No layer has more bits than `quantize`, so a limit on that holds for all."""
     given = re.search(r"\bweights\s*=\s*(\d+)", "\n".join(statements))
     layers = write_layers(shape, value_range, plans, int(given[1]) if given else Quantize.weights)
     if not can_learn_locally(layers):
         statements = tuple(line for line in statements if not line.startswith("learn local"))
+    if "latent" in layers:  # which must move freely
+        statements = tuple(s for s in statements if not re.search("fixed|nudge|precision=auto", s))
     return "".join(f"{line}\n" for line in (layers, *statements) if line)
 
 
 def _layers(
-    features: Collection[str], widths: st.SearchStrategy[int], wrappers: Collection[str]
+    features: Collection[str],
+    widths: st.SearchStrategy[int],
+    wrappers: Collection[str],
+    losses: Collection[str],
 ) -> st.SearchStrategy[LayerPlan]:
     axis = st.tuples(_pick(1, 2, 2, 3, 3, 4), _pick(1, 2, 1, 1, 3), _pick(0, 1, 1, 2))
     windows = st.builds(WindowPlan, st.tuples(axis, axis))
@@ -325,6 +343,15 @@ def _layers(
         )
     if joins:
         fields["join"] = st.none() | st.tuples(_pick(*joins), _pick(1, 0, 2))
+    if "frozen" in features:
+        fields["learn"] = _pick(*[True] * 7, False)
+    if "delay" in features:
+        fields["lag"] = _pick(*[0] * 22, 1, 3)
+        fields["echo"] = _pick(*[None] * 30, (0, 1), (0, 2), (-1, 1), (1, 1), (2, 3))
+    if sides := ["input"] * 2 * ("inputs" in features) + ["latent"] * ("latent" in features):
+        fields["side"] = _seldom(st.tuples(_pick(*sides), widths, _pick(*RANGES)))
+    if "outputs" in features:
+        fields["head"] = _seldom(st.tuples(widths, _pick(*losses)))
     return st.builds(
         LayerPlan,
         units=widths,
@@ -364,6 +391,11 @@ def _up_to_or_auto(limit: int | None, *choices: int) -> st.SearchStrategy[int | 
 def _mostly(values: st.SearchStrategy[T]) -> st.SearchStrategy[T | None]:
     """One of the values, and None a quarter of the time."""
     return _pick(st.none(), values, values, values).flatmap(lambda chosen: chosen)
+
+
+def _seldom(values: st.SearchStrategy[T]) -> st.SearchStrategy[T | None]:
+    """None, and one of the values a sixth of the time."""
+    return _pick(*[st.none()] * 5, values).flatmap(lambda chosen: chosen)
 
 
 def _or(given: st.SearchStrategy[T] | None, default: st.SearchStrategy[T]) -> st.SearchStrategy[T]:

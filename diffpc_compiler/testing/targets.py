@@ -15,7 +15,7 @@ from diffpc_compiler.testing.case import Case
 from diffpc_compiler.testing.engines import fresh_twin, widen
 from diffpc_compiler.testing.search import Cases, Discard, check, discarding_refusals
 from diffpc_compiler.testing.strategies import NEED_NO_SUPPORT, with_passes
-from diffpc_compiler.testing.training import in_streams, in_training
+from diffpc_compiler.testing.training import in_inference, in_streams, in_training
 
 
 def check_target(
@@ -27,6 +27,7 @@ def check_target(
     trace: bool = True,
     train: bool = True,
     stream: bool = False,
+    infer: bool = True,
     examples: int | None = None,
     seed: int = 0,
 ) -> int:
@@ -34,7 +35,8 @@ def check_target(
 
     It compares faults, final registers, spike counts, summed updates and predictions; with
     `trace`, every tick that the machine shows; with `train`, the weights, what passes keep and the
-    predictions after a few steps of `Model.fit`; and with `stream`, the same after a few frames.
+    predictions after a few steps of `Model.fit`; with `stream`, the same after a few frames; and
+    with `infer`, a few cycles of `Model.infer`, unless the target refuses that.
 
     Drawn passes put `constructs` into the graph, which by default are all that the target runs.
     A case that the target refuses with `CompileError` is discarded.
@@ -44,7 +46,7 @@ def check_target(
     if constructs is None:
         listed = chosen.constructs if isinstance(chosen, FixedPointTarget) else ()
         constructs = NEED_NO_SUPPORT.union(listed)
-    ways_to_learn = [in_training] * train + [in_streams] * stream
+    ways_to_learn = [in_training] * train + [in_streams] * stream + [in_inference] * infer
 
     def in_learning(case: Case) -> Iterator[str]:
         for compare in ways_to_learn:

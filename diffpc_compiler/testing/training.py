@@ -1,6 +1,6 @@
-"""Where two models differ once they have learnt from the same samples."""
+"""Where two models differ once they have learnt from the same samples, or inferred from them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from diffpc_compiler.backend.pass_tensors import MEMORY
@@ -10,33 +10,56 @@ from diffpc_compiler.model import Model
 from diffpc_compiler.testing.case import Case
 
 TRAINING_BATCHES, TRAINING_EPOCHS = 2, 2
-FRAMES = 5
+FRAMES, SEQUENCE_FRAMES = 5, 8
+INFERENCE_CYCLES = 4
 
 
 def in_training(case: Case, expected: Model, actual: Model) -> Iterator[str]:
-    """After a few steps of `Model.fit`."""
-    count = TRAINING_BATCHES * case.network.settings.learn.batch
+    """After a few steps of `Model.fit`. A network with a delay learns from whole sequences."""
+    count, ids = TRAINING_BATCHES * case.network.settings.learn.batch, case.sequence
+    count = count if ids is None else max(count, SEQUENCE_FRAMES)
+    x, y, ids = case.x[:count], case.y[:count], None if ids is None else ids[:count]
 
     def fit(model: Model) -> dict[str, Any]:
-        x, y = case.x[:count], case.y[:count]
-        model.fit(x, y, epochs=TRAINING_EPOCHS, progress=False, check=False)
-        return {"the prediction": model.predict(x)}
+        model.fit(x, y, sequence=ids, epochs=TRAINING_EPOCHS, progress=False, check=False)
+        if case.network.inputs:
+            return _named("the prediction", model.predict(x, sequence=ids))
+        return {"the loss": model.evaluate(None, y, sequence=ids).squared_error}
 
     return _after("training", fit, expected, actual)
 
 
 def in_streams(case: Case, expected: Model, actual: Model) -> Iterator[str]:
-    """After a few frames of `Model.stream`, of which the third has no target."""
+    """After a few frames of `Model.stream`. The third has no target, if it has an input."""
 
     def watch(model: Model) -> dict[str, Any]:
-        frames = enumerate(zip(case.x[:FRAMES], case.y, strict=False))
+        seen: dict[str, Any] = {}
         with model.stream() as stream:
-            return {
-                f"the prediction for frame {k}": stream.step(x, None if k == 2 else y)
-                for k, (x, y) in frames
-            }
+            for k, (x, y) in enumerate(zip(case.x[:FRAMES], case.y, strict=False)):
+                answer = stream.step(x, None if k == 2 and case.network.inputs else y)
+                seen |= _named(f"the prediction for frame {k}", answer)
+        return seen
 
     return _after("a stream", watch, expected, actual)
+
+
+def in_inference(case: Case, expected: Model, actual: Model) -> Iterator[str]:
+    """After a few cycles of `Model.infer`, if the case holds any neurons and neither refuses."""
+
+    def infer(model: Model) -> dict[str, Any]:
+        values, known = case.inputs.holding(case.network)
+        run = model.infer(values, known=known, cycles=INFERENCE_CYCLES)
+        found = _named("the state", run.states) | _named("the prediction", run.predictions)
+        return found | {"the energy": run.energy}
+
+    return _after("free inference", infer, expected, actual) if case.inputs.held else iter(())
+
+
+def _named(what: str, values: Any) -> dict[str, Any]:
+    """An array, or each of several that come by their layers' names."""
+    if isinstance(values, Mapping):
+        return {f"{what} of {name}": own for name, own in values.items()}
+    return {what: values}
 
 
 def _after(
