@@ -95,8 +95,8 @@ def _remedy(network: Network, cures: Callable[[list[str]], bool]) -> list[str] |
     halving = ["schedule.kind=cyclic_decay"] if schedule.kind == "constant_decay" else []
     finer, finest = ([*halving, f"schedule.n={network.relaxation.n + more}"] for more in (3, 8))
     defaults = [f"schedule.{name}=auto" for name in ("n", "cycles", "gamma")]
-    defaults += ["infer.precision=auto"] if network.settings.starts_at_rest else []
-    fixed = ["infer.predictions=fixed", "schedule.gamma=auto"]
+    defaults += ["infer.precision=auto"] if network.starts_at_rest else []
+    fixed = ["infer.predictions=fixed"] * (not network.has_latents) + ["schedule.gamma=auto"]
     trials = [
         automatic,
         [*automatic, *halving, *defaults],
@@ -175,7 +175,10 @@ def _describe(result: Verification, remedy: list[str] | None) -> str:
         beside.append([name, number(cosine, ".4f"), number(spikes, ",.2f")])
     cosines = [[name, number(cosine, ".4f")] for name, cosine in result.cosines.items()]
     lines = [f"distance from lagged float PC, as means over {result.samples} samples"]
-    lines += [*_table(rows), "", "cosine of each weight update with float PC's", *_table(cosines)]
+    lines += _table(rows)
+    lines += (
+        ["", "cosine of each weight update with float PC's", *_table(cosines)] if cosines else []
+    )
     lines += ["", "how much of it is backprop, and how much prediction", *_table(beside), ""]
     lines += [*_judge_bound(result), *_judge_updates(result, remedy)]
     for name, agreement in result.targets.items():
@@ -205,7 +208,9 @@ def _judge_updates(result: Verification, remedy: list[str] | None) -> Iterator[s
     if remedy:
         yield "every update passes with" + "".join(f" --set {change}" for change in remedy)
     elif failures:
-        yield "finer thresholds, automatic formats and fixed predictions were tried, and also fail"
+        yield "finer thresholds and automatic settings were tried, and also fail"
+    elif not result.cosines:
+        yield "no weight can learn, so there is no update to judge"
     elif any(cosine is not None and cosine < LEAST_COSINE for cosine in result.cosines.values()):
         yield (
             f"the low cosines are noise: on {JUDGED_SAMPLES} samples with something to learn, "

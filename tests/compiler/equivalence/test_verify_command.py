@@ -189,3 +189,37 @@ def test_it_tells_prediction_from_backprop(verify: Verify) -> None:
     live = layers()
     assert 0.5 < min(row["backprop_cosine"] for row in live) < 0.99
     assert [row["activity_spikes"] > 0 for row in live] == [True, True, False]
+
+
+KINDS = {
+    "several ends": "input x: 5\ninput u: 3 in [-2, 2]\nlayer h = relu(dense(x, 8) + dense(u, 8))\n"
+    "output v = softmax(dense(h, 3))\noutput w = sigmoid(dense(h, 1))\noutput y = dense(h, 2)",
+    "no input": "latent z: 3\nlayer h = relu(dense(z, 8))\noutput y = dense(h, 6)",
+    "a latent": "input x: 5\nlatent z: 3\noutput y = dense(x, 6) + dense(z, 6)",
+    "a delay": "input x: 5\nlayer h = relu(dense(x, 8) + dense(delay(h, 20), 8))\n"
+    "output y = softmax(dense(h, 3))",
+    "frozen": "input x: 5\nlayer a = relu(dense(x, 8)), learn=false\nlayer h = relu(dense(a, 8))\n"
+    "layer b = relu(dense(h, 8)), learn=false\noutput y = dense(b, 3)",
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_network_needs_no_data(verify: Verify, kind: str) -> None:
+    Path("net.dpc").write_text(KINDS[kind])
+    code, text = verify("--json")
+    network, cosines = dpc.compile("net.dpc", "float").network, json.loads(text)["cosines"]
+    assert code == 0
+    assert cosines.keys() == network.parameter_shapes().keys() - network.frozen
+    assert min(cosines.values()) > 0.8
+
+
+def test_a_network_that_cannot_learn_has_no_update_to_judge(verify: Verify) -> None:
+    Path("net.dpc").write_text("input x: 3\noutput y = dense(x, 2), learn=false")
+    code, text = verify()
+    assert code == 0
+    assert "no weight can learn" in text
+
+
+def test_a_hint_leaves_a_latent_free_to_move(verify: Verify) -> None:
+    Path("net.dpc").write_text(KINDS["a latent"] + "\nschedule cyclic(m=8, n=2, cycles=4)")
+    assert "infer." not in follow_the_hint(verify, cause="FAILED: ")
