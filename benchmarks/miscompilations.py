@@ -19,7 +19,7 @@ import inspect
 import pkgutil
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -51,7 +51,7 @@ from diffpc_compiler.ir import (
 from diffpc_compiler.ir.randomness import CLOCK, INDEX, KEY
 from diffpc_compiler.network import Connection, Conv, Winners
 from diffpc_compiler.passes import Pass
-from diffpc_compiler.runtime import Integers, Machine
+from diffpc_compiler.runtime import Integers, Machine, Read
 from diffpc_compiler.runtime.machine import mask_name, memory_name
 from diffpc_compiler.testing import Counterexample, check_pass, check_target, search
 
@@ -398,6 +398,39 @@ def widening_resets_memories(original: Bug, engine: FixedPointEngine, overflow: 
             del engine.setup.kept[name]
         engine.adopt(engine.formats)
     return is_wider
+
+
+@in_units
+def delay_sees_the_target(unit: Unit) -> Unit:
+    if "x_P" not in unit.registers:
+        return unit
+    return unit.map_blocks(lambda block: (*block, Assign("x_P", Ref("x_A"))), ["learn"])
+
+
+@in_expressions
+def holds_every_neuron(expr: Expr) -> Expr:
+    return Const(1) if expr == Ref("known") else expr
+
+
+@in_machine
+class EmptyDelays(Interpreter):
+    def _start(self, count: int) -> None:
+        for layer in self.network.delays:
+            self.fed[layer.name, "x_T"][...] = 0
+        super()._start(count)
+
+
+@in_machine
+class LateCycles(Interpreter):
+    """It shows each cycle once the whole run is over."""
+
+    def cycles(self, count: int, n: int) -> Iterator[Read]:
+        return (self.read for _ in list(super().cycles(count, n)))
+
+
+@in_engine("diffpc_compiler.runtime.Binder.keep")
+def forgets_the_past(original: Bug, *arguments: Any) -> None:
+    """Every frame runs as the first of its sequence."""
 
 
 def is_small(found: Counterexample) -> bool:

@@ -53,7 +53,7 @@ class Bound:
             if layer.role == "output":  # it is clamped by its loss, to a target that is rounded
                 spreads = layer.loss.spreads(drive, self._step(layer))
                 self.states[name], self.errors[name] = (self._zero[name] + s for s in spreads)
-                if self._network.nudge(layer) != 1:
+                if self._network.nudge(layer) not in (0, 1):  # it is 0 where nothing is held
                     self._nudge(layer, drive, cycle.errors[name])
                 if (held := self._oracle.held.get(name)) is not None:  # or it is its prediction
                     self.states[name] = np.where(np.isnan(held), drive, self.states[name])

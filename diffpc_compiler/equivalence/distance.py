@@ -103,7 +103,7 @@ def compare_with_float(run: Recording) -> Comparison:
 
 
 def oracle_of(run: Recording) -> FloatNetwork:
-    """Float PC with the run's quantised weights, dropout masks, max-pool winners and held neurons."""
+    """Float PC with the run's quantised weights, dropout, max-pool winners and held neurons."""
     engine, network = run.engine, run.graph.network
     gains = {
         layer: (run.registers[layer, register] != 0) / (1 - network.layer(layer).dropout)

@@ -71,6 +71,7 @@ class LayerPlan:
     gains: tuple[float, float] = 1, 1
     """That on its first term, and that on the second layer."""
     learn: bool = True
+    loss_weight: float | None = None
     lag: int = 0
     """By how many frames it delays its source. That may leave the source passive."""
     echo: tuple[int, int] | None = None
@@ -142,6 +143,7 @@ def _own_options(plan: LayerPlan, bits: int, *, is_output: bool) -> str:
         "error_scale": plan.error_scale,
         "gamma": None if is_output else plan.gamma,
         "bits": plan.bits and min(plan.bits, bits),
+        "loss_weight": plan.loss_weight if is_output else None,
         "learn": None if plan.learn else "false",
     }
     return "".join(f", {name}={value}" for name, value in own.items() if value)

@@ -236,7 +236,7 @@ def inputs(*, max_count: int = max(COUNTS)) -> st.SearchStrategy[Inputs]:
         target=_pick(1.0, 1.0, 4.0, 6.0, 6.0, 0.0),
         step=_pick(0.0, 0.25, 0.0),
         part=_pick(None, None, None, 1, 2),
-        held=_pick(*[None] * 8, (1, 0, 0), (0, 0, 1), (0.5, 0, 0.5), (1, 0.5, 0.5), (0.5, 0.5, 1)),
+        held=_pick(*[None] * 15, (1, 0, 0), (0, 0, 1), (0.5, 0, 0.5), (1, 0.5, 0.5), (0.5, 0.5, 1)),
     )
 
 
@@ -352,6 +352,7 @@ def _layers(
         fields["side"] = _seldom(st.tuples(_pick(*sides), widths, _pick(*RANGES)))
     if "outputs" in features:
         fields["head"] = _seldom(st.tuples(widths, _pick(*losses)))
+        fields["loss_weight"] = _pick(*[None] * 6, 0.3)
     return st.builds(
         LayerPlan,
         units=widths,

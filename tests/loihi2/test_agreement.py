@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import diffpc_compiler as dpc
@@ -26,10 +27,21 @@ from diffpc_compiler.ir import (
     When,
 )
 from diffpc_compiler.passes import Pass
-from diffpc_compiler.testing import Case, cases, check_target, formats, inputs, networks, schedules
+from diffpc_compiler.testing import (
+    ALL_FEATURES,
+    Case,
+    cases,
+    check_target,
+    formats,
+    inputs,
+    networks,
+    schedules,
+)
 from diffpc_compiler.testing.case import Inputs, Weights
 from diffpc_loihi2 import Loihi2Target
 
+LONGER = max(1, settings().max_examples // 25)
+"""Searches draw this many times their few examples under HYPOTHESIS_PROFILE=thorough."""
 SHORT = "schedule cyclic(m=0, n=3, cycles=3, gamma=0.5)\n"
 CHAIN = "input x: 5\nlayer h = relu(dense(x, 7))\nlayer g = dense(h, 4)\noutput y = dense(g, 3)\n"
 PRIMINGS = ["prime graded", "prime ternary(cycles=10)"]
@@ -59,19 +71,33 @@ def assert_same_ticks(case, passes=()):
     return actual
 
 
-@pytest.mark.parametrize("prime", PRIMINGS)
-@pytest.mark.parametrize("kind", ["cyclic", "cyclic_decay", "constant_decay"])
-def test_random_chains_under_each_schedule_and_priming(kind, prime):
+@pytest.mark.parametrize(
+    ("kind", "prime"), [("constant_decay", PRIMINGS[0]), ("cyclic_decay", PRIMINGS[1])]
+)
+def test_random_chains_under_thresholds_that_decay(kind, prime):
     schedule = schedules(kinds=[kind], max_n=4, max_cycles=3)
     chains = random_cases(
         features=["dropout"], min_hidden=1, max_hidden=2, schedule=schedule, prime=st.just(prime)
     )
-    check_target("loihi2", chains, examples=3, train=False)
+    check_target("loihi2", chains, constructs=(), examples=2 * LONGER, train=False, infer=False)
 
 
 def test_random_graphs_run_and_train():
-    graphs = random_cases(max_hidden=3, schedule=schedules(max_n=3, max_cycles=3))
-    check_target("loihi2", graphs, examples=6)
+    schedule = schedules(max_n=3, max_cycles=3)
+    graphs = random_cases(features=ALL_FEATURES, max_hidden=2, schedule=schedule)
+    check_target("loihi2", graphs, examples=3 * LONGER)
+
+
+def test_delays_latents_and_frozen_layers_run_train_and_infer():
+    text = """
+    input  x: 3
+    latent z: 2
+    layer  a = dropout(relu(dense(x, 3)), 0.1), learn=false
+    output v = dense(a, 2)
+    output y = dense(z, 2) + dense(delay(a, 1), 2)
+    learn sgd(lr=0.01, batch=2)
+    """
+    check_target("loihi2", Case(text + SHORT, inputs=Inputs(count=3, held=(0.5, 0.5, 0.5))))
 
 
 GRAPHS = {

@@ -8,12 +8,27 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
 
 import diffpc_compiler as dpc
+from diffpc_compiler import testing
 from diffpc_compiler.ir import Assign, Const, Program, Ref, Register, Require, Send, When
 from diffpc_compiler.passes import Pass
-from diffpc_compiler.testing import Case, Inputs, cases, check_target, networks, schedules
+from diffpc_compiler.testing import (
+    ALL_FEATURES,
+    Case,
+    Inputs,
+    cases,
+    check_target,
+    networks,
+    schedules,
+    weights,
+)
 
+LONGER = max(1, settings().max_examples // 25)
+"""Searches draw this many times their few examples under HYPOTHESIS_PROFILE=thorough."""
+by_hand = pytest.mark.skipif(LONGER == 1, reason="it needs HYPOTHESIS_PROFILE=thorough")
 GRAPH = """
 input  x: [3, 9, 8]
 layer  a = relu(conv(x, 8, kernel=[3, 2], stride=2, padding=1))
@@ -30,38 +45,83 @@ output y = dense(b, 3)
 """
 
 
-@pytest.mark.parametrize("kind", ["cyclic", "cyclic_decay", "constant_decay"])
-def test_dense_networks(kind):
-    dense = networks(features=[], activations=["relu"], schedule=schedules(kinds=[kind]))
-    check_target("numba", cases(dense), examples=12)
+def test_dense_networks():
+    dense = networks(features=[], activations=["relu"], prime=st.just(""), infer=st.just(""))
+    check_target("numba", cases(dense), constructs=(), infer=False, examples=8 * LONGER)
 
 
+@by_hand
 def test_any_graph():
-    check_target("numba", examples=30)
+    """Nearly each of its layers is of a new kind, which takes a second to compile."""
+    check_target("numba", examples=200)
 
 
+def test_every_probe_at_once():
+    probes = (
+        testing.RandomProbe(on_tick=True),
+        testing.IndexProbe(),
+        testing.MemoryProbe(bits=40, read_in="relax"),
+        testing.WideningProbe(),
+        testing.OwnWeightProbe(("learnt", "fixed")),
+        testing.MaskProbe((0, 1, 0.5, -1, 2)),
+    )
+    text = GRAPH + "schedule cyclic(n=5, cycles=6)\nlearn sgd(lr=0.01, batch=3)"
+    check_target("numba", Case(text, inputs=Inputs(count=5, part=2), passes=probes))
+
+
+def test_any_wiring_of_a_few_kinds_of_layer():
+    graphs = networks(
+        features=set(ALL_FEATURES) - {"dropout"},
+        activations=["relu"],
+        losses=["squared error"],
+        schedule=st.just("schedule cyclic(n=5, cycles=6)"),
+        prime=st.just(""),
+        infer=st.sampled_from(["", "infer carry=errors"]),
+        quantize=st.just(""),
+    )
+    drawn = cases(graphs, weights(max_scale=2))
+    check_target("numba", drawn, constructs=["masks"], stream=True, examples=10 * LONGER)
+
+
+@pytest.mark.parametrize("first", ["input x: [2, 3, 3]", "latent x: [2, 3, 3]"])
+def test_delays_latents_and_frozen_layers_run_train_stream_and_infer(first):
+    text = f"""
+    {first}
+    layer  a = relu(conv(x, 3, kernel=2)), learn=false
+    layer  b = relu(dense(a, 18) + dense(delay(b, 1), 18) + dense(maxpool(delay(a, 2), 2), 18))
+    output v = dense(a, 2)
+    output y = dense(b, 3) + dense(delay(y, 1), 3)
+    schedule cyclic(n=5, cycles=6)
+    learn sgd(lr=0.01, batch=3)
+    """
+    case = Case(text, inputs=Inputs(count=17, held=(0.5, 0.5, 0.5)))
+    check_target("numba", case, stream=True)
+
+
+@by_hand
 def test_without_fusion():
     chains = networks(features=[], activations=["relu"], schedule=schedules(max_n=6))
-    check_target("numba", cases(chains), passes="-fuse-cycles", examples=10)
+    check_target("numba", cases(chains), passes="-fuse-cycles", examples=100)
 
 
 def test_without_any_optimising_pass():
-    check_target(
-        "numba", Case(CHAIN), passes="-fuse-cycles,-hoist-constant-drives,-remove-dead-units"
-    )
+    case = Case(CHAIN + "schedule cyclic(n=5, cycles=6, strict=true)\nprime ternary")
+    check_target("numba", case, passes="-fuse-cycles,-hoist-constant-drives,-remove-dead-units")
 
 
 @pytest.mark.parametrize(
-    "settings",
+    "statements",
     [
         "schedule cyclic(n=5, cycles=6)",
         "schedule cyclic(n=16, cycles=6)",
         "schedule cyclic(n=18, cycles=6)\nquantize weights=16",
         "schedule cyclic(n=7, cycles=6)\nprime ternary",
+        "schedule cyclic_decay(n=5, cycles=6, a=0.25)",
+        "schedule constant_decay(n=5, cycles=6, c=0.1, a=0.5)",
     ],
 )
-def test_every_kind_of_connection_at_once(settings):
-    check_target("numba", Case(GRAPH + settings))
+def test_every_kind_of_connection_at_once(statements):
+    check_target("numba", Case(GRAPH + statements))
 
 
 def test_transposed_convolutions_run_train_and_stream():

@@ -9,6 +9,7 @@ from hypothesis import settings
 from diffpc_compiler import testing
 from diffpc_compiler.equivalence import compare_with_float, record
 from diffpc_compiler.equivalence.distance import Comparison, oracle_of
+from diffpc_compiler.inference import posed
 from diffpc_compiler.ir import Const, Expr, Graph, Op, Ref
 from diffpc_compiler.passes import Pass, Passes
 from diffpc_compiler.testing import Case, Inputs, Weights
@@ -138,3 +139,49 @@ def test_a_rectified_network_converges_to_eq7_s_fixed_point() -> None:
         gap, fixed_point = comparison.states[name], last.states[name]
         assert (np.abs(gap.fixed - fixed_point) <= gap.bound + 1e-7)[is_settled].all()
         assert gap.bound.max() < 0.1 * np.abs(fixed_point - comparison.primed[name]).max()
+
+
+MIXED = """
+input x: 4 in [-1, 1]
+input u: 2
+latent z: 2
+layer a = tanh(dense(x, 5) + dense(u, 5)), learn=false
+layer b = tanh(dense(a, 4) + dense(z, 4) + dense(delay(b, 2), 4))
+output v = softmax(dense(a, 3))
+output y = dense(b, 3) + dense(delay(y, 1), 3)
+"""
+
+
+def test_the_bound_on_free_inference_is_not_vacuous() -> None:
+    chosen = replace(case(MIXED, n=14, bits=16), inputs=Inputs(count=6, held=(0.5, 0.5, 0.5)))
+
+    def inferred(*passes: Pass) -> Comparison:
+        model = chosen.model(passes=passes)
+        setup, batch = posed(model, *chosen.inputs.holding(chosen.network), cycles=6)
+        return compare_with_float(record(model.target.engine(setup), batch, trace="cycles"))
+
+    assert inferred().excesses == []
+    excesses = inferred(Break("flipped feedback")).excesses
+    assert all(any(f" {name}.x_T" in text for text in excesses) for name in "xuzaby")
+
+
+@pytest.mark.parametrize("held", [(1, 0, 0), (0, 0, 1)], ids=["inputs", "outputs"])
+def test_inference_from_one_end_keeps_the_bound(held: tuple[float, float, float]) -> None:
+    chosen = replace(case(MIXED, n=8), inputs=Inputs(count=3, held=held))
+    assert testing.check_equivalence(cases=chosen) == 1
+
+
+def test_sequences_and_inference_end_near_the_float_target_s() -> None:
+    chosen = replace(case(MIXED, n=12, bits=16), inputs=Inputs(count=8, held=(0.5, 0.5, 0.5)))
+    values, known = chosen.inputs.holding(chosen.network)
+    spikes, floats = chosen.model(), chosen.model("float")
+    found, wanted = (m.predict(chosen.x, sequence=chosen.sequence)["y"] for m in (spikes, floats))
+    alone = floats.predict(chosen.x, sequence=np.arange(8))["y"]
+    assert abs(found - wanted).max() < 0.01 * abs(alone - wanted).max()
+
+    near, exact = (m.infer(values, known=known, cycles=60) for m in (spikes, floats))
+    start = floats.infer(values, known=known, cycles=1)
+    for name in "xuzabvy":
+        moved = abs(exact.states[name] - start.states[name]).max()
+        assert abs(near.states[name] - exact.states[name]).max() < 0.03 * moved, name
+    np.testing.assert_allclose(near.energy, exact.energy, rtol=0.01)

@@ -17,20 +17,26 @@ from diffpc_compiler.passes.pipeline import LOWERING
 from diffpc_compiler.testing import Case, Inputs, Weights
 from diffpc_compiler.testing.search import discarding_refusals
 
-POOLED = "input x: [1, 4] \n layer h = relu(conv(x, 2, kernel=1)) \n output y = maxpool(h, 2)"
+POOLED = """
+input x: [1, 4]
+layer h = relu(conv(x, 2, kernel=1))
+output y = flatten(maxpool(h, 2)) + dense(delay(h, 1), 4)
+infer predictions=live
+"""
 SPOILT = {
     "predictions_are_exact": ("drain", "h", "x_A", 1 << 16),
     "feedback_is_exact": ("drain", "h", "e_B", 1),
     "activity_stays_in_range": ("relax", "h", "x_A", -(1 << 20)),
     "spikes_close_the_gap": ("relax", "y", "e_A", 1 << 14),
     "outputs_follow_their_loss": ("relax", "y", "x_T", 1 << 14),
+    "delays_see_only_priming": ("settle", "h", "x_A", 1),
     "winners_are_the_greatest": ("settle", "h", "x_A", np.arange(8) << 20),
 }
 
 
 @cache
 def sound() -> Recording:
-    case = Case(POOLED + "\n infer predictions=live", inputs=Inputs(count=3))
+    case = Case(POOLED, inputs=Inputs(count=3))
     return record(case.engine(), case.batch, trace="ticks")
 
 

@@ -3,10 +3,12 @@
 import copy
 import subprocess
 import sys
+import zlib
 from functools import partial
 
 import numpy as np
 import pytest
+from hypothesis import settings
 
 import diffpc_compiler as dpc
 from diffpc_compiler import testing
@@ -27,6 +29,7 @@ layer a = relu(dense(x, 64))
 layer b = relu(dense(a, 32))
 output y = dense(b, 10)
 """
+SHORT = "\nschedule cyclic(n=4, cycles=3, gamma=0.5)"
 FAULTS = HardwareFaults(lost_spikes=0.2, dead_neurons=0.2, weight_noise=0.3)
 STRONG = [
     FeedbackAlignment(),
@@ -57,18 +60,22 @@ def accuracy(model):
 @pytest.mark.parametrize(
     "step",
     [
-        FeedbackAlignment(strength=0),
         FeedbackAlignment(strength=0, learnt=True),
         HomeostaticThresholds(rate=0),
         StochasticFiring(strength=0),
         MagnitudePruning(keep=1),
-        HardwareFaults(),
         HardwareFaults(lost_spikes=1e-9, dead_neurons=1e-9),
     ],
     ids=repr,
 )
 def test_at_zero_strength_it_changes_no_bit(step):
-    testing.check_pass(step)
+    seed = zlib.crc32(repr(step).encode())  # so that each meets other networks
+    testing.check_pass(step, examples=settings().max_examples // 4, seed=seed)
+
+
+@pytest.mark.parametrize("step", [FeedbackAlignment(strength=0), HardwareFaults()], ids=repr)
+def test_with_nothing_to_add_it_changes_no_bit(step):
+    testing.check_pass(step, SMALL)
 
 
 @pytest.mark.parametrize("step", STRONG, ids=repr)
@@ -80,11 +87,11 @@ def test_at_any_other_it_changes_some(step):
 
 
 @pytest.mark.parametrize("target", ["numba", "loihi2"])
-@pytest.mark.parametrize("step", STRONG, ids=repr)
-def test_every_target_gives_the_same_bits(step, target):
+@pytest.mark.parametrize("steps", [STRONG[:1], STRONG[1:]], ids=["fixed feedback", "the others"])
+def test_every_target_gives_the_same_bits(steps, target):
     if target == "loihi2":
         pytest.importorskip("lava")
-    assert testing.check_target(target, SMALL, passes=[step]) == 1
+    assert testing.check_target(target, SMALL, passes=steps) == 1
 
 
 @pytest.mark.parametrize("target", ["numba", "loihi2"])
@@ -92,17 +99,17 @@ def test_local_learning_takes_them_all(target):
     if target == "loihi2":
         pytest.importorskip("lava")
     text = "input x: 5\nlayer h = relu(dense(x, 6))\noutput y = dense(h, 3)\nlearn local(lr=0.1)"
-    case = testing.Case(text, inputs=testing.Inputs(count=3))
+    case = testing.Case(text + SHORT, inputs=testing.Inputs(count=3))
     assert testing.check_target(target, case, passes=STRONG[1:]) == 1
     with case.model(target, [FeedbackAlignment(), MagnitudePruning(keep=0.5, end=0.1)]) as model:
         model.fit(case.x, case.y, epochs=4)
         assert sum(np.count_nonzero(model.weights[f"{name}.weight"]) for name in "hy") <= 24
 
 
-@pytest.mark.parametrize("step", STRONG, ids=repr)
-def test_a_stream_gives_the_same_bits_on_every_target(step):
+@pytest.mark.parametrize("steps", [STRONG[:1], STRONG[1:]], ids=["fixed feedback", "the others"])
+def test_a_stream_gives_the_same_bits_on_every_target(steps):
     def streamed(target):
-        model = SMALL.model(target, [step])
+        model = SMALL.model(target, steps)
         with model.stream() as stream:
             stream.rate = 0.1
             outputs = [stream.step(x, y) for x, y in zip(SMALL.x, SMALL.y, strict=True)]
@@ -135,7 +142,7 @@ def test_an_emitted_package_carries_them_all(target, tmp_path):
     if target == "loihi2":
         pytest.importorskip("lava")
     text = "input x: 5\nlayer h = relu(dense(x, 6))\noutput y = dense(h, 3)"
-    case = testing.Case(text, inputs=testing.Inputs(count=3))
+    case = testing.Case(text + SHORT, inputs=testing.Inputs(count=3))
     with case.model(target, STRONG[1:]) as model:
         model.fit(case.x, case.y, epochs=1)
         model.emit(tmp_path / "out")

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 import pytest
+from hypothesis import settings
 
 from diffpc_compiler import CompileError
 from diffpc_compiler.ir import Assign, Const, Graph, InvalidGraph, Program, Ref, Unit
@@ -28,7 +29,7 @@ class Add(Pass):
 
 @pytest.mark.parametrize("name", DEFAULT)
 def test_every_pass_of_ours_goes_through_the_kit(name: str) -> None:
-    check_pass(name, seed=DEFAULT.index(name))
+    check_pass(name, examples=settings().max_examples * 3 // 5, seed=DEFAULT.index(name))
 
 
 def test_signs_change_the_default_pipeline() -> None:

@@ -19,6 +19,7 @@ from diffpc_compiler.library import HardwareFaults
 from diffpc_compiler.testing import (
     Case,
     Counterexample,
+    IndexProbe,
     Inputs,
     MaskProbe,
     MemoryProbe,
@@ -226,7 +227,7 @@ def test_a_target_is_given_only_the_constructs_that_it_lists() -> None:
         constructs = frozenset()
 
     target = Plain(lambda graph: graphs.append(graph) or Interpreter(graph))
-    assert check_target(target, SMALL, examples=20, train=False) == 20
+    assert check_target(target, SMALL, examples=20, train=False, infer=False) == 20
     assert any(graph.masks for graph in graphs)
     for probe, construct in (
         (RandomProbe(), "random numbers"),
@@ -259,6 +260,49 @@ def test_a_target_learns_in_parts_and_in_streams(monkeypatch: pytest.MonkeyPatch
     BUGS["broken"](cases=CASE, stream=False)
     with pytest.raises(Counterexample, match=r"a stream should end normally.*it is broken"):
         BUGS["broken"](cases=CASE)
+
+
+RECURRENT = replace(CASE, text=CASE.text.replace("(x, 4)", "(x, 4) + dense(delay(h, 2), 4)"))
+HELD = replace(CASE, inputs=Inputs(count=4, held=(0.5, 0.5, 0.5)))
+
+
+def test_delays_are_checked_in_runs_in_training_and_in_streams() -> None:
+    with pytest.raises(Counterexample, match="register x_P"):
+        BUGS["delay_sees_the_target"](cases=RECURRENT)
+    with pytest.raises(Counterexample, match="delays_see_only_priming"):
+        BUGS["delay_sees_the_target"](cases=RECURRENT, after="insert-error-units")
+    with pytest.raises(Counterexample, match=r"of unit h@2\.state"):
+        BUGS["EmptyDelays"](cases=RECURRENT)
+    with pytest.raises(Counterexample, match="after training"):
+        BUGS["forgets_the_past"](cases=RECURRENT)
+    with pytest.raises(Counterexample, match="after a stream"):
+        BUGS["forgets_the_past"](cases=RECURRENT, train=False)
+
+
+def test_free_inference_is_checked_where_a_case_holds_neurons() -> None:
+    for bug in BUGS["holds_every_neuron"], BUGS["LateCycles"]:
+        bug(cases=CASE)
+        with pytest.raises(Counterexample, match="after free inference"):
+            bug(cases=HELD)
+    BUGS["LateCycles"](cases=HELD, infer=False)
+    with pytest.raises(Counterexample, match="In free inference: The run departs"):
+        check_equivalence(BUGS["holds_every_neuron"].args, HELD)
+
+
+def test_a_target_that_shows_no_cycle_is_refused_inference_and_passes() -> None:
+    class Untraced(Interpreter):
+        def cycles(self, count: int, n: int) -> Any:
+            return iter(())
+
+    with pytest.raises(CompileError, match=r"'faulty' .* does not support free inference"):
+        HELD.model(FaultyTarget(Untraced)).infer(HELD.x)
+    assert check_target(FaultyTarget(Untraced), HELD) == 1
+
+
+def test_probes_fit_a_delay() -> None:
+    probes = IndexProbe(), MemoryProbe(read_in="relax"), RandomProbe(listens=True)
+    assert RECURRENT.network.layers[1].delay
+    assert check_pass(Faulty(Graph.copy), replace(RECURRENT, passes=probes)) == 1
 
 
 def test_a_check_that_discards_nearly_everything_fails() -> None:

@@ -18,6 +18,7 @@ from diffpc_compiler.model import Model
 from diffpc_compiler.network import Clip, Conv, ConvTranspose, Dense, Identity, Layer, Network
 from diffpc_compiler.testing import Case
 from diffpc_compiler.testing.search import discarding_refusals
+from diffpc_compiler.testing.strategies import FEATURES
 
 
 def drawn(cases: st.SearchStrategy[Case], count: int) -> list[Case]:
@@ -26,10 +27,18 @@ def drawn(cases: st.SearchStrategy[Case], count: int) -> list[Case]:
     return found
 
 
+ANY = testing.cases(testing.networks(features=testing.ALL_FEATURES))
+
+
+@cache
+def any_cases() -> list[Case]:
+    return drawn(ANY, 250)
+
+
 @cache
 def networks() -> list[Network]:
     """That each of them parses is a test too."""
-    return [case.network for case in drawn(testing.cases(), 200)]
+    return [case.network for case in any_cases()]
 
 
 @cache
@@ -40,7 +49,7 @@ def runs() -> list[Recording]:
         with discarding_refusals():
             found.append(record(case.engine(), case.batch))
 
-    testing.check(run, examples=100, seed=1)
+    testing.check(run, ANY, examples=70, seed=1)
     return found
 
 
@@ -88,13 +97,37 @@ SHAPES: dict[str, Callable[[Network], Any]] = {
     "a gain in a synapse": lambda n: any(c.synapse_gain != 1 for c in n.connections),
     "a softmax": lambda n: n.output.loss.name == "softmax",
     "a sigmoid output": lambda n: n.output.loss.name == "sigmoid",
-    "no bias": lambda n: any(not h.biases for h in n.layers[1:]),
+    "no bias": lambda n: any(not h.biases for h in n.predicted if not h.is_latent),
+    "inputs of unlike ranges": lambda n: len({x.span for x in n.inputs}) > 1,
+    "outputs of unlike losses": lambda n: len({y.loss for y in n.outputs}) > 1,
+    "a weighted loss": lambda n: len({y.loss_weight for y in n.outputs}) > 1,
+    "no input": lambda n: not n.inputs,
+    "a latent beside an input": lambda n: n.inputs and n.has_latents,
+    "a loop": lambda n: any(
+        c.target == n.origin(d.name).name for d in n.delays for c in n.out_of(d.name)
+    ),
+    "a delayed input": lambda n: any(n.origin(d.name).role == "input" for d in n.delays),
+    "a delayed output": lambda n: any(n.origin(d.name).role == "output" for d in n.delays),
+    "a delayed picture": lambda n: any(c.is_sliding for d in n.delays for c in n.out_of(d.name)),
+    "a long delay": lambda n: 3 in n.longest_delays.values(),
+    "a frozen layer that is passive": lambda n: any(
+        h.role == "passive" and not h.learn for h in n.layers
+    ),
+    "a frozen layer that relaxes": lambda n: any(not h.learn for h in n.hidden),
+    "a layer that only a delay reads": lambda n: any(
+        h.role == "passive" and not n.out_of(h.name) for h in n.layers
+    ),
 }
 BEHAVIOURS: dict[str, Callable[[Recording], Any]] = {
     "saturation": is_saturated,
     "silence": lambda run: not any(sent.any() for sent in run.spikes.values()),
     "hidden spikes": lambda run: np.any(run.spikes.get(("h1", "s_A"), 0)),
-    "an input that fires in relaxation": lambda run: np.any(run.spikes.get(("x", "s_A"), 0)),
+    "an input that fires in relaxation": lambda run: any(
+        np.any(run.spikes.get((x.name, "s_A"), 0)) for x in run.graph.network.inputs
+    ),
+    "a past that is not 0": lambda run: any(
+        run.registers[name].any() for name in run.graph.bindings.delays.items()
+    ),
     "wide registers": lambda run: widest(run) > 32,
     "a dropped neuron": lambda run: any(
         name == "gain" and not gains.all() for (_, name), gains in run.registers.items()
@@ -110,6 +143,34 @@ def test_networks_reach(name: str) -> None:
 @pytest.mark.parametrize("name", BEHAVIOURS)
 def test_runs_reach(name: str) -> None:
     assert any(BEHAVIOURS[name](run) for run in runs() if not run.fault)
+
+
+def test_inference_holds_part_of_each_kind_of_layer() -> None:
+    partly: set[str] = set()
+    for case in (case for case in any_cases() if case.inputs.held):
+        _, known = case.inputs.holding(case.network)
+        partly |= {case.network.layer(n).role for n, m in known.items() if 0 < m.mean() < 1}
+    assert partly >= {"input", "hidden", "output"}
+
+
+def test_sequences_are_of_unequal_length() -> None:
+    case = next(c for c in any_cases() if c.network.delays and c.inputs.count >= 8)
+    assert len(set(np.bincount(case.sequence))) == 3
+
+
+def test_by_default_a_network_takes_bare_arrays() -> None:
+    for network in (case.network for case in drawn(testing.cases(), 30)):
+        assert len(network.inputs) == len(network.outputs) == 1
+        assert not any([network.delays, network.has_latents, network.frozen])
+
+
+@pytest.mark.parametrize("word", ["delay", "latent", "learn=false", "input s", "output y1"])
+def test_each_construct_shrinks_to_a_tiny_network(word: str) -> None:
+    features = set(testing.ALL_FEATURES) - set(FEATURES)
+    cases = testing.cases(testing.networks(features=features, max_hidden=1))
+    with pytest.raises(testing.Counterexample) as failure:
+        testing.check(lambda case: "found" * (word in case.text), cases, examples=100)
+    assert sum(layer.size for layer in failure.value.case.network.layers) <= 3
 
 
 def test_some_runs_stop_with_a_fault() -> None:
@@ -138,7 +199,8 @@ def graphs() -> list[tuple[Case, ir.Graph]]:
         with discarding_refusals():
             found.append((case, case.engine().graph))
 
-    testing.check(lower, testing.cases(passes=testing.added_passes().filter(bool)), examples=120)
+    shallow, passes = testing.networks(max_hidden=2), testing.added_passes().filter(bool)
+    testing.check(lower, testing.cases(shallow, passes=passes), examples=100)
     return found
 
 
@@ -263,7 +325,7 @@ def test_narrowing() -> None:
 
 
 def test_a_case_shrinks_to_what_matters_and_prints_as_code() -> None:
-    cases = testing.cases(passes=testing.added_passes().filter(bool))
+    cases = testing.cases(passes=st.just((testing.MemoryProbe(),)))
     with pytest.raises(testing.Counterexample) as failure:
         testing.check(lambda case: "found" * ("relu(" in case.text), cases, examples=100)
     case = failure.value.case
