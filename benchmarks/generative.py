@@ -66,8 +66,6 @@ def run(name: str, target: str, seed: int, options: argparse.Namespace) -> tuple
     )
     if options.validate:
         train, test = (Samples(train.x[at], train.y[at]) for at in (np.s_[:50_000], np.s_[50_000:]))
-    if name == "generative":
-        test = Samples(test.x[:: len(test) // options.unseen])
     figures, pictures = TASKS[name](
         dpc.compile(EXAMPLES / f"{name}.dpc", target, seed=seed), train, test
     )
@@ -80,7 +78,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--targets", nargs="+", default=["numba", "float"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--unseen", type=int, default=2000, help="evenly spaced images to infer")
     parser.add_argument("--validate", action="store_true", help="never read the test set")
     parser.add_argument("--jobs", type=int, default=loky.cpu_count())
     parser.add_argument("--figure", type=Path, help="pictures from the first target and seed")
