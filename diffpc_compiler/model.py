@@ -21,6 +21,7 @@ from diffpc_compiler.data.named import bare
 from diffpc_compiler.data.sequences import Sequences
 from diffpc_compiler.equivalence import tracing
 from diffpc_compiler.errors import CompileError, DataError, TrainingWarning
+from diffpc_compiler.frontend.trainability import cut_off_layers
 from diffpc_compiler.inference import CYCLES, Inference, infer
 from diffpc_compiler.learning.batches import ShuffledBatches
 from diffpc_compiler.learning.history import Epoch
@@ -163,6 +164,8 @@ class Model(Learner):
             self, x, y, sequence, validation, None if epochs is None else int(epochs)
         )
         self._first = None
+        for warning in cut_off_layers(self.network) if check else ():
+            warnings.warn(warning, TrainingWarning, stacklevel=2)
         files = Checkpoints(batches, Path(save_to)) if save_to else None
         if files and (note := files.resume() if resume else files.start()):
             say(note, progress)

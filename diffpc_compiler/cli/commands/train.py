@@ -47,6 +47,7 @@ def train(
     from diffpc_compiler.cli.outputs import advice_on_stopping, tell_saved
     from diffpc_compiler.cli.summaries import Tested, describe_training, summarize_training
     from diffpc_compiler.data import load_for
+    from diffpc_compiler.frontend.trainability import cut_off_layers
     from diffpc_compiler.storage.run_files import check_output
 
     if output:
@@ -59,6 +60,8 @@ def train(
     model.classes = dataset.classes or model.classes
     model.columns = dataset.columns or model.columns
     check_test(model, training, test, data)
+    for warning in cut_off_layers(network):
+        options.tell(warning)
     with model, warnings.catch_warnings():
         warnings.simplefilter("ignore", TrainingWarning)  # they are printed last, as errors
         with advice_on_stopping(output, "--resume"):

@@ -35,6 +35,16 @@ def test_check_warns_of_the_layers_that_no_error_reaches(run, tmp_path):
     assert ["passive", "fixed", "[5]", "25", "parameters,", "frozen"] in rows
 
 
+def test_training_warns_of_them_too(run, tmp_path):
+    (tmp_path / "net.dpc").write_text(LATE)
+    np.savez("data.npz", x=X, y=X[:, :3], sequence=LABELS)
+    err = run("train", "net.dpc", "--data", "data.npz", "--target", "float", "--epochs", "1")[2]
+    assert err.count("layer 'early' cannot learn") == 1
+    with pytest.warns(dpc.TrainingWarning) as caught:
+        dpc.compile(LATE, "float").fit(X, X[:, :3], sequence=LABELS, epochs=1)
+    assert any("layer 'early' cannot learn" in str(each.message) for each in caught)
+
+
 def test_explain_counts_spikes_with_each_frame_s_past(run, tmp_path):
     text = "input x: 4\nlayer h = relu(dense(delay(x, 2), 6))\noutput y = dense(h, 2)"
     model, ids = dpc.compile(text, "reference"), np.arange(12) % 2
