@@ -1,6 +1,6 @@
 """The DiffPC paper's Figure 3: activity spikes on each tick as an image appears and then moves.
 
-    python benchmarks/streams_burst.py --data coil-20 [--figure FILE.png]
+    python benchmarks/streams_burst.py --data coil-20
 
 For each of three seeds, `examples/coil20.dpc` is trained and then primed with ternary spikes on
 a held-out view of every object. After 50 ticks the view moves one pixel to the right.
@@ -13,15 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from streams_plots import plot_burst
-from streams_runs import NETWORK, Form, Runs
+from streams import PCN, SEEDS, SMALL, load, train
 
 import diffpc_compiler as dpc
 from diffpc_compiler.backend import ReferenceTarget
 from diffpc_compiler.backend.reference import Interpreter
+from diffpc_compiler.data.clips import Clips
 from diffpc_compiler.ir import Graph, Phase
 
-SEEDS = (0, 1, 2)
 N = 5
 TERNARY = ["prime=ternary(cycles=10)", f"schedule.n={N}"]
 
@@ -45,12 +44,12 @@ class Counting(ReferenceTarget):
         return Machine(graph)
 
 
-def spikes_by_tick(runs: Runs, seed: int) -> Any:
+def spikes_by_tick(clips: Clips, seed: int) -> Any:
     """The mean over the objects."""
-    model, rows = dpc.compile(NETWORK, target := Counting(), set=TERNARY), []
-    model.set_weights(runs.trained(Form("eq7"), seed).model.weights)
+    model, rows = dpc.compile(SMALL.network, target := Counting(), set=TERNARY), []
+    model.set_weights(train(SMALL, PCN, seed, clips).model.weights)
     with model.stream() as stream:
-        for clip in runs.clips.test:
+        for clip in clips.test:
             stream.reset()
             target.counts.clear()
             image = clip.frame(0)
@@ -63,16 +62,12 @@ def spikes_by_tick(runs: Runs, seed: int) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, type=Path, help="COIL-20's folder")
-    parser.add_argument("--figure", type=Path)
-    arguments = parser.parse_args()
-    runs = Runs(arguments.data, None, validating=False)
-    counts = np.array([spikes_by_tick(runs, seed) for seed in SEEDS])
+    clips = load(parser.parse_args().data)
+    counts = np.array([spikes_by_tick(clips, seed) for seed in SEEDS])
     for name, row in [*zip(SEEDS, counts, strict=True), ("mean", counts.mean(axis=0))]:
         for what, part in zip(("appears", "moves"), np.split(row, 2), strict=True):
             cycles = ", ".join(f"{total:.1f}" for total in part.reshape(-1, N).sum(axis=1))
             print(f"seed {name}, {what}: {part.sum():.0f} spikes; by cycle {cycles}")
-    if arguments.figure:
-        plot_burst(counts.mean(axis=0), arguments.figure)
 
 
 if __name__ == "__main__":
