@@ -7,8 +7,9 @@ from diffpc_compiler.errors import DataError
 from diffpc_compiler.network import Layer, Network
 
 
-def network(*shape, outputs=3, within=(0.0, 1.0)):
-    return Network((Layer("x", "input", shape), Layer("y", "output", (outputs,))), (), within)
+def network(*shape, outputs=3, within=None):
+    layers = Layer("x", "input", shape, range=within), Layer("y", "output", (outputs,))
+    return Network(layers, ())
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])

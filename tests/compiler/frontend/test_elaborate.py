@@ -34,7 +34,7 @@ def test_layers_come_out_in_order_with_their_connections():
         filename="net.dpc",
     )
     assert network.layers == (
-        Layer("x", "input", (2, 3)),
+        Layer("x", "input", (2, 3), range=(-1, 4)),
         Layer("a", "hidden", (5,), Clip(6), (Bias("a.bias", 5),), dropout=0.25),
         Layer("b", "hidden", (4,), Clip(2.5), (Bias("b.bias", 4),)),
         Layer("c", "hidden", (3,), biases=(Bias("c.bias", 3),)),
