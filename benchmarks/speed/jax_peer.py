@@ -8,6 +8,7 @@ and checks nothing. Dense float kernels cost the same on any data, so the batch 
 import json
 import math
 import sys
+from itertools import groupby
 
 import jax
 import jax.numpy as jnp
@@ -49,8 +50,11 @@ def prediction(layer, weights, states):
 
     if not layer["terms"]:  # a latent
         return jnp.zeros((NETWORK["batch"], *layer["shape"]))
-    terms = (drive(term, weights, seen(term["source"])) for term in layer["terms"])
-    return sum(terms, weights[layer["name"]])
+    total = weights[layer["name"]]
+    for _, group in groupby(layer["terms"], lambda term: term["weight"] or id(term)):
+        parts = list(group)  # those of a concat share a weight
+        total += drive(parts[0], weights, jnp.concatenate([seen(p["source"]) for p in parts], -1))
+    return total
 
 
 def forward(weights, x):

@@ -48,6 +48,8 @@ class Batch:
 
     def __getitem__(self, part: slice | NDArray[Any]) -> "Batch":
         """Some of its samples, which are no longer whole sequences."""
+        if isinstance(part, slice) and part.step:  # kernels read no strides
+            part = np.arange(len(self))[part]
         keys = None if self.keys is None else self.keys[part]
         frames = self.frames and self.frames.part(part)
         return Batch(self.x, self.y, self.rows[part], keys, None, frames, self.held)

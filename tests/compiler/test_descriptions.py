@@ -61,8 +61,11 @@ class Hinge(Loss):
     def spreads(self, reach, step):
         return reach + step / 2, reach + step / 2
 
+    def terms(self, predictions, targets):
+        return np.square(np.maximum(targets - predictions, 0)) / 2
+
     def total(self, predictions, y):
-        return float(np.square(np.maximum(y - predictions, 0)).sum()) / 2
+        return float(self.terms(predictions, y).sum())
 
     def clamp(self, predictions, targets):
         return np.maximum(predictions, targets)

@@ -26,7 +26,7 @@ def check_it_learns(model, samples=8, steps=12):
     x, y, ids = data.x, data.y, np.arange(samples) // 2 if network.delays else None
     model.prepare(x, y)  # else standardising alone would change the loss
     before = model.evaluate(x, y, sequence=ids).loss
-    model.fit(x, y, sequence=ids, epochs=steps)
+    model.fit(x, y, sequence=ids, epochs=steps * len(network.outputs))
     assert model.evaluate(x, y, sequence=ids).loss < 0.9 * before
 
 

@@ -71,12 +71,20 @@ def options_in(problem):
 
 def test_a_collapse_is_saved_and_reported_again_on_resuming_and_its_hint_helps(train):
     job = BOTTLENECK, DIGITS.x, DIGITS.y
-    problem = only(bad := train(*job, "-o", "m.safetensors"), "collapsed")
+    problem, cause = (bad := train(*job, "-o", "m.safetensors"))["problems"]
+    assert (problem["kind"], cause["kind"]) == ("collapsed", "misled")
     assert dpc.load("m.safetensors").evaluate(DIGITS.x, DIGITS.y).loss == bad["test_loss"]
-    assert train(*job, "-o", "m.safetensors", "--resume")["problems"] == [problem]
+    assert train(*job, "-o", "m.safetensors", "--resume")["problems"] == [problem, cause]
     good = train(*job, *options_in(problem))
     assert not good["problems"]
     assert bad["test_accuracy"] < 0.5 < 0.9 < good["test_accuracy"]
+
+
+def test_a_spot_check_of_every_few_samples_keeps_their_labels():
+    model = dpc.compile(SMALL, "reference")
+    model.fit(DIGITS.x, DIGITS.y, epochs=1, check=False)
+    spot = model.intake.batch(DIGITS.x, DIGITS.y)[::6]
+    assert model.score(spot) == model.evaluate(DIGITS.x[::6], DIGITS.y[::6])
 
 
 @pytest.mark.parametrize("owner", ["schedule", "y"])
