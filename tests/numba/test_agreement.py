@@ -28,7 +28,6 @@ from diffpc_compiler.testing import (
 
 LONGER = max(1, settings().max_examples // 25)
 """Searches draw this many times their few examples under HYPOTHESIS_PROFILE=thorough."""
-by_hand = pytest.mark.skipif(LONGER == 1, reason="it needs HYPOTHESIS_PROFILE=thorough")
 GRAPH = """
 input  x: [3, 9, 8]
 layer  a = relu(conv(x, 8, kernel=[3, 2], stride=2, padding=1))
@@ -50,10 +49,9 @@ def test_dense_networks():
     check_target("numba", cases(dense), constructs=(), infer=False, examples=8 * LONGER)
 
 
-@by_hand
 def test_any_graph():
     """Nearly each of its layers is of a new kind, which takes a second to compile."""
-    check_target("numba", examples=200)
+    check_target("numba", examples=5 * LONGER)
 
 
 def test_every_probe_at_once():
@@ -98,10 +96,9 @@ def test_delays_latents_and_frozen_layers_run_train_stream_and_infer(first):
     check_target("numba", case, stream=True)
 
 
-@by_hand
 def test_without_fusion():
     chains = networks(features=[], activations=["relu"], schedule=schedules(max_n=6))
-    check_target("numba", cases(chains), passes="-fuse-cycles", examples=100)
+    check_target("numba", cases(chains), passes="-fuse-cycles", examples=3 * LONGER)
 
 
 def test_without_any_optimising_pass():
