@@ -352,7 +352,7 @@ class Engine(ABC):
     @cached_property
     def loops(self) -> list[Loop]:
         """Those whose activity could grow without bound."""
-        return list(loops_of(self.network, unbounded=True)) if self.network.delays else []
+        return list(loops_of(self.network, unbounded=True))
 
     def restrain_loops(self, seed: int) -> bool:
         """Keep the gain of each under 1, and say whether that changed any weight."""

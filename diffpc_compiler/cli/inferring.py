@@ -20,6 +20,7 @@ from diffpc_compiler.inference import Inference
 from diffpc_compiler.model import Model
 from diffpc_compiler.network import Layer, Network
 from diffpc_compiler.report.pictures import Side, as_png, as_text, picture_shape, without_half
+from diffpc_compiler.runtime.batches import evenly_spaced
 from diffpc_compiler.runtime.clamping import Arrays, by_layer, classes_in, mask_rows
 from diffpc_compiler.runtime.scores import classes_of
 from diffpc_compiler.support.plugins import unknown
@@ -41,7 +42,7 @@ def truth_of(
         return {layer.name: np.eye(layer.size)[:count]}
     samples = test_part(load_for(model, source, label=label, only_test=True))
     data = model.intake.batch(samples.x, samples.y)
-    places = np.linspace(0, len(data) - 1, min(count or len(data), len(data))).astype(np.int64)
+    places = evenly_spaced(len(data), count or len(data))
     return by_layer(model.setup.preparation, data[places])
 
 

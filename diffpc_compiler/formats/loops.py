@@ -48,12 +48,14 @@ class Loop:
 
 def loops_of(network: Architecture, *, unbounded: bool) -> Iterator[Loop]:
     """All of them, or only those on which no activation has bounds to stop the growth."""
+    if not network.delays:
+        return
     graph = nx.DiGraph([(c.source, c.target) for c in network.connections])
     graph.add_edges_from((network.origin(d.name).name, d.name) for d in network.delays)
     if unbounded:
         bounded = (e.name for e in network.layers if np.isfinite(e.activation.bounds).all())
         graph.remove_nodes_from(list(bounded))
-    for names in nx.strongly_connected_components(graph) if network.delays else ():
+    for names in nx.strongly_connected_components(graph):
         delays = [delay for delay in network.delays if delay.name in names]
         inside = tuple(c for c in network.connections if {c.source, c.target} <= names)
         ends = frozenset(network.origin(delay.name).name for delay in delays)
@@ -65,7 +67,7 @@ def loops_of(network: Architecture, *, unbounded: bool) -> Iterator[Loop]:
 def paces(network: Architecture) -> dict[str, float]:
     """What multiplies the optimiser's steps for each weight and bias that learns."""
     found = {name: 1.0 for name in network.parameter_shapes() if name not in network.frozen}
-    for loop in loops_of(network, unbounded=False) if network.delays else ():
+    for loop in loops_of(network, unbounded=False):
         for c in (c for c in loop.first_weights if c.weight in found):
             found[c.weight or ""] = min(1, NARROW / c.operator.fan_in)
     return found

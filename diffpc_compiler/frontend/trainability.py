@@ -30,7 +30,7 @@ def check_trainable(network: Network) -> None:
 
 
 def something_can_learn(network: Network) -> str | None:
-    if network.frozen != network.parameter_shapes().keys():
+    if network.can_learn:
         return None
     name = next(layer.name for layer in reversed(network.layers) if not layer.learn or layer.delay)
     return (

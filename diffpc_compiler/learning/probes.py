@@ -10,6 +10,7 @@ from diffpc_compiler.data.storage import gather
 from diffpc_compiler.learning.lanes import in_context
 from diffpc_compiler.network import Architecture
 from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.batches import evenly_spaced
 from diffpc_compiler.runtime.scaling import slices
 
 PROBED = 32
@@ -22,7 +23,7 @@ def probe_of(data: Batch, engine: Engine) -> Batch:
     times those of the samples that it is sure of.
     """
     assert data.y is not None
-    places = np.linspace(0, len(data) - 1, min(PROBED, len(data)), dtype=np.int64)
+    places = evenly_spaced(len(data), PROBED)
     chosen, network = in_context(engine, data, places), engine.network
     x, y = gather(data.x, chosen.rows), data.y[chosen.rows]
     others = y if network.inputs else (y + _swapped(y)) / 2 if y.ndim > 1 else y

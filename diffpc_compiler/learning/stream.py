@@ -66,7 +66,7 @@ class Stream:
         is_backprop = isinstance(model.target, FloatTarget) and model.target.rule == "backprop"
         self._relaxes = not is_backprop
         self._carries = self._relaxes and settings.infer.carry != "none"
-        if self._relaxes and network.frozen != network.parameter_shapes().keys():
+        if self._relaxes and network.can_learn:
             check_trainable(network)
         self._engine: StreamEngine | None = None
         self._steps = 0

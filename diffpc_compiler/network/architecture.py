@@ -157,6 +157,11 @@ class Architecture:
             shapes |= {bias.name: (bias.channels,) for bias in layer.biases}
         return shapes
 
+    @property
+    def can_learn(self) -> bool:
+        """Whether any weight or bias is not `frozen`."""
+        return self.frozen != self.parameter_shapes().keys()
+
     @cached_property
     def frozen(self) -> frozenset[str]:
         """The names of the weights and biases that never change."""

@@ -13,6 +13,7 @@ from diffpc_compiler.report.charts import Series, chart
 from diffpc_compiler.report.markup import Markup, figure, note, tag
 from diffpc_compiler.report.pictures import as_png, picture_shape, without_half
 from diffpc_compiler.report.subject import Subject
+from diffpc_compiler.runtime.batches import evenly_spaced
 from diffpc_compiler.runtime.clamping import by_layer, classes_in
 
 SHOWN, NOISE = 12, 0.3
@@ -31,7 +32,7 @@ def before_and_after(subject: Subject) -> Iterator[Markup]:
     if data is None or data.y is None:
         yield note("This needs pictures: give --data.")
         return
-    places = np.linspace(0, len(data) - 1, min(SHOWN, len(data))).astype(np.int64)
+    places = evenly_spaced(len(data), SHOWN)
     given = by_layer(subject.preparation, data[places])
     name, whole = layer.name, given[layer.name]
     span = float(whole.min()), float(whole.max())

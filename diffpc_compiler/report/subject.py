@@ -11,6 +11,7 @@ from diffpc_compiler.ir import Graph
 from diffpc_compiler.learning.learner import Learner
 from diffpc_compiler.network import Network
 from diffpc_compiler.runtime import Batch
+from diffpc_compiler.runtime.batches import evenly_spaced
 from diffpc_compiler.runtime.scores import Score, answers
 from diffpc_compiler.support.caching import cached_property
 
@@ -56,7 +57,7 @@ class Subject:
         if x is None:
             x = self.preparation.inputs(self.preparation.noise(np.random.default_rng(0), count))
         # Spread over the data, which may be sorted by class.
-        rows = np.linspace(0, len(x) - 1, min(count, len(x))).astype(np.int64)
+        rows = evenly_spaced(len(x), count)
         if self.y is not None:
             return Batch(x, self.y, rows)
         made_up = np.zeros((len(rows), network.output_size), np.float32)

@@ -79,6 +79,11 @@ class Batch:
         return targets
 
 
+def evenly_spaced(total: int, count: int) -> NDArray[np.int64]:
+    """Up to `count` places among `total`, from first to last, as data may be sorted by class."""
+    return np.linspace(0, total - 1, min(count, total)).astype(np.int64)
+
+
 def chunks(network: Architecture, count: int) -> list[slice]:
     """Slices of `count` samples, few enough in each that a run's memory stays modest."""
     size = max(1, min(MOST_SAMPLES, MOST_NEURONS // sum(layer.size for layer in network.layers)))

@@ -28,7 +28,6 @@ def explain(
     as_json: options.Json = False,
 ) -> None:
     """Show a network's formats, registers and operations, and what the target makes of them."""
-    import numpy as np
 
     from diffpc_compiler import api
     from diffpc_compiler.backend import FixedPointEngine, explanation
@@ -36,6 +35,7 @@ def explain(
     from diffpc_compiler.cli.tables import format_tables
     from diffpc_compiler.data import load_for
     from diffpc_compiler.learning.lanes import in_context
+    from diffpc_compiler.runtime.batches import evenly_spaced
 
     chosen: dict[str, Any] = {"set": overrides or (), "passes": passes} | options.given(
         profile=profile
@@ -46,8 +46,7 @@ def explain(
     counted = None
     if data:
         whole = batch_for(model, test_part(load_for(model, data, label=label, only_test=True)))
-        # Spread over the data, which may be sorted by class.
-        places = np.linspace(0, len(whole) - 1, min(samples, len(whole))).astype(np.int64)
+        places = evenly_spaced(len(whole), samples)
         counted = in_context(explanation.interpreter(model.engine), whole, places)
     tables = explanation.explain(model.engine, counted)
     print(json.dumps({"target": model.target.name} | tables) if as_json else format_tables(tables))
